@@ -1,0 +1,9 @@
+package servers
+
+import "syscall"
+
+// A child has its own process group, so that Ctrl-C reaches only the parent, which cleans up in order. It dies
+// with a parent that had no chance to.
+func childAttributes() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+}
