@@ -1,13 +1,93 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	_ "time/tzdata" // mysql.time_zone must work in an image with no zone files.
+
+	"github.com/redis/go-redis/v9"
+	"github.com/spf13/cobra"
+
+	"github.com/cachecanal/cachecanal/internal/config"
+	"github.com/cachecanal/cachecanal/internal/daemon"
+)
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "cachecanal",
-		Short:         "Keep a Redis cache consistent with MySQL",
+		Use:   "cachecanal",
+		Short: "Keep a Redis cache consistent with MySQL",
+		Long: "cachecanal follows the binlog of MySQL or MariaDB, and deletes the Redis keys of every row that changes.\n\n" +
+			"Exit status: 0 fine, 1 a failure or a finding, 2 wrong usage or configuration.",
+		Example: "  cachecanal check -c cachecanal.yaml   # will it work?\n" +
+			"  cachecanal run -c cachecanal.yaml     # the daemon",
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	root.AddCommand(newRunCommand(), newCheckCommand(), newRetryCommand(), newSweepCommand(), newVersionCommand())
 	return root
+}
+
+// settings are the flags of every command that reads the configuration.
+type settings struct {
+	path, logLevel, logFormat string
+}
+
+func addSettings(command *cobra.Command) *settings {
+	s := &settings{}
+	flags := command.PersistentFlags()
+	flags.StringVarP(&s.path, "config", "c", "cachecanal.yaml", "the configuration `file`")
+	flags.StringVar(&s.logLevel, "log-level", "info", "debug, info, warn or error")
+	flags.StringVar(&s.logFormat, "log-format", "text", "text or json")
+	// These fail only for a flag that does not exist.
+	_ = command.MarkPersistentFlagFilename("config", "yaml", "yml")
+	_ = command.RegisterFlagCompletionFunc("log-level", choices("debug", "info", "warn", "error"))
+	_ = command.RegisterFlagCompletionFunc("log-format", choices("text", "json"))
+	return s
+}
+
+func choices(words ...string) cobra.CompletionFunc {
+	return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
+}
+
+func (s *settings) logger() (*slog.Logger, error) {
+	var level slog.Level
+	if err := level.UnmarshalText([]byte(s.logLevel)); err != nil {
+		return nil, usageError{fmt.Errorf("there is no log level %q; fix: use debug, info, warn or error", s.logLevel)}
+	}
+	var handler slog.Handler
+	switch options := (&slog.HandlerOptions{Level: level}); s.logFormat {
+	case "text":
+		handler = slog.NewTextHandler(os.Stderr, options)
+	case "json":
+		handler = slog.NewJSONHandler(os.Stderr, options)
+	default:
+		return nil, usageError{fmt.Errorf("there is no log format %q; fix: use text or json", s.logFormat)}
+	}
+	log := slog.New(handler)
+	redis.SetLogger(redisLog{log})
+	return log, nil
+}
+
+// redisLog keeps go-redis's own lines, which repeat what is logged here, at the debug level.
+type redisLog struct{ *slog.Logger }
+
+func (l redisLog) Printf(ctx context.Context, format string, args ...any) {
+	l.DebugContext(ctx, fmt.Sprintf(format, args...))
+}
+
+// open reads the configuration and prepares its clients, which the caller closes.
+func (s *settings) open(scope config.Scope) (*daemon.Clients, *slog.Logger, error) {
+	log, err := s.logger()
+	if err != nil {
+		return nil, nil, err
+	}
+	c, err := config.Load(s.path, scope)
+	if err != nil {
+		return nil, nil, usageError{err}
+	}
+	clients, err := daemon.Open(c, log)
+	return clients, log, err
 }

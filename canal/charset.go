@@ -1,0 +1,110 @@
+package canal
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// charsets converts text to UTF-8. For a legacy character set it asks the server, 256 characters at a time, and
+// remembers the answers: the servers' tables differ from the standards, and from each other.
+type charsets struct {
+	// convert returns the UTF-8 of prefix followed by each possible last byte.
+	convert func(charset string, prefix []byte) ([]string, error)
+	pages   map[string]map[string][]string
+}
+
+func (c *conn) charsets(ctx context.Context) *charsets {
+	return &charsets{convert: func(charset string, prefix []byte) ([]string, error) {
+		terms := make([]string, 256)
+		for last := range terms {
+			terms[last] = fmt.Sprintf("CONVERT(CONVERT(UNHEX('%x%02x') USING %s) USING utf8mb4) AS c", prefix, last, QuoteName(charset))
+		}
+		return c.row(ctx, "SELECT "+strings.Join(terms, ","))
+	}}
+}
+
+func (c *charsets) appendUTF8(dst []byte, charset string, data []byte) (_ []byte, ok bool, err error) {
+	switch charset {
+	case "utf8mb4", "utf8mb3", "utf8", "binary":
+		return append(dst, data...), true, nil
+	case "ucs2", "utf16":
+		dst, ok = appendWide(dst, data, 2, bigEndian, charset == "utf16")
+		return dst, ok, nil
+	case "utf16le":
+		dst, ok = appendWide(dst, data, 2, littleEndian, true)
+		return dst, ok, nil
+	case "utf32":
+		dst, ok = appendWide(dst, data, 4, bigEndian, false)
+		return dst, ok, nil
+	}
+	if c.pages[charset] == nil {
+		if c.pages == nil {
+			c.pages = map[string]map[string][]string{}
+		}
+		c.pages[charset] = map[string][]string{}
+	}
+	pages := c.pages[charset]
+	for len(data) > 0 {
+		last := characterSize(charset, data) - 1
+		if last >= len(data) {
+			return dst, false, nil
+		}
+		page := pages[string(data[:last])]
+		if page == nil {
+			if page, err = c.convert(charset, data[:last]); err != nil {
+				return dst, false, fmt.Errorf("convert from %s: %w", charset, err)
+			}
+			pages[string(data[:last])] = page
+		}
+		if page[data[last]] == "" {
+			return dst, false, nil
+		}
+		dst, data = append(dst, page[data[last]]...), data[last+1:]
+	}
+	return dst, true, nil
+}
+
+// characterSize returns the length of the first character of well-formed text.
+func characterSize(charset string, data []byte) int {
+	lead := data[0]
+	if lead <= 0x80 {
+		return 1
+	}
+	switch charset {
+	case "big5", "euckr", "gb2312", "gbk":
+		return 2
+	case "sjis", "cp932":
+		if lead <= 0x9f || lead >= 0xe0 {
+			return 2
+		}
+	case "ujis", "eucjpms":
+		if lead == 0x8f {
+			return 3
+		}
+		return 2
+	case "gb18030":
+		if len(data) > 1 && '0' <= data[1] && data[1] <= '9' {
+			return 4
+		}
+		return 2
+	}
+	return 1
+}
+
+func appendWide(dst, data []byte, size int, unit func([]byte) uint64, pairs bool) ([]byte, bool) {
+	for ; len(data) >= size; data = data[size:] {
+		r := rune(unit(data[:size]))
+		if pairs && utf16.IsSurrogate(r) && len(data) >= 2*size {
+			data = data[size:]
+			r = utf16.DecodeRune(r, rune(unit(data[:size])))
+		}
+		if !utf8.ValidRune(r) {
+			return dst, false
+		}
+		dst = utf8.AppendRune(dst, r)
+	}
+	return dst, len(data) == 0
+}

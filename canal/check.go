@@ -1,0 +1,116 @@
+package canal
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+	"github.com/go-mysql-org/go-mysql/replication"
+
+	"github.com/cachecanal/cachecanal/internal/suggest"
+)
+
+// Inspection is what [Source.Inspect] found.
+type Inspection struct {
+	// Server names the product, its version and its barrier.
+	Server string
+	// Problems must be fixed before the source is followed. Each names its fix.
+	Problems []error
+	// Notes do not stop it, but are worth knowing.
+	Notes   []string
+	Catalog *Catalog
+	// FullRows is set when the server logs every column of a changed row.
+	FullRows bool
+	// KnowsTimeZone is set when TIMESTAMP values can be written.
+	KnowsTimeZone bool
+}
+
+// NewServerID returns a random replication server id, from a range that people do not pick from.
+func NewServerID() uint32 { return 1<<30 + rand.Uint32N(1<<30) }
+
+// Inspect checks that the source can be followed for these watches. It changes nothing. It returns an error if it
+// could not log in, or lost the connection.
+func (s *Source) Inspect(ctx context.Context, watches []Watch) (*Inspection, error) {
+	return withConn(ctx, s, func(c *conn) (*Inspection, error) {
+		settings, err := c.settings(ctx)
+		if err != nil {
+			return nil, err
+		}
+		found := &Inspection{FullRows: settings.variables["binlog_row_image"] == "FULL", KnowsTimeZone: c.zone != nil}
+		if found.Catalog, err = c.completeCatalog(ctx, nil, watches); err != nil {
+			return nil, err
+		}
+		found.Problems = settings.halting(c, watches, found.Catalog)
+		if format := settings.variables["binlog_format"]; format != "ROW" {
+			fix := "SET PERSIST binlog_format = 'ROW'"
+			if c.mariaDB {
+				fix = "SET GLOBAL binlog_format = 'ROW' and put binlog_format=ROW in the server's configuration"
+			}
+			found.Problems = append(found.Problems, fmt.Errorf("binlog_format is %s, so changes are logged without their rows; "+
+				"fix: %s, then reconnect the application", format, fix))
+		}
+		if err := c.tryDump(ctx); isDenied(err) {
+			found.Problems = append(found.Problems, c.missingGrant("REPLICATION SLAVE ON *.*", "read the binlog"))
+		} else if err != nil {
+			return nil, err
+		}
+		if len(settings.only)+len(settings.ignored) > 0 {
+			found.Notes = append(found.Notes, "the binlog has a database filter, which also drops a TRUNCATE or ALTER of "+
+				"a watched table that is run while another database is the session's default")
+		}
+		found.Server = c.product()
+		if !c.mariaDB && settings.usesGTIDs {
+			found.Server += " with GTIDs"
+		}
+		return found, nil
+	})
+}
+
+func (c *conn) product() string {
+	version, _, _ := strings.Cut(c.version, "-")
+	if c.mariaDB {
+		return "MariaDB " + version
+	}
+	return "MySQL " + version
+}
+
+type discardEvents struct{}
+
+func (discardEvents) HandleEvent(*replication.BinlogEvent) error { return nil }
+
+// tryDump registers as a binlog reader, which is the one sure test of the grant. The file does not exist, so the
+// server sends nothing.
+func (c *conn) tryDump(ctx context.Context) error {
+	d := c.newDump(ctx, NewServerID(), discardEvents{})
+	defer d.close()
+	_, err := d.syncer.StartSync(mysql.Position{Name: "cachecanal-check.000000"})
+	return err
+}
+
+// ExplainMissing says why a pattern names no table in the catalog, and how to fix that.
+func (s *Source) ExplainMissing(ctx context.Context, pattern Pattern) error {
+	problem, err := withConn(ctx, s, func(c *conn) (error, error) {
+		if !pattern.isGlob() {
+			_, err := c.rows(ctx, "SELECT 1 FROM "+pattern.name.Quoted()+" LIMIT 0")
+			if isDenied(err) {
+				return c.missingGrant("SELECT ON "+QuoteName(pattern.name.Database)+".*", "read "+pattern.String()), nil
+			} else if err == nil {
+				return fmt.Errorf("%s is a view, and the binlog has only the changes of its tables; "+
+					"fix: write a rule for each of those", pattern), nil
+			}
+		}
+		visible, err := c.tableNames(ctx, Pattern{TableName{"*", "*"}})
+		var names []string
+		for _, name := range visible {
+			names = append(names, name.String())
+		}
+		return fmt.Errorf("no table matches %s%s; fix: correct the name, or GRANT SELECT on it TO %s",
+			pattern, suggest.Clause(pattern.String(), names), c.account), err
+	})
+	if err != nil {
+		return err
+	}
+	return problem
+}

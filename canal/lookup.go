@@ -1,0 +1,183 @@
+package canal
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+// Lookup asks for the rows of a table that have given values. All values are text as in a [Value].
+type Lookup struct {
+	Table *Table
+	// By names the columns to match. Each of Tuples has a value for each.
+	By     []string
+	Tuples []Row
+	// AnyCase lists those of By that match in any letter case, whatever their collation.
+	AnyCase []string
+	// Select names the columns to return.
+	Select []string
+	// Distinct leaves out rows that the server finds equal.
+	Distinct bool
+}
+
+// Find returns today's rows for a look-up, in no order. A tuple that its columns cannot hold matches nothing, and
+// a table or column that is gone has no rows.
+func (s *Source) Find(ctx context.Context, lookup Lookup) ([]Row, error) {
+	zone, err := s.zoneFor(ctx, lookup.Table)
+	if err != nil {
+		return nil, err
+	}
+	var terms []string
+	for _, tuple := range lookup.Tuples {
+		if term, ok := lookup.condition(tuple, zone); ok {
+			terms = append(terms, term)
+		}
+	}
+	if len(terms) == 0 {
+		return nil, nil
+	}
+	return s.selectRows(ctx, lookup.Table, lookup.Select, lookup.Distinct, "WHERE "+strings.Join(terms, " OR "), zone)
+}
+
+// Sample returns these columns of the first rows of a table.
+func (s *Source) Sample(ctx context.Context, table *Table, columns []string, limit int) ([]Row, error) {
+	zone, err := s.zoneFor(ctx, table)
+	if err != nil {
+		return nil, err
+	}
+	return s.selectRows(ctx, table, columns, false, fmt.Sprintf("LIMIT %d", limit), zone)
+}
+
+// zoneFor returns the zone of the table's TIMESTAMP values. It asks the server at most once, and only if needed.
+func (s *Source) zoneFor(ctx context.Context, table *Table) (*time.Location, error) {
+	if !slices.ContainsFunc(table.Columns, func(c Column) bool { return c.Kind() == KindTimestamp }) {
+		return nil, nil
+	}
+	if known := s.zone.Load(); known != nil {
+		return *known, nil
+	}
+	zone, err := s.TimeZone(ctx)
+	if err == nil {
+		s.zone.Store(&zone)
+	}
+	return zone, err
+}
+
+func (s *Source) selectRows(
+	ctx context.Context, table *Table, names []string, distinct bool, clause string, zone *time.Location,
+) ([]Row, error) {
+	terms := make([]string, len(names), len(names)+1)
+	for i, name := range names {
+		terms[i] = QuoteName(name)
+		if column := table.Column(name); column != nil && (column.Type == "bit" || column.Type == "year" ||
+			column.Zerofill && column.Kind() == KindInteger) {
+			terms[i] = "CAST(" + terms[i] + " AS UNSIGNED)"
+		}
+	}
+	list := strings.Join(append(terms, "1"), ",") // There may be no columns.
+	if distinct {
+		list = "DISTINCT " + list
+	}
+	result, err := s.db.QueryContext(ctx, fmt.Sprintf("SELECT %s FROM %s %s", list, table.Name.Quoted(), clause))
+	var rows []Row
+	if err == nil {
+		rows, err = readRows(result)
+	}
+	switch errorNumber(err) {
+	case errNoTable, errNoDatabase, errNoColumn:
+		return nil, nil
+	case 0:
+		if err != nil {
+			return nil, s.unreachable(err)
+		}
+	default:
+		return nil, fmt.Errorf("read %s: %w", table.Name, err)
+	}
+	for i, name := range names {
+		if column := table.Column(name); column != nil && column.Kind() == KindTimestamp {
+			for _, row := range rows {
+				row[i] = changeZone(row[i], time.UTC, zone)
+			}
+		}
+	}
+	for i := range rows {
+		rows[i] = rows[i][:len(names)]
+	}
+	return rows, nil
+}
+
+func changeZone(value Value, from, to *time.Location) Value {
+	text := string(value.Text)
+	if value.State != Known || strings.HasPrefix(text, zeroDateTime) {
+		return value
+	}
+	if from == nil || to == nil {
+		return Value{}
+	}
+	clock, fraction := text[:min(len(text), len(zeroDateTime))], text[min(len(text), len(zeroDateTime)):]
+	instant, err := time.ParseInLocation(time.DateTime, clock, from)
+	if err != nil {
+		return Value{}
+	}
+	return Value{State: Known, Text: []byte(instant.In(to).Format(time.DateTime) + fraction)}
+}
+
+func (l Lookup) condition(tuple Row, zone *time.Location) (string, bool) {
+	terms := make([]string, len(l.By))
+	for i, name := range l.By {
+		column, value := l.Table.Column(name), tuple[i]
+		if column == nil {
+			return "", false
+		}
+		if column.Kind() == KindTimestamp {
+			value = changeZone(value, zone, time.UTC)
+		}
+		quoted := QuoteName(column.Name)
+		if value.State == Null {
+			terms[i] = quoted + " IS NULL"
+			continue
+		}
+		literal, ok := column.literal(value.Text)
+		if !ok || value.State == Unknown {
+			return "", false
+		}
+		if hasName(l.AnyCase, name) && !column.IgnoresCase() {
+			quoted = "LOWER(CONVERT(" + quoted + " USING utf8mb4))"
+			literal = fmt.Sprintf("LOWER(CONVERT(X'%x' USING utf8mb4))", value.Text)
+		}
+		terms[i] = quoted + "=" + literal
+	}
+	return strings.Join(terms, " AND "), true
+}
+
+var (
+	numberText   = regexp.MustCompile(`^-?\d{1,65}(\.\d{1,38})?$`)
+	temporalText = regexp.MustCompile(`^[-\d :.]{8,26}$`)
+)
+
+// literal writes a value so that it is compared as the column's own type, and can use its index. Text goes in
+// hexadecimal, which needs no escaping.
+func (c *Column) literal(text []byte) (string, bool) {
+	switch c.Kind() {
+	case KindInteger, KindDecimal:
+		return string(text), numberText.Match(text)
+	case KindDate, KindDateTime, KindTimestamp:
+		// MySQL fails a comparison with an impossible date, but a cast of one is just NULL.
+		return "CAST('" + string(text) + "' AS DATETIME(6))", temporalText.Match(text)
+	case KindTime:
+		return "CAST('" + string(text) + "' AS TIME(6))", temporalText.Match(text)
+	case KindBinary:
+		return fmt.Sprintf("X'%x'", text), true
+	case KindOther:
+		return "", false
+	}
+	literal := fmt.Sprintf("_utf8mb4 X'%x'", text)
+	if c.Collation != "" && c.Charset != "utf8mb4" {
+		literal = fmt.Sprintf("CONVERT(%s USING %s) COLLATE %s", literal, QuoteName(c.Charset), QuoteName(c.Collation))
+	}
+	return literal, utf8.Valid(text)
+}

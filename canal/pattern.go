@@ -1,0 +1,68 @@
+package canal
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/cachecanal/cachecanal/internal/glob"
+)
+
+// TableName is a table and its database.
+type TableName struct {
+	Database string `json:"database"`
+	Table    string `json:"table"`
+}
+
+func (n TableName) String() string { return n.Database + "." + n.Table }
+
+// Quoted returns the name as it is written in SQL.
+func (n TableName) Quoted() string { return QuoteName(n.Database) + "." + QuoteName(n.Table) }
+
+// QuoteName returns an identifier as it is written in SQL.
+func QuoteName(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
+
+func (n TableName) fold(foldCase bool) TableName {
+	if foldCase {
+		return TableName{strings.ToLower(n.Database), strings.ToLower(n.Table)}
+	}
+	return n
+}
+
+// Pattern names tables as database.table. In either part, * stands for any text and ? for one character. A part
+// that holds a dot goes in backticks.
+type Pattern struct{ name TableName }
+
+var patternSyntax = regexp.MustCompile("^(`(?:[^`]|``)+`|[^.`]+)\\.(`(?:[^`]|``)+`|[^.`]+)$")
+
+// ParsePattern parses a pattern.
+func ParsePattern(text string) (Pattern, error) {
+	parts := patternSyntax.FindStringSubmatch(strings.TrimSpace(text))
+	if parts == nil {
+		return Pattern{}, fmt.Errorf("%q is not a table; fix: write database.table, such as shop.users, "+
+			"with backticks around a name that holds a dot", text)
+	}
+	unquote := func(part string) string {
+		if part[0] != '`' {
+			return part
+		}
+		return strings.ReplaceAll(part[1:len(part)-1], "``", "`")
+	}
+	return Pattern{TableName{unquote(parts[1]), unquote(parts[2])}}, nil
+}
+
+func (p Pattern) String() string { return p.name.String() }
+
+// Matches reports whether the pattern names a table. foldCase is for servers with lower_case_table_names.
+func (p Pattern) Matches(name TableName, foldCase bool) bool {
+	want, name := p.name.fold(foldCase), name.fold(foldCase)
+	return glob.Match(want.Database, name.Database) && glob.Match(want.Table, name.Table)
+}
+
+func (p Pattern) matchesDatabase(database string, foldCase bool) bool {
+	return Pattern{TableName{p.name.Database, "*"}}.Matches(TableName{Database: database}, foldCase)
+}
+
+func (p Pattern) isGlob() bool { return strings.ContainsAny(p.String(), "*?") }
+
+var globToLike = strings.NewReplacer("*", "%", "?", "_", `\`, "_")

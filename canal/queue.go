@@ -1,0 +1,133 @@
+package canal
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+const (
+	// maxBatchBytes stops the reader until the handler takes the batch. Two batches exist at a time.
+	maxBatchBytes = 4 << 20
+	// maxSamples bounds what a long lag leaves waiting: about 20 minutes' worth.
+	maxSamples = 5000
+)
+
+// sample is where the log ended at one time.
+type sample struct {
+	at  time.Time
+	end Point
+	// visibleAt, unless zero, is a time by which everything before end was visible.
+	visibleAt time.Time
+}
+
+// queue is the batch that the reader fills while the one before it is being handled.
+type queue struct {
+	// ready is signalled when there is something to hand on, and emptied when a full batch has been taken.
+	ready, emptied chan struct{}
+
+	mu      sync.Mutex
+	pending *Batch
+	// state is as of the last transaction's end, but for its GTIDs, which are in gtids.
+	state State
+	gtids gtidSet
+	// unfinished is set when the open transaction has a GTID and has put something in a batch.
+	unfinished   bool
+	unfinishedID gtid
+	// read is the last place between transactions that the reader has passed.
+	read         Point
+	samples      []sample
+	completeAsOf time.Time
+}
+
+func newQueue(state State, gtids gtidSet) *queue {
+	return &queue{
+		ready: make(chan struct{}, 1), emptied: make(chan struct{}, 1),
+		pending: &Batch{}, state: state, gtids: gtids,
+	}
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// awaitRoom blocks while the pending batch is full.
+func (q *queue) awaitRoom(ctx context.Context) error {
+	for {
+		q.mu.Lock()
+		full := q.pending.size() >= maxBatchBytes
+		q.mu.Unlock()
+		if !full {
+			return nil
+		}
+		signal(q.ready)
+		select {
+		case <-q.emptied:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// take returns the pending batch, and leaves spare in its place.
+func (q *queue) take(spare *Batch) *Batch {
+	spare.reset()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	batch := q.pending
+	q.pending = spare
+	signal(q.emptied)
+
+	batch.State = q.state
+	batch.State.Position.GTIDs = q.gtids.String()
+	if batch.empty() {
+		batch.Through = batch.State.Position.Progress
+	}
+	if batch.Through.GTIDs = batch.State.Position.GTIDs; q.unfinished {
+		batch.Through.GTIDs = q.gtids.with(q.unfinishedID)
+	}
+	for _, s := range q.samples {
+		if !s.visibleAt.IsZero() && s.end.Compare(batch.Through.Point) >= 0 {
+			batch.VisibleAt = s.visibleAt
+			break
+		}
+	}
+	for len(q.samples) > 0 && q.samples[0].end.Compare(q.read) <= 0 {
+		q.completeAsOf, q.samples = q.samples[0].at, q.samples[1:]
+	}
+	batch.CompleteAsOf = q.completeAsOf
+	return batch
+}
+
+func (q *queue) lastRead() Point {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.read
+}
+
+func (q *queue) addSample(s sample) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch last := len(q.samples) - 1; {
+	case last >= 0 && q.samples[last].end == s.end && !q.samples[last].visibleAt.IsZero():
+		q.samples[last].at = s.at
+	case last+1 == maxSamples:
+		q.samples[last] = s
+	default:
+		q.samples = append(q.samples, s)
+	}
+	signal(q.ready)
+}
+
+// distrustSamples is for when rows may be misread from here to the log's present end. Passing an earlier end
+// then proves nothing.
+func (q *queue) distrustSamples() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for i := range q.samples {
+		q.samples[i].at = q.completeAsOf
+	}
+}

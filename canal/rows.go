@@ -1,0 +1,241 @@
+package canal
+
+import (
+	"bytes"
+	"math/bits"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+	"github.com/go-mysql-org/go-mysql/replication"
+)
+
+type operation uint8
+
+const (
+	opInsert operation = iota
+	opUpdate
+	opDelete
+	operations
+)
+
+// rowsFormat is what an event's type says about its body.
+type rowsFormat struct {
+	isRows                         bool
+	operation                      operation
+	extraData, compressed, partial bool
+}
+
+var rowsFormats = [256]rowsFormat{
+	replication.WRITE_ROWS_EVENTv1:                      {isRows: true, operation: opInsert},
+	replication.UPDATE_ROWS_EVENTv1:                     {isRows: true, operation: opUpdate},
+	replication.DELETE_ROWS_EVENTv1:                     {isRows: true, operation: opDelete},
+	replication.WRITE_ROWS_EVENTv2:                      {isRows: true, operation: opInsert, extraData: true},
+	replication.UPDATE_ROWS_EVENTv2:                     {isRows: true, operation: opUpdate, extraData: true},
+	replication.DELETE_ROWS_EVENTv2:                     {isRows: true, operation: opDelete, extraData: true},
+	replication.PARTIAL_UPDATE_ROWS_EVENT:               {isRows: true, operation: opUpdate, extraData: true, partial: true},
+	replication.MARIADB_WRITE_ROWS_COMPRESSED_EVENT_V1:  {isRows: true, operation: opInsert, compressed: true},
+	replication.MARIADB_UPDATE_ROWS_COMPRESSED_EVENT_V1: {isRows: true, operation: opUpdate, compressed: true},
+	replication.MARIADB_DELETE_ROWS_COMPRESSED_EVENT_V1: {isRows: true, operation: opDelete, compressed: true},
+}
+
+// cell is where one value lies in the event. It has no pointer, so that filling one costs no write barrier.
+type cell struct {
+	start, end uint32
+	state      ValueState
+}
+
+// rowDecoder turns rows events into changes. It steps over every column by its length, and builds text only for
+// those that a plan names.
+type rowDecoder struct {
+	text          textDecoder
+	rows          []byte
+	before, after []cell
+}
+
+// decode appends the changes of one event, given from past its table id.
+func (d *rowDecoder) decode(into *Batch, table *binding, format rowsFormat, event []byte) error {
+	const noForeignKeyChecks = 0x02
+	c := cursor{data: event}
+	cascades := c.uint(2)&noForeignKeyChecks == 0
+	if format.extraData {
+		c.bytes(c.uint(2) - 2)
+	}
+	count := c.packed()
+	present := c.bytes((count + 7) / 8)
+	presentAfter := present
+	if format.operation == opUpdate {
+		presentAfter = c.bytes(len(present))
+	}
+	if c.short || count != len(table.fields) {
+		return errMalformed
+	}
+	if d.rows = c.data; format.compressed {
+		var err error
+		if d.rows, err = mysql.DecompressMariadbData(d.rows); err != nil {
+			return errMalformed
+		}
+	}
+	if cap(d.before) < count {
+		d.before, d.after = make([]cell, count), make([]cell, count)
+	}
+	d.before, d.after = d.before[:count], d.after[:count]
+	defer func() { d.rows = nil }()
+
+	// An insert of nothing but defaults has an image of no bytes under binlog_row_image=MINIMAL.
+	for at, first := 0, true; first || at < len(d.rows); first = false {
+		start := at
+		if format.operation != opInsert {
+			at = d.walk(d.before, table.fields, present, at)
+		}
+		if format.partial && at >= 0 {
+			at = d.skipValueOptions(table.jsonColumns, at)
+		}
+		if format.operation != opDelete && at >= 0 {
+			at = d.walk(d.after, table.fields, presentAfter, at)
+		}
+		if at < 0 || at == start && at < len(d.rows) {
+			return errMalformed
+		}
+		for i := range table.plans[format.operation] {
+			if p := &table.plans[format.operation][i]; (cascades || !p.cascades) && d.applies(p) {
+				if err := d.emit(into, table, p, format.operation); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// walk finds the cells of the image that starts at at, and returns its end, or -1 if it overruns the event.
+func (d *rowDecoder) walk(cells []cell, fields []field, present []byte, at int) int {
+	rows, logged := d.rows, 0
+	for i, b := range present {
+		if spare := 8*(i+1) - len(fields); spare > 0 {
+			b &= 0xff >> spare
+		}
+		logged += bits.OnesCount8(b)
+	}
+	nulls := rows[at:]
+	if at += (logged + 7) / 8; at > len(rows) {
+		return -1
+	}
+	n := 0
+	for i := range fields {
+		if present[i>>3]&(1<<(i&7)) == 0 {
+			cells[i] = cell{state: Unknown}
+			continue
+		}
+		isNull := nulls[n>>3]&(1<<(n&7)) != 0
+		if n++; isNull {
+			cells[i] = cell{state: Null}
+			continue
+		}
+		size := fields[i].size
+		if prefix := fields[i].prefix; prefix != 0 {
+			if at+prefix > len(rows) {
+				return -1
+			}
+			size = int(littleEndian(rows[at : at+prefix]))
+			at += prefix
+		}
+		if at+size > len(rows) {
+			return -1
+		}
+		cells[i] = cell{uint32(at), uint32(at + size), Known}
+		at += size
+	}
+	return at
+}
+
+// skipValueOptions steps over the list of JSON columns that are logged as differences.
+func (d *rowDecoder) skipValueOptions(jsonColumns, at int) int {
+	const partialJSON = 1
+	c := cursor{data: d.rows[at:]}
+	if c.packed()&partialJSON != 0 {
+		c.bytes((jsonColumns + 7) / 8)
+	}
+	if c.short {
+		return -1
+	}
+	return len(d.rows) - len(c.data)
+}
+
+func (d *rowDecoder) applies(p *plan) bool {
+	for _, i := range p.unlessNull {
+		if d.before[i].state == Null {
+			return false
+		}
+	}
+	for _, i := range p.ifChanged {
+		before, after := d.before[i], d.after[i]
+		if after.state != Unknown &&
+			(before.state != after.state || !bytes.Equal(d.rows[before.start:before.end], d.rows[after.start:after.end])) {
+			return true
+		}
+	}
+	return p.ifChanged == nil
+}
+
+func (d *rowDecoder) emit(into *Batch, table *binding, p *plan, op operation) (err error) {
+	change := Change{Watch: p.watch, Transaction: len(into.Transactions) - 1}
+	if change.Before, err = d.row(into, table, p.before, op); err != nil {
+		return err
+	}
+	if change.After, err = d.row(into, table, p.after, op); err != nil {
+		return err
+	}
+	if p.cascades && p.after == nil {
+		change.Cascade = &Cascade{}
+	} else if p.witness != nil {
+		witness, err := d.row(into, table, p.witness, op)
+		if err != nil {
+			return err
+		}
+		if witness[0].State != Unknown {
+			change.Cascade = &Cascade{Column: p.witness[0].column.Name, Value: witness[0]}
+		}
+	}
+	into.Changes = append(into.Changes, change)
+	return nil
+}
+
+// noValues is a row that exists, for a watch with no columns.
+var noValues = Row{}
+
+func (d *rowDecoder) row(into *Batch, table *binding, picks []pick, op operation) (Row, error) {
+	if picks == nil {
+		return nil, nil
+	}
+	if len(picks) == 0 {
+		return noValues, nil
+	}
+	first := len(into.values)
+	for i := range picks {
+		p := &picks[i]
+		var found cell
+		switch p.from {
+		case fromNull:
+			found.state = Null
+		case fromBefore:
+			found = d.before[p.index]
+		case fromAfter:
+			// An update may leave out the columns that it did not change.
+			if found = d.after[p.index]; found.state == Unknown && op == opUpdate {
+				found = d.before[p.index]
+			}
+		}
+		value := Value{State: found.state}
+		if found.state == Known {
+			start := len(into.text)
+			text, ok, err := d.text.append(into.text, &table.fields[p.index], p, d.rows[found.start:found.end])
+			if err != nil {
+				return nil, err
+			}
+			if value.State = Unknown; ok {
+				into.text, value = text, Value{State: Known, Text: text[start:len(text):len(text)]}
+			}
+		}
+		into.values = append(into.values, value)
+	}
+	return into.values[first:len(into.values):len(into.values)], nil
+}

@@ -1,0 +1,151 @@
+package canal
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// settings is what a server's configuration means for following it.
+type settings struct {
+	variables map[string]string
+	usesGTIDs bool
+	// only and ignored are the binlog's database filters.
+	only, ignored []string
+	isReplica     bool
+	// problems were found while reading: missing grants, and what blinds the barrier.
+	problems []error
+}
+
+func (c *conn) missingGrant(grant, purpose string) error {
+	return fmt.Errorf("%s may not %s; fix: GRANT %s TO %s", c.account, purpose, grant, c.account)
+}
+
+func (c *conn) settings(ctx context.Context) (s settings, err error) {
+	s.variables, err = c.pairs(ctx, "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('log_bin', 'binlog_format', "+
+		"'binlog_row_image', 'gtid_mode', 'log_slave_updates', 'log_replica_updates', 'performance_schema', "+
+		"'read_only', 'gtid_slave_pos', 'wsrep_on')")
+	if err != nil {
+		return s, err
+	}
+	s.usesGTIDs = c.mariaDB || s.variables["gtid_mode"] == "ON"
+	status, err := c.row(ctx, c.statusQuery)
+	switch {
+	case isDenied(err):
+		s.problems = append(s.problems, c.missingGrant("REPLICATION CLIENT ON *.*", "see the binlog's position"))
+	case err == nil:
+		split := func(list string) []string { return strings.FieldsFunc(list, func(r rune) bool { return r == ',' }) }
+		s.only, s.ignored = split(status[2]), split(status[3])
+	case !errors.Is(err, sql.ErrNoRows): // There is no row without a binlog.
+		return s, err
+	}
+	if s.isReplica, err = c.isReplica(ctx, s.variables); err != nil && !isDenied(err) {
+		return s, err
+	}
+	if s.usesGTIDs {
+		return s, nil
+	}
+	blind, err := c.barrierProblems(ctx, s.variables)
+	s.problems = append(s.problems, blind...)
+	return s, err
+}
+
+func (c *conn) isReplica(ctx context.Context, variables map[string]string) (bool, error) {
+	if !c.mariaDB {
+		channels, err := c.rows(ctx, "SHOW REPLICA STATUS")
+		return len(channels) > 0, err
+	}
+	// Our grants do not allow SHOW REPLICA STATUS here. A Galera node applies other nodes' writes as a replica does.
+	running, err := c.pairs(ctx, "SHOW GLOBAL STATUS WHERE Variable_name IN ('Slaves_running', 'Slave_running')")
+	return running["slave_running"] == "ON" || !slices.Contains([]string{"", "0"}, running["slaves_running"]) ||
+		variables["gtid_slave_pos"] != "" && variables["read_only"] == "ON" || variables["wsrep_on"] == "ON", err
+}
+
+// barrierProblems finds the settings under which the barrier for MySQL without GTIDs would see nothing.
+func (c *conn) barrierProblems(ctx context.Context, variables map[string]string) (problems []error, err error) {
+	blind := func(cause, fix string) error {
+		return fmt.Errorf("there is no way to tell when a commit is visible: %s; fix: %s, or turn on GTIDs (gtid_mode=ON)", cause, fix)
+	}
+	if variables["performance_schema"] != "ON" {
+		return []error{blind("performance_schema is off", "set performance_schema=ON and restart the server")}, nil
+	}
+	for _, need := range []struct{ what, table, name, flag, where string }{
+		{"instruments", "setup_instruments", "NAME", "ENABLED", "NAME IN ('transaction', 'statement/sql/xa_commit', " +
+			"'statement/abstract/new_packet', 'statement/abstract/Query')"},
+		{"consumers", "setup_consumers", "NAME", "ENABLED", "NAME IN ('global_instrumentation', 'thread_instrumentation', " +
+			"'events_transactions_current', 'events_statements_current')"},
+		{"accounts", "setup_actors", "CONCAT(USER, '@', HOST)", "ENABLED", "TRUE"},
+		{"connections", "threads", "PROCESSLIST_ID", "INSTRUMENTED", "PROCESSLIST_ID IS NOT NULL"},
+	} {
+		off, err := c.column(ctx, fmt.Sprintf("SELECT %s FROM performance_schema.%s WHERE %s = 'NO' AND %s LIMIT 5",
+			need.name, need.table, need.flag, need.where))
+		if isDenied(err) {
+			return []error{c.missingGrant("SELECT ON performance_schema.*", "see when a commit is visible")}, nil
+		} else if err != nil {
+			return nil, err
+		}
+		if len(off) > 0 {
+			problems = append(problems, blind(
+				fmt.Sprintf("these performance_schema %s are off: %s", need.what, strings.Join(off, ", ")),
+				fmt.Sprintf("UPDATE performance_schema.%s SET %s = 'YES' WHERE %s", need.table, need.flag, need.where)))
+		}
+	}
+	row, err := c.row(ctx, "SELECT (SELECT COUNT(*) FROM performance_schema.setup_actors WHERE HOST = '%' AND USER = '%'), "+
+		"(SELECT VARIABLE_VALUE FROM performance_schema.global_status WHERE VARIABLE_NAME = 'Performance_schema_thread_instances_lost')")
+	if err != nil {
+		return nil, err
+	}
+	if row[0] == "0" {
+		problems = append(problems, blind("performance_schema.setup_actors leaves some accounts out",
+			"INSERT INTO performance_schema.setup_actors (HOST, USER, ROLE) VALUES ('%', '%', '%')"))
+	}
+	if row[1] != "0" && row[1] != "" {
+		problems = append(problems, blind("performance_schema has had no room for some connections",
+			"set performance_schema_max_thread_instances=-1 and restart the server"))
+	}
+	return problems, nil
+}
+
+// halting returns the problems under which changes would be missed. catalog may be nil.
+func (s settings) halting(c *conn, watches []Watch, catalog *Catalog) []error {
+	problems := slices.Clone(s.problems)
+	if s.variables["log_bin"] != "ON" {
+		problems = append(problems, errors.New("the binlog is off (log_bin=OFF); fix: add log_bin and binlog_format=ROW "+
+			"to the server's configuration, remove any skip-log-bin, and restart it"))
+	}
+	setting := "log_replica_updates"
+	if _, renamed := s.variables[setting]; !renamed {
+		setting = "log_slave_updates"
+	}
+	if s.isReplica && s.variables[setting] != "ON" {
+		problems = append(problems, fmt.Errorf("this server is a replica that does not log what it applies; "+
+			"fix: point mysql.addr at the primary, or set %s=ON and restart this server", setting))
+	}
+
+	var databases []string
+	for _, watch := range watches {
+		databases = append(databases, watch.Tables.name.Database)
+	}
+	if catalog != nil {
+		for _, table := range catalog.Tables {
+			databases = append(databases, table.Name.Database)
+		}
+	}
+	slices.Sort(databases)
+	for _, database := range slices.Compact(databases) {
+		pattern := Pattern{TableName{database, "*"}}
+		named := func(name string) bool { return pattern.matchesDatabase(name, c.foldCase) }
+		if len(s.only) > 0 && !slices.ContainsFunc(s.only, named) {
+			problems = append(problems, fmt.Errorf("binlog-do-db=%s hides the database %s; fix: remove the filter, "+
+				"or add binlog-do-db=%[2]s, and restart the server", strings.Join(s.only, ","), database))
+		}
+		if i := slices.IndexFunc(s.ignored, named); i >= 0 && len(s.only) == 0 {
+			problems = append(problems, fmt.Errorf("binlog-ignore-db=%s hides a watched database; fix: remove it "+
+				"from the server's configuration, and restart the server", s.ignored[i]))
+		}
+	}
+	return problems
+}

@@ -1,0 +1,175 @@
+package canal
+
+import (
+	"context"
+	"crypto/tls"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	gomysql "github.com/go-mysql-org/go-mysql/mysql"
+	"github.com/go-sql-driver/mysql"
+)
+
+// ErrUnreachable is wrapped by errors that waiting may cure, as opposed to those that need a person.
+var ErrUnreachable = errors.New("unreachable")
+
+const (
+	dialTimeout = 5 * time.Second
+	// A connection that is silent for ten heartbeats is taken to be half-open.
+	heartbeatPeriod = time.Second
+	silenceLimit    = 10 * heartbeatPeriod
+	// A look-up on a column with no index reads the whole table.
+	lookupLimit = 5 * time.Minute
+)
+
+// Config says how to reach a server.
+type Config struct {
+	// Addr is host:port, or the path of a Unix socket.
+	Addr     string
+	User     string
+	Password string
+	// TLS, if set, is required of the server.
+	TLS *tls.Config
+	// TimeZone is the zone in which TIMESTAMP values are written. If nil, that is UTC on a UTC server, and on any
+	// other they are Unknown.
+	TimeZone *time.Location
+	// IgnoreStatementsOn lists tables whose statement-format writes are known to touch no watched table.
+	IgnoreStatementsOn []Pattern
+	// Logger defaults to slog.Default.
+	Logger *slog.Logger
+}
+
+// Source is a MySQL or MariaDB server. It only ever reads from it.
+type Source struct {
+	config Config
+	db     *sql.DB
+	log    *slog.Logger
+	zone   atomic.Pointer[*time.Location]
+}
+
+// Open prepares a source. It does not connect yet.
+func Open(config Config) (*Source, error) {
+	s := &Source{config: config, log: config.Logger}
+	if s.log == nil {
+		s.log = slog.Default()
+	}
+	var err error
+	s.db, err = s.openPool(lookupLimit)
+	return s, err
+}
+
+// Close closes the source's idle connections.
+func (s *Source) Close() error { return s.db.Close() }
+
+// Addr returns the server's address.
+func (s *Source) Addr() string { return s.config.Addr }
+
+// DB returns a pool of connections whose time zone is UTC.
+func (s *Source) DB() *sql.DB { return s.db }
+
+func (s *Source) network() string {
+	if strings.HasPrefix(s.config.Addr, "/") {
+		return "unix"
+	}
+	return "tcp"
+}
+
+func (s *Source) openPool(readTimeout time.Duration) (*sql.DB, error) {
+	config := mysql.NewConfig()
+	config.Net, config.Addr, config.User, config.Passwd = s.network(), s.config.Addr, s.config.User, s.config.Password
+	config.TLS, config.Logger, config.InterpolateParams = s.config.TLS, &mysql.NopLogger{}, true
+	config.Timeout, config.ReadTimeout, config.WriteTimeout = dialTimeout, readTimeout, silenceLimit
+	// Server-wide settings must not change how tables are described, nor hold a snapshot open.
+	config.Params = map[string]string{
+		"time_zone": "'+00:00'", "sql_mode": "''", "sql_quote_show_create": "1", "autocommit": "1",
+	}
+	connector, err := mysql.NewConnector(config)
+	if err != nil {
+		return nil, err
+	}
+	db := sql.OpenDB(connector)
+	// After a failover behind one address, old connections may still reach the old primary.
+	db.SetConnMaxLifetime(10 * time.Second)
+	return db, nil
+}
+
+// Server error numbers.
+const (
+	errDatabaseDenied = 1044
+	errLoginDenied    = 1045
+	errNoDatabase     = 1049
+	errNoColumn       = 1054
+	errTableDenied    = 1142
+	errColumnDenied   = 1143
+	errNoTable        = 1146
+	errNeedsPrivilege = 1227
+	errReadingBinlog  = 1236
+)
+
+// errorNumber returns the server's error number, from either driver, or zero.
+func errorNumber(err error) uint16 {
+	if server, ok := errors.AsType[*mysql.MySQLError](err); ok {
+		return server.Number
+	}
+	if server, ok := errors.AsType[*gomysql.MyError](err); ok {
+		return server.Code
+	}
+	return 0
+}
+
+func isDenied(err error) bool {
+	return slices.Contains([]uint16{errDatabaseDenied, errLoginDenied, errTableDenied, errColumnDenied, errNeedsPrivilege},
+		errorNumber(err))
+}
+
+// explainLogin turns a failure to connect into a refusal with its fix, or marks it as worth waiting for.
+func (s *Source) explainLogin(err error) error {
+	const (
+		hostNotAllowed, noPassword, needsTLS      = 1130, 1698, 3159
+		expired, expiredAtLogin, locked, lockedOn = 1820, 1862, 3118, 4151
+	)
+	fix := ""
+	switch errorNumber(err) {
+	case errLoginDenied, noPassword:
+		fix = "correct mysql.user and mysql.password, and set mysql.tls if the account requires it"
+	case hostNotAllowed:
+		fix = fmt.Sprintf("CREATE USER '%s'@'%%' IDENTIFIED BY '...'", s.config.User)
+	case needsTLS:
+		fix = "set mysql.tls"
+	case expired, expiredAtLogin, locked, lockedOn:
+		fix = fmt.Sprintf("ALTER USER '%s'@'%%' IDENTIFIED BY '...' ACCOUNT UNLOCK", s.config.User)
+	}
+	if errors.Is(err, mysql.ErrNoTLS) {
+		fix = "give the server a certificate, or remove mysql.tls"
+	}
+	if errors.As(err, new(*tls.CertificateVerificationError)) {
+		fix = "set mysql.tls.ca_file to the server's authority, and mysql.tls.server_name to a name in its certificate"
+	}
+	if fix == "" {
+		return s.unreachable(err)
+	}
+	return fmt.Errorf("cannot log in to MySQL at %s: %w; fix: %s", s.config.Addr, err, fix)
+}
+
+func (s *Source) unreachable(err error) error {
+	return fmt.Errorf("MySQL at %s is %w: %w", s.config.Addr, ErrUnreachable, err)
+}
+
+// withConn runs use on a connection of its own.
+func withConn[T any](ctx context.Context, s *Source, use func(*conn) (T, error)) (result T, err error) {
+	c, err := s.connect(ctx)
+	if err != nil {
+		return result, err
+	}
+	defer c.close()
+	if result, err = use(c); err != nil && errorNumber(err) == 0 {
+		err = s.unreachable(err)
+	}
+	return result, err
+}

@@ -1,0 +1,61 @@
+package canal
+
+import (
+	"context"
+	"slices"
+	"strings"
+)
+
+// storedCode lists what lets a statement change tables that it does not name. Its names are in lower case.
+type storedCode struct {
+	// visible is false without the grants that show all of it. The server then leaves things out, silently.
+	visible bool
+	// triggered tables have a trigger.
+	triggered map[TableName]bool
+	// names are those of views and stored functions, in any database.
+	names map[string]bool
+}
+
+func (c *conn) storedCode(ctx context.Context) (*storedCode, error) {
+	grants, err := c.column(ctx, "SHOW GRANTS")
+	if err != nil {
+		return nil, err
+	}
+	hasEverywhere := func(privilege string) bool {
+		return slices.ContainsFunc(grants, func(grant string) bool {
+			privileges, _, global := strings.Cut(grant, " ON *.* TO ")
+			return global && newParser(privileges, 0).has(privilege, "ALL")
+		})
+	}
+	partlyRevoked := slices.ContainsFunc(grants, func(grant string) bool { return strings.HasPrefix(grant, "REVOKE") })
+	code := &storedCode{triggered: map[TableName]bool{}, names: map[string]bool{}}
+	if code.visible = hasEverywhere("TRIGGER") && hasEverywhere("SELECT") && !partlyRevoked; !code.visible {
+		return code, nil
+	}
+	triggers, err := c.rows(ctx, "SELECT EVENT_OBJECT_SCHEMA, EVENT_OBJECT_TABLE FROM information_schema.TRIGGERS")
+	if err != nil {
+		return nil, err
+	}
+	for _, row := range triggers {
+		code.triggered[TableName{row[0], row[1]}.fold(true)] = true
+	}
+	for _, query := range []string{
+		"SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_TYPE <> 'PROCEDURE' AND ROUTINE_SCHEMA <> 'sys'",
+		"SELECT TABLE_NAME FROM information_schema.VIEWS WHERE TABLE_SCHEMA NOT IN ('sys', 'mysql')",
+	} {
+		names, err := c.column(ctx, query)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			code.names[strings.ToLower(name)] = true
+		}
+	}
+	return code, nil
+}
+
+// confines reports whether a write can be shown to change only its target, and what cascades from that.
+func (s *storedCode) confines(target TableName, statement *parser) bool {
+	return s.visible && !statement.cutShort && !s.triggered[target.fold(true)] &&
+		!slices.ContainsFunc(statement.tokens, func(t token) bool { return t.isName() && s.names[strings.ToLower(t.text)] })
+}

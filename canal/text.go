@@ -1,0 +1,167 @@
+package canal
+
+import (
+	"bytes"
+	"compress/flate"
+	"compress/zlib"
+	"io"
+	"net/netip"
+	"strconv"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// textDecoder writes logged values as SELECT would.
+type textDecoder struct {
+	// zone is nil when TIMESTAMP values cannot be written.
+	zone     *time.Location
+	charsets *charsets
+}
+
+// append appends a value's text, or reports that it cannot be known. An error means that the server was needed
+// and did not answer.
+func (d *textDecoder) append(dst []byte, f *field, p *pick, data []byte) (_ []byte, ok bool, err error) {
+	if f.kind == typeBlobCompressed || f.kind == typeVarcharCompressed {
+		if data, ok = decompressColumn(data); !ok {
+			return dst, false, nil
+		}
+	}
+	switch column := p.column; p.kind {
+	case KindInteger:
+		dst, ok = appendInteger(dst, f, column, data)
+	case KindText:
+		return d.charsets.appendUTF8(dst, column.Charset, data)
+	case KindBinary:
+		dst, ok = appendPadded(dst, data, column.Length), true
+	case KindDecimal:
+		dst, ok = appendDecimal(dst, f, column, data)
+	case KindDate, KindTime, KindDateTime, KindTimestamp:
+		dst, ok = appendTemporal(dst, f, data, d.zone)
+	case KindEnum:
+		dst, ok = appendEnum(dst, column, littleEndian(data))
+	case KindSet:
+		dst, ok = appendSet(dst, column, littleEndian(data))
+	case KindUUID:
+		if ok = len(data) <= 16; ok {
+			dst = append(dst, uuid.UUID(appendPadded(nil, data, 16)).String()...)
+		}
+	case KindAddress:
+		dst, ok = appendAddress(dst, column, data)
+	}
+	return dst, ok, nil
+}
+
+func appendInteger(dst []byte, f *field, column *Column, data []byte) ([]byte, bool) {
+	if len(data) == 0 || len(data) > 8 {
+		return dst, false
+	}
+	n := littleEndian(data)
+	switch {
+	case f.kind == typeBit:
+		n = bigEndian(data)
+	case f.kind == typeYear && n != 0:
+		n += 1900
+	case !column.Unsigned:
+		unused := 64 - 8*len(data)
+		return strconv.AppendInt(dst, int64(n)<<unused>>unused, 10), true
+	}
+	return strconv.AppendUint(dst, n, 10), true
+}
+
+// appendPadded restores the trailing zero bytes that the log leaves off a fixed-size value.
+func appendPadded(dst, data []byte, size int) []byte {
+	return append(append(dst, data...), make([]byte, max(size-len(data), 0))...)
+}
+
+func appendEnum(dst []byte, column *Column, n uint64) ([]byte, bool) {
+	if n == 0 { // what a lax server stores for a label that the column does not have
+		return dst, true
+	}
+	if n > uint64(len(column.Labels)) || column.LabelIsLossy(column.Labels[n-1]) {
+		return dst, false
+	}
+	return append(dst, column.Labels[n-1]...), true
+}
+
+func appendSet(dst []byte, column *Column, members uint64) ([]byte, bool) {
+	start := len(dst)
+	for i, label := range column.Labels {
+		if members>>i&1 == 0 {
+			continue
+		}
+		if column.LabelIsLossy(label) {
+			return dst, false
+		}
+		if len(dst) > start {
+			dst = append(dst, ',')
+		}
+		dst = append(dst, label...)
+	}
+	return dst, members>>len(column.Labels) == 0
+}
+
+func appendAddress(dst []byte, column *Column, data []byte) ([]byte, bool) {
+	size := 16
+	if column.Type == "inet4" {
+		size = 4
+	}
+	if len(data) > size {
+		return dst, false
+	}
+	raw := appendPadded(nil, data, size)
+	if size == 4 {
+		return netip.AddrFrom4([4]byte(raw)).AppendTo(dst), true
+	}
+	// MariaDB differs from RFC 5952: it shortens a single zero group too, and dots IPv4-compatible addresses.
+	gap, gapLength := -1, 0
+	for start, i := 0, 0; i < 8; i++ {
+		if bigEndian(raw[2*i:2*i+2]) != 0 {
+			start = i + 1
+		} else if i+1-start > gapLength {
+			gap, gapLength = start, i+1-start
+		}
+	}
+	for i := 0; i < 8; i++ {
+		switch {
+		case i == gap:
+			if i == 0 {
+				dst = append(dst, ':')
+			}
+			dst = append(dst, ':')
+			i += gapLength - 1
+		case i == 6 && gap == 0 && (gapLength == 6 || gapLength == 5 && bigEndian(raw[10:12]) == 0xffff):
+			return netip.AddrFrom4([4]byte(raw[12:])).AppendTo(dst), true
+		default:
+			if dst = strconv.AppendUint(dst, bigEndian(raw[2*i:2*i+2]), 16); i < 7 {
+				dst = append(dst, ':')
+			}
+		}
+	}
+	return dst, true
+}
+
+// maxInflatedValue bounds a compressed value that is part of a key. A longer one is Unknown.
+const maxInflatedValue = 16 << 20
+
+// decompressColumn unpacks a value of a MariaDB COMPRESSED column.
+func decompressColumn(data []byte) ([]byte, bool) {
+	if len(data) == 0 || data[0] == 0 {
+		return data[min(1, len(data)):], true
+	}
+	const lengthBytes, noZlibWrapper = 0x07, 0x08
+	c := cursor{data: data[1:]}
+	size := bigEndian(c.bytes(int(data[0] & lengthBytes)))
+	if size > maxInflatedValue {
+		return nil, false
+	}
+	var inflater io.Reader = flate.NewReader(bytes.NewReader(c.data))
+	if data[0]&noZlibWrapper == 0 {
+		var err error
+		if inflater, err = zlib.NewReader(bytes.NewReader(c.data)); err != nil {
+			return nil, false
+		}
+	}
+	value, err := io.ReadAll(io.LimitReader(inflater, int64(size)))
+	return value, err == nil && uint64(len(value)) == size
+}

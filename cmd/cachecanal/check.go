@@ -1,0 +1,121 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cachecanal/cachecanal/internal/config"
+	"github.com/cachecanal/cachecanal/internal/daemon"
+	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/invalidator"
+)
+
+func newCheckCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "check",
+		Short: "Verify the configuration and the servers, and change nothing",
+		Long: "Verify all that run verifies at start, list every problem with its fix, and show a key for each template.\n" +
+			"It changes nothing.",
+		Example: "  cachecanal check -c cachecanal.yaml",
+		Args:    cobra.NoArgs,
+	}
+	settings := addSettings(command)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		if _, err := settings.logger(); err != nil {
+			return err
+		}
+		c, configErr := config.Load(settings.path, config.Everything)
+		if c == nil {
+			return usageError{configErr}
+		}
+		clients, err := daemon.Open(c, slog.New(slog.DiscardHandler))
+		if err != nil {
+			return err
+		}
+		defer clients.Close()
+
+		checkpoint, state := clients.CheckState()
+		findings := clients.Check(command.Context(), checkpoint)
+		findings.List = append(findings.List, state)
+		if configErr != nil {
+			findings.List = append(findings.List, daemon.Finding{Subject: "Configuration", Problems: c.RuleErrors})
+		}
+		out := command.OutOrStdout()
+		for _, finding := range findings.List {
+			printFinding(out, finding)
+		}
+		if problems := findings.Problems(); len(problems) > 0 {
+			if err = fmt.Errorf("%s to fix", text.Count(len(problems), "problem")); configErr != nil {
+				return usageError{err}
+			}
+			return err
+		}
+		return printSweepSample(command.Context(), out, clients, findings, checkpoint)
+	}
+	return command
+}
+
+func printFinding(out io.Writer, finding daemon.Finding) {
+	status, heading := "ok  ", finding.Subject
+	if len(finding.Problems) > 0 {
+		status = "FAIL"
+	} else if finding.Summary != "" {
+		heading += ": " + finding.Summary
+	}
+	fmt.Fprintf(out, "%s  %s\n", status, heading)
+	for _, problem := range finding.Problems {
+		cause, fix, hasFix := strings.Cut(problem.Error(), "; fix: ")
+		if fmt.Fprintf(out, "        %s\n", cause); hasFix {
+			fmt.Fprintf(out, "          fix: %s\n", fix)
+		}
+	}
+	for _, sample := range finding.Samples {
+		if sample.Key != "" {
+			fmt.Fprintf(out, "        %s  ->  %s\n", sample.Template.Text, text.Key(sample.Key))
+		} else if len(finding.Problems) == 0 {
+			fmt.Fprintf(out, "        %s  (no row to make a key from)\n", sample.Template.Text)
+		}
+	}
+	for _, note := range finding.Notes {
+		fmt.Fprintf(out, "        note: %s\n", note)
+	}
+}
+
+// printSweepSample shows whether the templates take anyone else's keys. It stops early on a large cache.
+func printSweepSample(ctx context.Context, out io.Writer, clients *daemon.Clients, findings daemon.Findings, checkpoint *invalidator.Checkpoint) error {
+	const keysToScan, keysToShow = 100_000, 10
+	enough := errors.New("enough")
+	var shown []string
+	scanned, taken := 0, 0
+	pass := clients.Pass(findings.Catalog, checkpoint)
+	pass.DryRun, pass.OnStep = true, func(count int, keys []string) error {
+		scanned, taken = scanned+count, taken+len(keys)
+		if shown = append(shown, keys[:min(len(keys), keysToShow-len(shown))]...); scanned >= keysToScan {
+			return enough
+		}
+		return nil
+	}
+	err := pass.Run(ctx, invalidator.FullSweeps(clients.Config.Compiled.Templates, invalidator.CauseManual, ""))
+	among := "in the cache now"
+	if errors.Is(err, enough) {
+		among = fmt.Sprintf("of the first %s or so", text.Number(scanned))
+	} else if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "\nA sweep would take %s %s.\n", text.Count(taken, "key"), among)
+	slices.Sort(shown)
+	for _, key := range shown {
+		fmt.Fprintf(out, "        %s\n", text.Key(key))
+	}
+	if taken > len(shown) {
+		fmt.Fprintln(out, "        ... (cachecanal sweep --dry-run lists them all)")
+	}
+	return nil
+}

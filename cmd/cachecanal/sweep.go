@@ -1,0 +1,132 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/config"
+	"github.com/cachecanal/cachecanal/internal/daemon"
+	"github.com/cachecanal/cachecanal/internal/suggest"
+	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/invalidator"
+)
+
+func newSweepCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "sweep [DATABASE.TABLE]",
+		Short: "Delete the keys of one table's rules, or of all rules",
+		Long: "Scan the cache and delete the keys of one table's rules, or of all rules, at the configured pace.\n" +
+			"Use it after a change that left no trace in the binlog. The table's readers go to the database until the\n" +
+			"cache has filled again.",
+		Example: "  cachecanal sweep shop.users --dry-run   # list the keys\n" +
+			"  cachecanal sweep shop.users\n" +
+			"  cachecanal sweep                        # every rule",
+		Args: cobra.MaximumNArgs(1),
+	}
+	settings := addSettings(command)
+	dryRun := command.Flags().Bool("dry-run", false, "print the keys, and delete nothing")
+	command.ValidArgsFunction = func(*cobra.Command, []string, string) (tables []string, _ cobra.ShellCompDirective) {
+		if c, _ := config.Load(settings.path, config.Everything); c != nil {
+			tables = ruleTables(c.Compiled)
+		}
+		return tables, cobra.ShellCompDirectiveNoFileComp
+	}
+	command.RunE = func(command *cobra.Command, args []string) error {
+		clients, _, err := settings.open(config.Everything)
+		if err != nil {
+			return err
+		}
+		defer clients.Close()
+		return sweep(command, clients, args, *dryRun)
+	}
+	return command
+}
+
+func ruleTables(rules *invalidator.Rules) (tables []string) {
+	for _, rule := range rules.List {
+		tables = append(tables, rule.Table)
+	}
+	return tables
+}
+
+func sweep(command *cobra.Command, clients *daemon.Clients, args []string, dryRun bool) error {
+	ctx, rules := command.Context(), clients.Config.Compiled
+	catalog, err := clients.Source.Describe(ctx, rules.Watches())
+	if err != nil {
+		return err
+	}
+	templates := rules.Templates
+	if len(args) == 1 {
+		if templates = templatesFor(rules, args[0], catalog); len(templates) == 0 {
+			return usageError{fmt.Errorf("no rule is for %s%s; fix: name a rule's table", args[0], suggest.Clause(args[0], ruleTables(rules)))}
+		}
+	}
+	checkpoint, _ := clients.CheckState()
+	pass := clients.Pass(catalog, checkpoint)
+	for _, template := range templates {
+		if slices.ContainsFunc(pass.Shapes[template.ID()], func(shapes []invalidator.Shape) bool { return len(shapes) == 0 }) {
+			return fmt.Errorf("cannot tell the keys of %s, since its table or a column is missing; fix: run cachecanal check", template.Text)
+		}
+	}
+	total, err := clients.Cache.Size(ctx)
+	if err != nil {
+		return err
+	}
+	bar := newProgressBar(total, "sweeping", !dryRun || !term.IsTerminal(int(os.Stdout.Fd())))
+	began, scanned, taken := time.Now(), int64(0), 0
+	pass.DryRun, pass.OnStep = dryRun, func(count int, keys []string) error {
+		scanned, taken = scanned+int64(count), taken+len(keys)
+		for _, key := range keys {
+			if dryRun {
+				fmt.Fprintln(command.OutOrStdout(), text.Key(key))
+			}
+		}
+		return bar.Set64(min(scanned, total))
+	}
+	err = pass.Run(ctx, invalidator.FullSweeps(templates, invalidator.CauseManual, ""))
+	_ = bar.Finish()
+	if errors.Is(err, context.Canceled) {
+		err = errors.New("interrupted")
+	}
+	if err != nil {
+		return fmt.Errorf("the sweep is not complete after %s: %w; fix: run it again", text.Count(taken, "key"), err)
+	}
+	verb := "Deleted"
+	if dryRun {
+		verb = "Would delete"
+	}
+	fmt.Fprintf(command.ErrOrStderr(), "%s %s, in %s.\n", verb, text.Count(taken, "key"), time.Since(began).Round(time.Millisecond))
+	return nil
+}
+
+// templatesFor returns the templates of the rules that cover a table, or that are written with this very glob.
+func templatesFor(rules *invalidator.Rules, table string, catalog *canal.Catalog) (templates []*invalidator.Template) {
+	pattern, _ := canal.ParsePattern(table)
+	named := catalog.Matching(pattern)
+	for _, rule := range rules.List {
+		if rule.Tables == pattern || slices.ContainsFunc(named, func(t *canal.Table) bool { return rule.Tables.Matches(t.Name, catalog.FoldCase) }) {
+			templates = append(templates, rule.Templates...)
+		}
+	}
+	return templates
+}
+
+// newProgressBar draws on standard error, if that is a terminal. A total of zero is unknown.
+func newProgressBar(total int64, label string, wanted bool) *progressbar.ProgressBar {
+	if total == 0 {
+		total = -1
+	}
+	return progressbar.NewOptions64(total,
+		progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(label), progressbar.OptionShowCount(),
+		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish(),
+		progressbar.OptionSetVisibility(wanted && term.IsTerminal(int(os.Stderr.Fd()))))
+}

@@ -1,0 +1,65 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// parse returns the file's one document.
+func parse(path string, text []byte) (*yaml.Node, error) {
+	var root *yaml.Node
+	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		err := documents.Decode(&document)
+		switch {
+		case errors.Is(err, io.EOF) && root == nil:
+			return nil, fmt.Errorf("%s is empty; fix: give it mysql, redis and rules sections", path)
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, syntaxError(path, text, err)
+		case isBlank(document.Content[0]):
+		case root != nil:
+			return nil, fmt.Errorf("%s:%d: a second document starts here; fix: remove the ---, or run a daemon for each file", path, document.Line)
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+func isBlank(node *yaml.Node) bool {
+	return node.Kind == yaml.ScalarNode && node.Value == "" && node.Style == 0
+}
+
+var (
+	errorLine    = regexp.MustCompile(`^line (\d+): `)
+	tabbedIndent = regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`)
+)
+
+func syntaxError(path string, text []byte, err error) error {
+	message := strings.TrimPrefix(err.Error(), "yaml: ")
+	if found := errorLine.FindStringSubmatch(message); found != nil {
+		path, message = path+":"+found[1], message[len(found[0]):]
+	}
+	fix := `check the indentation near there, and put quotes around templates and passwords, as in "user:{id}"`
+	switch {
+	case strings.Contains(message, "anchor"):
+		// The parser's message quotes the value, which may be a password.
+		message, fix = "a value starts with *, which YAML takes for an alias", "put the value in quotes"
+	case strings.Contains(message, "UTF-8"), strings.Contains(message, "control characters"):
+		fix = "save the file as UTF-8"
+	case tabbedIndent.Match(text):
+		fix = "indent with spaces, not tabs"
+	case strings.Contains(message, "cannot start any token"):
+		fix = "put quotes around a value that starts with @, % or `"
+	case strings.Contains(message, "escape"):
+		fix = "put a value that holds a backslash in single quotes"
+	}
+	return fmt.Errorf("%s: %s; fix: %s", path, message, fix)
+}

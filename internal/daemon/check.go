@@ -1,0 +1,127 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/state"
+	"github.com/cachecanal/cachecanal/invalidator"
+)
+
+// Finding is the result of checking one server or rule.
+type Finding struct {
+	Subject string
+	// Summary says what was found there.
+	Summary  string
+	Problems []error
+	Notes    []string
+	// Samples has a key for each of a rule's templates, or nothing where the table has no row for one.
+	Samples []Sample
+}
+
+// Sample is a key that a template makes.
+type Sample struct {
+	Template *invalidator.Template
+	Key      string
+}
+
+// Findings are the results of a whole check.
+type Findings struct {
+	List []Finding
+	// Catalog is nil if MySQL could not be read.
+	Catalog *canal.Catalog
+}
+
+// Problems returns those of every finding.
+func (f Findings) Problems() (problems []error) {
+	for _, finding := range f.List {
+		problems = append(problems, finding.Problems...)
+	}
+	return problems
+}
+
+// CheckState reads the checkpoint, which is nil if there is none to use.
+func (c *Clients) CheckState() (*invalidator.Checkpoint, Finding) {
+	finding := Finding{Subject: "State in " + c.Config.StateDir}
+	checkpoint, err := state.Read(c.Config.StateDir, c.Config.Name)
+	switch {
+	case errors.Is(err, state.ErrDamaged):
+		finding.Notes = []string{err.Error() + "; run will start at the log's end, and sweep"}
+	case err != nil:
+		finding.Problems = []error{err}
+	case checkpoint == nil:
+		finding.Summary = "no checkpoint yet, so run will start with a sweep"
+	default:
+		finding.Summary = "a checkpoint at " + checkpoint.Source.Position.Point.String()
+	}
+	return checkpoint, finding
+}
+
+// Check finds all that would keep the daemon from working. It changes nothing. checkpoint may be nil.
+func (c *Clients) Check(ctx context.Context, checkpoint *invalidator.Checkpoint) Findings {
+	var queue []Finding
+	var others sync.WaitGroup
+	if c.Queue != nil {
+		others.Go(func() { queue = []Finding{c.checkQueue(ctx)} })
+	}
+	source, rules, catalog := c.checkSource(ctx, checkpoint)
+	cache := c.checkCache(ctx, rules)
+	others.Wait()
+	return Findings{List: slices.Concat(source, []Finding{cache}, queue, rules), Catalog: catalog}
+}
+
+func problemsOf(errs ...error) []error {
+	return slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+}
+
+func (c *Clients) checkQueue(ctx context.Context) Finding {
+	return Finding{
+		Subject: "Kafka at " + strings.Join(c.Config.Queue.Brokers, ", "), Summary: "the topic " + c.Queue.Topic(),
+		Problems: problemsOf(c.Queue.Check(ctx)),
+	}
+}
+
+func (c *Clients) checkCache(ctx context.Context, rules []Finding) Finding {
+	samples := map[string]bool{}
+	for _, rule := range rules {
+		for _, sample := range rule.Samples {
+			samples[cmp.Or(sample.Key, sample.Template.Prefix)] = true
+		}
+	}
+	finding := Finding{Subject: "Redis at " + strings.Join(c.Config.Cache.Addrs, ", ")}
+	finding.Summary, finding.Problems = c.Cache.Check(ctx, c.Config.Name, slices.Sorted(maps.Keys(samples)))
+	return finding
+}
+
+func (c *Clients) checkSource(ctx context.Context, checkpoint *invalidator.Checkpoint) (servers, rules []Finding, _ *canal.Catalog) {
+	source := Finding{Subject: "MySQL at " + c.Source.Addr()}
+	found, err := c.Source.Inspect(ctx, c.Config.Compiled.Watches())
+	if err != nil {
+		source.Problems = []error{err}
+		return []Finding{source}, nil, nil
+	}
+	source.Summary, source.Problems, source.Notes = found.Server, found.Problems, found.Notes
+	servers = []Finding{source}
+	for _, addr := range c.Config.MySQL.Replicas {
+		servers = append(servers, Finding{Subject: "Replica at " + addr, Problems: problemsOf(c.Source.Replica(addr).Check(ctx, c.Source))})
+	}
+	catalog := found.Catalog
+	for _, rule := range c.Config.Compiled.List {
+		review, err := rule.Review(ctx, c.Source, found, checkpoint)
+		finding := Finding{Subject: "Rule for " + rule.Table, Problems: problemsOf(append(review.Problems, err)...), Notes: review.Notes}
+		for _, template := range rule.Templates {
+			finding.Samples = append(finding.Samples, Sample{template, review.Samples[template]})
+		}
+		if rules = append(rules, finding); slices.ContainsFunc(finding.Problems, IsTransient) {
+			catalog = nil
+			break
+		}
+	}
+	return servers, rules, catalog
+}

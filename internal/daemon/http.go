@@ -1,0 +1,38 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+)
+
+func (d *daemon) serve() (stop func(), err error) {
+	listener, err := net.Listen("tcp", d.Config.Listen)
+	if err != nil {
+		return nil, fmt.Errorf("%w; fix: set listen to a free address", err)
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if err := d.notReady(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ready")
+	})
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	go func() { _ = server.Serve(listener) }() // It returns only once it is closed.
+	return func() { _ = server.Close() }, nil
+}
+
+func (d *daemon) notReady() error {
+	if inv := d.invalidator.Load(); inv != nil {
+		return inv.Status().NotReady()
+	}
+	if err := d.starting.Err(); err != nil {
+		return fmt.Errorf("waiting: %w", err)
+	}
+	return errors.New("starting")
+}

@@ -1,0 +1,33 @@
+// Package mark defines what daemons keep in Redis: on each master, how far its keys have been invalidated.
+package mark
+
+import "encoding/json"
+
+// Prefix starts each of cachecanal's own keys. No sweep or audit takes those.
+const Prefix = "cachecanal:"
+
+// Version is that of the Mark format. A reader ignores a mark of any other.
+const Version = 1
+
+// Key names the hash that holds a pipeline's marks, as JSON, in a field for each daemon. In a cluster, tag is the
+// smallest number that puts the key on the master; elsewhere it is zero.
+func Key(pipeline, tag string) string { return Prefix + "mark:{" + tag + "}:" + pipeline }
+
+// Mark is one daemon's record on one master. It is written after the deletes that it covers, so a snapshot or a
+// replica that has it has those too. Its times are Unix milliseconds by that master's own clock.
+type Mark struct {
+	Version   int   `json:"version"`
+	WrittenAt int64 `json:"written_at"`
+	// Master is the identity of the master whose clock gave the times.
+	Master string `json:"master"`
+
+	// Position, if there is one, is the place in the log before which every delete and sweep has been done.
+	Position json.RawMessage `json:"position,omitempty"`
+	// Era changes with each sweep that reading the log again would not repeat.
+	Era string `json:"era"`
+
+	// FreshAsOf is a time such that every change that was visible then has had its keys deleted, or zero.
+	FreshAsOf int64 `json:"fresh_as_of"`
+	// Behind has an earlier time, or zero, for the key prefixes that wait for a sweep.
+	Behind map[string]int64 `json:"behind,omitempty"`
+}

@@ -1,0 +1,33 @@
+// Package text writes keys and numbers for people.
+package text
+
+import (
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/language"
+	"golang.org/x/text/message"
+)
+
+// Key returns a key as it is or, if that could mislead or upset a terminal, as a quoted Go string.
+func Key(key string) string {
+	if key == "" || key[0] == '"' || !utf8.ValidString(key) || strings.TrimSpace(key) != key ||
+		strings.ContainsFunc(key, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(key)
+	}
+	return key
+}
+
+// Number returns n with commas between its thousands.
+func Number[N int | int64 | uint64](n N) string {
+	return message.NewPrinter(language.English).Sprint(n)
+}
+
+// Count returns "1 key" or "2 keys".
+func Count[N int | int64 | uint64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return Number(n) + " " + noun
+}

@@ -1,0 +1,126 @@
+package invalidator
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/pause"
+)
+
+// savePeriod is how much of the log a crash has read again, besides the wait for second deletes.
+const savePeriod = time.Second
+
+// Checkpoint is all that an [Invalidator] needs in order to carry on after a restart. It can be stored as JSON.
+type Checkpoint struct {
+	// ID names this daemon's marks, and ServerID its binlog connection.
+	ID       string `json:"id"`
+	ServerID uint32 `json:"server_id"`
+	// Source is past only those changes whose deletes Redis or the queue has, and whose sweeps are listed here.
+	Source canal.State `json:"source"`
+	// Sweeps, Shapes and Columns are by template ID. Columns has the rule's list, for every template.
+	Sweeps  map[string]*Sweep   `json:"sweeps,omitempty"`
+	Shapes  Shapes              `json:"shapes"`
+	Columns map[string][]string `json:"columns"`
+	// Masters has the identity of the Redis master at each address.
+	Masters map[string]string `json:"masters,omitempty"`
+	Era     string            `json:"era"`
+	// Queued is set while the retry queue may have jobs.
+	Queued bool `json:"queued,omitempty"`
+	// SweepRequest is the ID of the last request from a retry consumer that was taken up.
+	SweepRequest string `json:"sweep_request,omitempty"`
+	// OwedToReplicas lists the replicas after whose catching up a sweep is due.
+	OwedToReplicas []string `json:"owed_to_replicas,omitempty"`
+}
+
+// Knows reports whether the template was in use when the checkpoint was taken. c may be nil.
+func (c *Checkpoint) Knows(template *Template) bool {
+	if c == nil {
+		return false
+	}
+	_, known := c.Columns[template.ID()]
+	return known
+}
+
+// watchedColumns returns, by template ID, the columns whose updates count. None means all.
+func (r *Rules) watchedColumns() map[string][]string {
+	columns := map[string][]string{}
+	for _, template := range r.Templates {
+		list := slices.Sorted(slices.Values(template.Rule.Columns))
+		// Two rules may have the same template.
+		if have, ok := columns[template.ID()]; ok && (len(have) == 0 || len(list) == 0) {
+			list = nil
+		} else {
+			list = append(list, have...)
+		}
+		columns[template.ID()] = list
+	}
+	return columns
+}
+
+// restore takes over a checkpoint's unfinished work, and asks for a sweep of each template that it did not cover.
+func (inv *Invalidator) restore(from *Checkpoint) {
+	inv.id, inv.serverID, inv.era = from.ID, from.ServerID, from.Era
+	inv.masters, inv.lastSweepRequest = from.Masters, from.SweepRequest
+	inv.backlog.queued = from.Queued && inv.Queue != nil
+	if from.Queued && inv.Queue == nil {
+		inv.sweepOutsideLog(FullSweeps(inv.Rules.Templates, CauseRetryGap, "deletes were left in a retry queue that is no longer configured"))
+	}
+	for _, template := range inv.Rules.Templates {
+		if sweep := from.Sweeps[template.ID()]; sweep != nil {
+			inv.sweeper.requestFrom(progress{}, Sweeps{template: sweep})
+		}
+		if !from.Knows(template) || !slices.Equal(from.Columns[template.ID()], inv.columns[template.ID()]) {
+			inv.newRuleSweeps.merge(FullSweeps([]*Template{template}, CauseNewRule, "the rule for "+template.Rule.Table+" is new or has changed"))
+		}
+	}
+	if len(inv.newRuleSweeps) > 0 {
+		inv.sweepOutsideLog(inv.newRuleSweeps)
+	}
+}
+
+// checkpoint reads the ledger first: work is recorded elsewhere before the ledger lets go of it.
+func (inv *Invalidator) checkpoint() *Checkpoint {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	c := &Checkpoint{
+		ID: inv.id, ServerID: inv.serverID, Source: inv.ledger.done().state, Era: inv.era, Masters: inv.masters,
+		Shapes: inv.view.Load().shapes, Columns: inv.columns, SweepRequest: inv.lastSweepRequest, Sweeps: map[string]*Sweep{},
+	}
+	_, c.Queued = inv.backlog.queueFloor()
+	for _, replica := range inv.replicas {
+		if _, inDebt := replica.owed(); inDebt {
+			c.OwedToReplicas = append(c.OwedToReplicas, replica.addr)
+		}
+	}
+	for template, sweep := range inv.sweeper.open() {
+		if twin := c.Sweeps[template.ID()]; twin != nil {
+			sweep.absorb(twin)
+		}
+		c.Sweeps[template.ID()] = sweep
+	}
+	return c
+}
+
+func (inv *Invalidator) save() error {
+	inv.saveSoon.Store(false)
+	c := inv.checkpoint()
+	if c.Source.IsZero() {
+		return nil
+	}
+	err := inv.Save(c)
+	if inv.saveTrouble.Set(err); err == nil {
+		inv.saved.Store(c)
+	}
+	return err
+}
+
+func (inv *Invalidator) keepSaving(ctx context.Context) {
+	for last := time.Now(); pause.For(ctx, savePeriod/20) == nil; {
+		if inv.saveSoon.Load() || inv.saved.Load() == nil && inv.saveTrouble.Err() == nil || time.Since(last) >= savePeriod {
+			_ = inv.save() // Deletes go on. The failure is in the log and the status.
+			last = time.Now()
+		}
+	}
+}

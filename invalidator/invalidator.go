@@ -1,0 +1,201 @@
+package invalidator
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/pause"
+	"github.com/cachecanal/cachecanal/internal/trouble"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+)
+
+// maxDrain bounds how long a stop waits for work in progress. What is left is done again after the next start.
+const maxDrain = 10 * time.Second
+
+// Config wires an [Invalidator].
+type Config struct {
+	// Name is the pipeline's. It scopes the daemon's own Redis keys.
+	Name   string
+	Rules  *Rules
+	Source *canal.Source
+	// Replicas are the addresses of servers that the application reads from.
+	Replicas []string
+	Cache    *redisstore.Store
+	// Queue, if set, takes the deletes that fail. Without one they wait in memory, and so does the checkpoint.
+	Queue Queue
+	// SecondDelete is how long after a change became visible its keys are deleted again. Zero is never.
+	SecondDelete time.Duration
+	// ScanRate and DeleteRate are the pace of sweeps, in keys a second. Zero is the default.
+	ScanRate, DeleteRate int
+	// SkipFirstSweep trusts the cache as it is when there is no checkpoint.
+	SkipFirstSweep bool
+	// Save stores a checkpoint durably. It is called about once a second.
+	Save func(*Checkpoint) error
+	// Logger defaults to slog.Default.
+	Logger *slog.Logger
+}
+
+// Invalidator follows a source and deletes the keys that its rules name, at least once.
+type Invalidator struct {
+	Config
+	expander *Expander
+	ledger   *ledger
+	backlog  *backlog
+	second   *lane
+	replicas []*replicaLane
+	sweeper  *sweeper
+	columns  map[string][]string
+	// newRuleSweeps wait for the first batch, which tells the replicas' lanes what to wait for.
+	newRuleSweeps Sweeps
+
+	view                     atomic.Pointer[view]
+	streaming                atomic.Bool
+	completeAsOf             atomic.Pointer[time.Time]
+	saved                    atomic.Pointer[Checkpoint]
+	saveSoon                 atomic.Bool
+	saveTrouble, connTrouble *trouble.Log
+
+	id       string
+	serverID uint32
+	// mu makes a checkpoint see a changed master and its remedy together. Only watchMasters writes masters.
+	mu                 sync.Mutex
+	era                string
+	masters            map[string]string
+	mastersChecked     bool
+	lastSweepRequest   string
+	ignoreSweepRequest bool
+}
+
+// New returns an invalidator that carries on from a checkpoint. With nil it starts at the log's end, and sweeps.
+func New(config Config, from *Checkpoint) *Invalidator {
+	config.Logger = cmp.Or(config.Logger, slog.Default())
+	inv := &Invalidator{
+		Config: config, expander: NewExpander(config.Rules), second: newLane(), columns: config.Rules.watchedColumns(),
+		saveTrouble: trouble.New(config.Logger, "cannot save the checkpoint", "the checkpoint is saved again"),
+		connTrouble: trouble.New(config.Logger, "waiting for MySQL", "following the binlog again"),
+	}
+	inv.backlog = &backlog{Invalidator: inv, wake: make(chan struct{}, 1)}
+	inv.sweeper = &sweeper{Invalidator: inv, wake: make(chan struct{}, 1)}
+	if from == nil {
+		from = &Checkpoint{ID: rand.Text(), ServerID: canal.NewServerID(), Era: rand.Text(), Columns: inv.columns}
+		inv.ignoreSweepRequest = true // The first sweep covers any that is there.
+	}
+	inv.ledger = newLedger(from.Source)
+	inv.view.Store(&view{shapes: from.Shapes})
+	inv.completeAsOf.Store(&time.Time{})
+	inv.restore(from)
+	for _, addr := range config.Replicas {
+		inv.replicas = append(inv.replicas, inv.newReplicaLane(addr, slices.Contains(from.OwedToReplicas, addr)))
+	}
+	return inv
+}
+
+// Run works until ctx ends, finishes what it can, saves a checkpoint and returns nil. If the log cannot be followed,
+// it does the same and returns a [*canal.HaltError]. It can be called once.
+func (inv *Invalidator) Run(ctx context.Context) error {
+	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
+	var workers sync.WaitGroup
+	tasks := []func(context.Context){inv.backlog.run, inv.runSecondDeletes, inv.sweeper.run, inv.watchMasters, inv.keepSaving}
+	for _, replica := range inv.replicas {
+		tasks = append(tasks, replica.run)
+	}
+	for _, task := range tasks {
+		workers.Go(func() { task(work) })
+	}
+
+	err := inv.follow(ctx, work)
+	inv.streaming.Store(false)
+	if halt, ok := errors.AsType[*canal.HaltError](err); ok && halt.Doubt != nil {
+		inv.mu.Lock()
+		inv.sweepOutsideLog(FullSweeps(inv.Rules.Templates, halt.Doubt.Cause, halt.Doubt.Detail))
+		inv.mu.Unlock()
+	}
+	for end := time.Now().Add(min(inv.SecondDelete+3*time.Second, maxDrain)); !inv.ledger.idle() && time.Now().Before(end); {
+		_ = pause.For(work, 10*time.Millisecond)
+	}
+	stopWork()
+	workers.Wait()
+	return errors.Join(err, inv.save())
+}
+
+// follow runs the stream, again after each rewind.
+func (inv *Invalidator) follow(ctx, work context.Context) error {
+	for ctx.Err() == nil {
+		stream, from := inv.ledger.resume(ctx)
+		inv.completeAsOf.Store(&time.Time{})
+		err := inv.Source.Follow(stream, canal.Options{
+			Watches: inv.Rules.Watches(), From: from.state, ServerID: inv.serverID,
+			Handle: func(ctx context.Context, batch *canal.Batch) error {
+				if err := inv.awaitRoom(ctx); err != nil {
+					return err
+				}
+				inv.handle(work, batch, inv.ledger.open(from.generation, batch))
+				return nil
+			},
+			OnConnection: func(err error) {
+				inv.streaming.Store(err == nil)
+				inv.connTrouble.Set(err)
+			},
+		})
+		if stream.Err() == nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (inv *Invalidator) awaitRoom(ctx context.Context) error {
+	return errors.Join(awaitRoom(ctx, inv.backlog.size), awaitRoom(ctx, inv.second.size))
+}
+
+// handle cannot fail: once a batch is in the ledger, each part of it is done or has a hold.
+func (inv *Invalidator) handle(ctx context.Context, batch *canal.Batch, e *entry) {
+	defer inv.ledger.release(e)
+	inv.updateView(batch.State.Catalog)
+	obsolete := inv.noteDoubts(batch)
+	job := delayed{Job: inv.expander.Expand(batch), at: batch.VisibleAt, through: batch.Through, entry: e}
+	if len(job.Keys) > 0 || len(job.Sweeps) > 0 {
+		deletedAt := time.Now()
+		inv.backlog.delete(ctx, job.Keys, e)
+		inv.afterDelay(job, deletedAt)
+	}
+	if len(inv.replicas) > 0 {
+		var sweeps Sweeps
+		sweeps.merge(job.Sweeps)
+		sweeps.merge(inv.newRuleSweeps)
+		job.Sweeps, inv.newRuleSweeps = sweeps, nil
+		for _, replica := range inv.replicas {
+			replica.offer(job, obsolete)
+		}
+	}
+	if !batch.CompleteAsOf.Equal(*inv.completeAsOf.Load()) {
+		inv.completeAsOf.Store(new(batch.CompleteAsOf))
+	}
+}
+
+// noteDoubts logs why rows are in doubt, and reports whether the stream has left its old log.
+func (inv *Invalidator) noteDoubts(batch *canal.Batch) (newLog bool) {
+	if inv.SkipFirstSweep {
+		batch.Doubts = slices.DeleteFunc(batch.Doubts, func(d canal.Doubt) bool { return d.Cause == canal.CauseFirstStart })
+	}
+	for _, doubt := range batch.Doubts {
+		if doubt.Cause == canal.CauseLogLost {
+			newLog = true
+			inv.Logger.Error("changes may have been missed; carrying on from the log's end, and sweeping every rule", "reason", doubt.Detail)
+		}
+		if !doubt.Cause.InLog() {
+			inv.mu.Lock()
+			inv.era = rand.Text()
+			inv.mu.Unlock()
+		}
+	}
+	return newLog
+}

@@ -1,0 +1,90 @@
+package invalidator
+
+import (
+	"bytes"
+
+	"github.com/cachecanal/cachecanal/canal"
+)
+
+// Job is the work that a batch of changes calls for.
+type Job struct {
+	Keys   []string
+	Sweeps Sweeps
+}
+
+// keyOverhead is what a key takes in memory besides its text.
+const keyOverhead = 16
+
+func keyBytes(keys []string) int {
+	size := len(keys) * keyOverhead
+	for _, key := range keys {
+		size += len(key)
+	}
+	return size
+}
+
+// Expander turns batches into jobs. It does no I/O, and is for one goroutine at a time.
+type Expander struct {
+	rules *Rules
+	text  []byte
+	ends  []int
+	// latest is where each template's last key of this batch lies in text.
+	latest []span
+}
+
+type span struct{ start, end int }
+
+// NewExpander returns an expander for changes that came from the rules' [Rules.Watches].
+func NewExpander(rules *Rules) *Expander {
+	return &Expander{rules: rules, latest: make([]span, len(rules.Templates))}
+}
+
+// Expand returns the keys of both rows of each change, and a sweep wherever those cannot be told.
+func (e *Expander) Expand(batch *canal.Batch) Job {
+	var job Job
+	if len(e.ends) > 0 {
+		e.text, e.ends = e.text[:0], e.ends[:0]
+		clear(e.latest)
+	}
+	for i := range batch.Changes {
+		change := &batch.Changes[i]
+		for _, template := range e.rules.List[change.Watch].Templates {
+			before, after := e.addKey(template, change.Before), e.addKey(template, change.After)
+			if !before || !after {
+				job.Sweeps.addChange(template, change)
+			}
+		}
+	}
+	for _, doubt := range batch.Doubts {
+		templates := e.rules.Templates
+		if doubt.Watch != canal.AllWatches {
+			templates = e.rules.List[doubt.Watch].Templates
+		}
+		job.Sweeps.merge(FullSweeps(templates, doubt.Cause, doubt.Detail))
+	}
+
+	// All the keys share one string.
+	text, start := string(e.text), 0
+	job.Keys = make([]string, len(e.ends))
+	for i, end := range e.ends {
+		job.Keys[i], start = text[start:end], end
+	}
+	return job
+}
+
+// addKey reports whether the row's key, if it has one, is known.
+func (e *Expander) addKey(template *Template, row canal.Row) bool {
+	if row == nil {
+		return true
+	}
+	start, latest := len(e.text), &e.latest[template.index]
+	text, state := template.Render(e.text, row)
+	if state != canal.Known {
+		return state == canal.Null
+	}
+	// Most updates keep their key, and a list's key comes again with each of its rows.
+	if e.text = text[:start]; !bytes.Equal(text[start:], text[latest.start:latest.end]) {
+		e.text, e.ends, *latest = text, append(e.ends, len(text)), span{start, len(text)}
+	}
+	return true
+}

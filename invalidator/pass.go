@@ -1,0 +1,147 @@
+package invalidator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/time/rate"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+)
+
+// The default pace of a sweep, in keys a second. Each deleted key may become a database read.
+const (
+	DefaultScanRate   = 200_000
+	DefaultDeleteRate = 20_000
+)
+
+// scanStep is how many keys one SCAN looks at. Redis serves nobody else meanwhile, for about 0.2 ms.
+const scanStep = 250
+
+// errCacheChanged means that keys may have moved past the cursor.
+var errCacheChanged = errors.New("a Redis master restarted, or slots moved, during the sweep")
+
+// Pass is one walk over the cache that carries out sweeps.
+type Pass struct {
+	Cache *redisstore.Store
+	// Source is asked about keys that may be someone else's, and about those that a selective sweep may spare.
+	Source  *canal.Source
+	Catalog *canal.Catalog
+	Shapes  Shapes
+	// ScanRate and DeleteRate are in keys a second. Zero is the default.
+	ScanRate, DeleteRate int
+	// DryRun deletes nothing.
+	DryRun bool
+	// OnStep, if set, is told after each step roughly how many keys it looked at, and which it took.
+	// Its error ends the pass.
+	OnStep func(scanned int, taken []string) error
+}
+
+// Run carries out the sweeps. After an error they can be run again, and have noted the masters that are done.
+func (p *Pass) Run(ctx context.Context, sweeps Sweeps) error {
+	layout, err := p.Cache.Layout(ctx)
+	if err != nil {
+		return err
+	}
+	masters, err := p.Cache.Masters(ctx)
+	if err != nil {
+		return err
+	}
+	for _, sweep := range sweeps {
+		if sweep.Layout != layout {
+			sweep.Layout, sweep.Done = layout, nil
+		}
+	}
+	limiter := func(perSecond, standard int) *rate.Limiter {
+		return rate.NewLimiter(rate.Limit(cmp.Or(perSecond, standard)), scanStep)
+	}
+	walk := walk{Pass: p, scans: limiter(p.ScanRate, DefaultScanRate), deletes: limiter(p.DeleteRate, DefaultDeleteRate)}
+	var failures []error
+	var swept []string
+	for _, master := range masters {
+		identity, err := walk.master(ctx, master, sweeps)
+		if err != nil {
+			failures = append(failures, err)
+			continue
+		}
+		swept = append(swept, identity)
+	}
+	if after, err := p.Cache.Layout(ctx); err != nil {
+		return err
+	} else if after != layout {
+		return errCacheChanged
+	}
+	for _, sweep := range sweeps {
+		sweep.Done = slices.Compact(slices.Sorted(slices.Values(slices.Concat(sweep.Done, swept))))
+	}
+	return errors.Join(failures...)
+}
+
+type walk struct {
+	*Pass
+	scans, deletes *rate.Limiter
+}
+
+func (w walk) master(ctx context.Context, master *redisstore.Master, sweeps Sweeps) (identity string, err error) {
+	// A cursor means nothing to another process, and a connection cannot outlive its server.
+	conn := master.Client.Conn()
+	defer conn.Close()
+	if identity, err = master.Identify(ctx, conn); err != nil {
+		return "", err
+	}
+	templates := slices.DeleteFunc(sweeps.templates(), func(t *Template) bool { return slices.Contains(sweeps[t].Done, identity) })
+	matcher := NewMatcher(templates, w.Shapes)
+	pattern := matcher.ScanPattern()
+	chooser := newChooser(w.Pass, sweeps)
+	for cursor, done := uint64(0), len(templates) == 0; !done; {
+		if err := w.scans.WaitN(ctx, scanStep); err != nil {
+			return "", err
+		}
+		var keys []string
+		if keys, cursor, err = conn.Scan(ctx, cursor, pattern, scanStep).Result(); err != nil {
+			return "", fmt.Errorf("scan Redis at %s: %w", master.Addr, err)
+		}
+		done = cursor == 0
+		for _, key := range keys {
+			chooser.add(key, matcher.Match(key))
+		}
+		taken, err := chooser.take(ctx, done)
+		if err != nil {
+			return "", err
+		}
+		if err := w.delete(ctx, taken); err != nil {
+			return "", err
+		}
+	}
+	after, err := master.Identify(ctx, conn)
+	if err != nil {
+		return "", err
+	}
+	migrating, err := master.Migrating(ctx)
+	if err == nil && (after != identity || migrating) {
+		err = errCacheChanged
+	}
+	return identity, err
+}
+
+func (w walk) delete(ctx context.Context, keys []string) error {
+	for chunk := range slices.Chunk(keys, scanStep) {
+		if w.DryRun {
+			break
+		}
+		if err := w.deletes.WaitN(ctx, len(chunk)); err != nil {
+			return err
+		}
+		if _, err := w.Cache.Delete(ctx, chunk); err != nil {
+			return err
+		}
+	}
+	if w.OnStep == nil {
+		return nil
+	}
+	return w.OnStep(scanStep, keys)
+}

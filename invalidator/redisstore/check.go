@@ -1,0 +1,60 @@
+package redisstore
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/cachecanal/cachecanal/internal/mark"
+)
+
+// Check returns a description of the cache, and what would keep keys like these from being deleted. It changes
+// nothing.
+func (s *Store) Check(ctx context.Context, pipeline string, samples []string) (description string, problems []error) {
+	masters, err := s.Masters(ctx)
+	if err != nil {
+		return "", []error{err}
+	}
+	for _, master := range masters {
+		if err := master.check(ctx, pipeline, samples); err != nil {
+			problems = append(problems, err)
+		}
+	}
+	switch mode := s.topology.Load().mode; mode {
+	case Cluster, Ring:
+		return fmt.Sprintf("a %s of %d masters", mode, len(masters)), problems
+	case Sentinel:
+		return "the master " + s.config.MasterName + ", through sentinels", problems
+	default:
+		return "one server", problems
+	}
+}
+
+func (m *Master) check(ctx context.Context, pipeline string, samples []string) error {
+	conn := m.Client.Conn()
+	defer conn.Close()
+	if _, err := m.Identify(ctx, conn); err != nil {
+		return err
+	}
+	if err := conn.Scan(ctx, 0, m.probeKey(), 1).Err(); err != nil {
+		return explain(m.Addr, err)
+	}
+	// The server checks permissions as it queues a command, and a discarded one never runs.
+	if err := conn.Do(ctx, "multi").Err(); redis.IsPermissionError(err) {
+		return explain(m.Addr, conn.Unlink(ctx, m.probeKey()).Err())
+	} else if err != nil {
+		return explain(m.Addr, err)
+	}
+	defer conn.Do(ctx, "discard")
+	commands := [][]any{{"unlink", m.probeKey()}, {"hset", mark.Key(pipeline, m.Tag), "", ""}, {"time"}}
+	for _, key := range samples {
+		commands = append(commands, []any{"unlink", key})
+	}
+	for _, command := range commands {
+		if err := conn.Do(ctx, command...).Err(); redis.IsPermissionError(err) {
+			return explain(m.Addr, fmt.Errorf("%v: %w", command[:min(2, len(command))], err))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,146 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/cachecanal/cachecanal/internal/mark"
+	"github.com/cachecanal/cachecanal/internal/trouble"
+)
+
+// Master is one server that holds keys.
+type Master struct {
+	// Addr is its address or, behind sentinels, its name.
+	Addr   string
+	Client *redis.Client
+	// Tag is a hash tag that puts a key on this master.
+	Tag string
+
+	store *Store
+}
+
+// Masters returns today's masters.
+func (s *Store) Masters(ctx context.Context) ([]*Master, error) {
+	t, err := s.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if t.cluster == nil {
+		return t.masters, nil
+	}
+	masters, err := s.clusterMasters(ctx, t.cluster)
+	err = explain(s.config.Addrs[0], err)
+	if s.report(ctx, "", err); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.health, func(addr string, _ *trouble.Log) bool {
+		return addr != "" && !slices.ContainsFunc(masters, func(m *Master) bool { return m.Addr == addr })
+	})
+	return masters, nil
+}
+
+func (s *Store) clusterMasters(ctx context.Context, cluster *redis.ClusterClient) ([]*Master, error) {
+	var mu sync.Mutex
+	untagged := map[*redis.Client]bool{}
+	if err := cluster.ForEachMaster(ctx, func(_ context.Context, client *redis.Client) error {
+		mu.Lock()
+		defer mu.Unlock()
+		untagged[client] = true
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	const tagsForEverySlot = 110_000
+	var masters []*Master
+	for tag := 0; len(untagged) > 0 && tag < tagsForEverySlot; tag++ {
+		client, err := cluster.MasterForKey(ctx, strconv.Itoa(tag))
+		if err != nil {
+			return nil, err
+		}
+		if untagged[client] {
+			delete(untagged, client)
+			masters = append(masters, &Master{Addr: client.Options().Addr, Client: client, Tag: strconv.Itoa(tag), store: s})
+		}
+	}
+	if len(untagged) > 0 || len(masters) == 0 {
+		return nil, errors.New("the cluster's slots are not settled")
+	}
+	return masters, nil
+}
+
+// Layout returns text that changes whenever a cluster's slots change hands.
+func (s *Store) Layout(ctx context.Context) (string, error) {
+	t, err := s.connect(ctx)
+	if err != nil || t.cluster == nil {
+		return "", err
+	}
+	slots, err := t.cluster.ClusterSlots(ctx).Result()
+	if err != nil {
+		return "", explain(s.config.Addrs[0], err)
+	}
+	var ranges []string
+	for _, r := range slots {
+		ranges = append(ranges, fmt.Sprint(r.Start, r.End, r.Nodes[0].ID))
+	}
+	slices.Sort(ranges)
+	return fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(strings.Join(ranges, ",")))), nil
+}
+
+// Migrating reports whether keys are moving to or from the master.
+func (m *Master) Migrating(ctx context.Context) (bool, error) {
+	if m.store.topology.Load().cluster == nil {
+		return false, nil
+	}
+	nodes, err := m.Client.ClusterNodes(ctx).Result()
+	return strings.Contains(nodes, "->-") || strings.Contains(nodes, "-<-"), explain(m.Addr, err)
+}
+
+// Identify returns text that changes whenever the data behind the connection may have gone back in time: with a
+// restart, and with a promotion.
+func (m *Master) Identify(ctx context.Context, conn *redis.Conn) (string, error) {
+	pipeline := conn.Pipeline()
+	server, replication := pipeline.InfoMap(ctx, "server"), pipeline.InfoMap(ctx, "replication")
+	if _, err := pipeline.Exec(ctx); err != nil {
+		return "", explain(m.Addr, err)
+	}
+	if replication.Item("Replication", "role") == "slave" {
+		return "", fmt.Errorf("Redis at %s is %w: it is a replica; fix: give redis.addrs the master's address", m.Addr, ErrUnreachable)
+	}
+	return server.Item("Server", "run_id") + "/" + replication.Item("Replication", "master_replid"), nil
+}
+
+// Probe is Identify that also records whether the master is down. One that was is up once it takes a delete.
+func (m *Master) Probe(ctx context.Context, conn *redis.Conn) (string, error) {
+	identity, err := m.Identify(ctx, conn)
+	if err == nil && !m.store.isDown(m.Addr) {
+		return identity, nil
+	}
+	if err == nil {
+		m.store.report(ctx, m.Addr, explain(m.Addr, conn.Unlink(ctx, m.probeKey()).Err()))
+	} else {
+		m.store.report(ctx, m.Addr, err)
+	}
+	return identity, err
+}
+
+func (m *Master) probeKey() string { return mark.Prefix + "probe:{" + m.Tag + "}" }
+
+// Size returns how many keys the masters hold, leaving out those that will not say.
+func (s *Store) Size(ctx context.Context) (total int64, err error) {
+	masters, err := s.Masters(ctx)
+	for _, master := range masters {
+		total += master.Client.DBSize(ctx).Val()
+	}
+	return total, err
+}

@@ -1,0 +1,220 @@
+// Package redisstore deletes keys from Redis in any of its set-ups, and knows which masters take no deletes.
+package redisstore
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+	"golang.org/x/time/rate"
+
+	"github.com/cachecanal/cachecanal/internal/trouble"
+)
+
+// Mode is how the cache is laid out.
+type Mode string
+
+// The modes. With none, one server and a cluster are told apart by asking.
+const (
+	Standalone Mode = "standalone"
+	Cluster    Mode = "cluster"
+	Sentinel   Mode = "sentinel"
+	// Ring is independent servers that clients shard over. Each key is deleted on all of them, since clients
+	// differ in their hash, and move keys when a shard is down.
+	Ring Mode = "ring"
+)
+
+const (
+	dialTimeout = 2 * time.Second
+	// replyTimeout is far above any healthy reply, and short enough for the deletes behind it.
+	replyTimeout = 3 * time.Second
+)
+
+// Config says how to reach the cache.
+type Config struct {
+	// Addrs are the server, any nodes of the cluster, the sentinels, or all the shards.
+	Addrs              []string
+	Mode               Mode
+	MasterName         string
+	DB                 int
+	Username, Password string
+	// SentinelUsername and SentinelPassword are for the sentinels themselves.
+	SentinelUsername, SentinelPassword string
+	TLS                                *tls.Config
+	// Logger defaults to slog.Default.
+	Logger *slog.Logger
+}
+
+// Store is the cache. It can be shared between goroutines.
+type Store struct {
+	config Config
+
+	connecting sync.Mutex
+	topology   atomic.Pointer[topology]
+
+	refusals rate.Sometimes
+
+	mu sync.Mutex
+	// health is by master's address. The empty address is for the cache as a whole.
+	health map[string]*trouble.Log
+}
+
+// topology is the clients, once the mode is known.
+type topology struct {
+	mode    Mode
+	client  redis.UniversalClient
+	cluster *redis.ClusterClient
+	// masters are fixed, except in a cluster.
+	masters []*Master
+}
+
+// Open prepares a store. It does not connect yet.
+func Open(config Config) *Store {
+	config.Logger = cmp.Or(config.Logger, slog.Default())
+	return &Store{config: config, health: map[string]*trouble.Log{}, refusals: rate.Sometimes{Interval: time.Minute}}
+}
+
+// Close closes all connections.
+func (s *Store) Close() error {
+	if t := s.topology.Load(); t != nil {
+		return t.client.Close()
+	}
+	return nil
+}
+
+// Client returns a client that routes by key. In a ring it need not pick the shard that an application would.
+func (s *Store) Client(ctx context.Context) (redis.UniversalClient, error) {
+	t, err := s.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return t.client, nil
+}
+
+func (s *Store) options(addrs ...string) *redis.UniversalOptions {
+	c := s.config
+	return &redis.UniversalOptions{
+		Addrs: addrs, MasterName: c.MasterName, DB: c.DB, Username: c.Username, Password: c.Password,
+		SentinelUsername: c.SentinelUsername, SentinelPassword: c.SentinelPassword, TLSConfig: c.TLS,
+		DialTimeout: dialTimeout, ReadTimeout: replyTimeout, WriteTimeout: replyTimeout, ContextTimeoutEnabled: true,
+		// One more try gets past a connection that died in the pool. Longer faults are the caller's to retry.
+		MaxRetries: 1, DialerRetries: 1, PoolSize: 16, DisableIdentity: true, Protocol: 2,
+		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
+	}
+}
+
+func (s *Store) connect(ctx context.Context) (*topology, error) {
+	if t := s.topology.Load(); t != nil {
+		return t, nil
+	}
+	s.connecting.Lock()
+	defer s.connecting.Unlock()
+	if t := s.topology.Load(); t != nil {
+		return t, nil
+	}
+	t := &topology{mode: s.config.Mode}
+	if t.mode == "" {
+		var err error
+		t.mode, err = s.detectMode(ctx)
+		if s.report(ctx, "", err); err != nil {
+			return nil, err
+		}
+	}
+	options := s.options(s.config.Addrs...)
+	single := func(addr string, client *redis.Client) {
+		t.client, t.masters = client, []*Master{{Addr: addr, Client: client, Tag: "0", store: s}}
+	}
+	switch t.mode {
+	case Cluster:
+		t.cluster = redis.NewClusterClient(options.Cluster())
+		t.client = t.cluster
+	case Sentinel:
+		single(s.config.MasterName, redis.NewFailoverClient(options.Failover()))
+	case Ring:
+		shards := map[string]string{}
+		for _, addr := range s.config.Addrs {
+			shards[addr] = addr
+		}
+		t.client = redis.NewRing(&redis.RingOptions{
+			Addrs: shards,
+			// A shard that is down must fail its commands, and not hand its keys to the others.
+			HeartbeatFn: func(context.Context, *redis.Client) bool { return true },
+			NewClient: func(shard *redis.Options) *redis.Client {
+				client := redis.NewClient(s.options(shard.Addr).Simple())
+				t.masters = append(t.masters, &Master{Addr: shard.Addr, Client: client, Tag: "0", store: s})
+				return client
+			},
+		})
+	default:
+		single(s.config.Addrs[0], redis.NewClient(options.Simple()))
+	}
+	s.topology.Store(t)
+	return t, nil
+}
+
+func (s *Store) detectMode(ctx context.Context) (Mode, error) {
+	var failures []error
+	for _, addr := range s.config.Addrs {
+		client := redis.NewClient(s.options(addr).Simple())
+		info, err := client.Info(ctx).Result()
+		_ = client.Close()
+		switch {
+		case err != nil && strings.Contains(err.Error(), "SELECT is not allowed in cluster mode"):
+			return "", fmt.Errorf("Redis at %s is a cluster, which has only database 0; fix: remove redis.db", addr)
+		case err != nil:
+			failures = append(failures, explain(addr, err))
+		case strings.Contains(info, "cluster_enabled:1"):
+			return Cluster, nil
+		case strings.Contains(info, "_mode:sentinel"):
+			return "", fmt.Errorf("%s is a sentinel; fix: set redis.mode to sentinel, and redis.master_name", addr)
+		case len(s.config.Addrs) > 1:
+			return "", fmt.Errorf("redis.addrs has several addresses, but %s is not part of a cluster; "+
+				"fix: set redis.mode to ring if they are shards, or list only the master", addr)
+		default:
+			return Standalone, nil
+		}
+	}
+	return "", errors.Join(failures...)
+}
+
+// report records how a master answered.
+func (s *Store) report(ctx context.Context, addr string, err error) {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.health[addr] == nil {
+		s.health[addr] = trouble.New(s.config.Logger, "waiting for Redis; its deletes will be retried", "Redis takes deletes again")
+	}
+	s.health[addr].Set(err)
+}
+
+func (s *Store) isDown(addr string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.health[addr] != nil && s.health[addr].Err() != nil
+}
+
+// Down returns the last error of each master that is known to take no deletes.
+func (s *Store) Down() (errs []error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, addr := range slices.Sorted(maps.Keys(s.health)) {
+		if err := s.health[addr].Err(); err != nil {
+			errs = append(errs, err)
+		}
+	}
+	return errs
+}

@@ -1,0 +1,198 @@
+package invalidator
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/suggest"
+)
+
+// sampleRows is how many rows of a table a review reads, and sampleTables how many of a glob's tables.
+const (
+	sampleRows   = 1000
+	sampleTables = 4
+)
+
+// Review is how a rule fits the database.
+type Review struct {
+	// Problems keep a rule from being used. Each names its fix.
+	Problems []error
+	Notes    []string
+	// Samples has a key for each template for which the table has a row.
+	Samples map[*Template]string
+}
+
+// Review compares the rule with its tables. What a template that the checkpoint knows has lost is a note, not a
+// problem: that is a migration, and the daemon must start. checkpoint may be nil.
+func (r *CompiledRule) Review(ctx context.Context, source *canal.Source, found *canal.Inspection, checkpoint *Checkpoint) (Review, error) {
+	review := Review{Samples: map[*Template]string{}}
+	fresh := slices.DeleteFunc(slices.Clone(r.Templates), checkpoint.Knows)
+	known := slices.DeleteFunc(slices.Clone(r.Templates), func(t *Template) bool { return !checkpoint.Knows(t) })
+	tables := found.Catalog.Matching(r.Tables)
+	if len(tables) == 0 {
+		if len(fresh) > 0 {
+			review.Problems = append(review.Problems, source.ExplainMissing(ctx, r.Tables))
+		} else {
+			review.Notes = append(review.Notes, "no table matches "+r.Table+" any more")
+		}
+		return review, nil
+	}
+
+	var freshColumns, knownColumns []string
+	for _, column := range r.Columns {
+		if len(known) > 0 && slices.Contains(checkpoint.Columns[known[0].ID()], column) {
+			knownColumns = append(knownColumns, column)
+		} else {
+			freshColumns = append(freshColumns, column)
+		}
+	}
+	review.Problems = r.problems(found.Catalog, fresh, freshColumns)
+	for _, lost := range r.problems(found.Catalog, known, knownColumns) {
+		review.Notes = append(review.Notes, "falling back to sweeps: "+lost.Error())
+	}
+	for _, template := range r.Templates {
+		review.add(template, tables, found, slices.Contains(fresh, template))
+	}
+	for _, table := range tables[:min(len(tables), sampleTables)] {
+		rows, err := source.Sample(ctx, table, r.KeyColumns, sampleRows)
+		if err != nil {
+			return review, err
+		}
+		for _, template := range r.Templates {
+			review.addSamples(template, table, rows, slices.Contains(fresh, template))
+		}
+	}
+	return review, nil
+}
+
+// problems returns what the rule's tables lack for these templates and columns: each problem once, for the first
+// table that has it.
+func (r *CompiledRule) problems(catalog *canal.Catalog, templates []*Template, columns []string) (problems []error) {
+	tables := catalog.Matching(r.Tables)
+	find := func(check func(*canal.Table) error) {
+		for _, table := range tables {
+			if err := check(table); err != nil {
+				problems = append(problems, err)
+				return
+			}
+		}
+	}
+	for _, template := range templates {
+		for _, p := range template.Placeholders {
+			find(func(table *canal.Table) error { return p.problem(template, table) })
+		}
+	}
+	for _, name := range columns {
+		find(func(table *canal.Table) error { return missingColumn(table, name, "columns") })
+	}
+	return problems
+}
+
+func missingColumn(table *canal.Table, name, usedIn string) error {
+	if table.Column(name) != nil {
+		return nil
+	}
+	var names []string
+	for _, column := range table.Columns {
+		names = append(names, column.Name)
+	}
+	return fmt.Errorf("%s has no column %s%s; fix: correct it in %s", table.Name, name, suggest.Clause(name, names), usedIn)
+}
+
+func (p *Placeholder) problem(template *Template, table *canal.Table) error {
+	column := table.Column(p.Column)
+	switch {
+	case column == nil:
+		return missingColumn(table, p.Column, template.Text)
+	case column.Kind() == canal.KindOther:
+		return fmt.Errorf("%s.%s is %s, whose text differs between programs, so it cannot be in the key %s; "+
+			"fix: use another column, or a stored generated one of a plain type", table.Name, column.Name, strings.ToUpper(column.Type), template.Text)
+	case len(p.filters) > 0 && p.filters[0] == filters["uuid"] && (column.Kind() != canal.KindBinary || column.Length != 0 && column.Length != 16):
+		return fmt.Errorf("the uuid filter in %s needs 16 bytes, but %s.%s is %s; fix: remove the filter",
+			template.Text, table.Name, column.Name, strings.ToUpper(column.Type))
+	}
+	return nil
+}
+
+func (r *Review) note(format string, args ...any) {
+	if note := fmt.Sprintf(format, args...); !slices.Contains(r.Notes, note) {
+		r.Notes = append(r.Notes, note)
+	}
+}
+
+// refuse is a problem for a new template, and a note for one that is in use.
+func (r *Review) refuse(fresh bool, err error) {
+	if !fresh {
+		r.note("%v", err)
+	} else if !slices.ContainsFunc(r.Problems, func(have error) bool { return have.Error() == err.Error() }) {
+		r.Problems = append(r.Problems, err)
+	}
+}
+
+func (r *Review) add(template *Template, tables []*canal.Table, found *canal.Inspection, fresh bool) {
+	for _, table := range tables {
+		var used []string
+		for _, p := range template.Placeholders {
+			column := table.Column(p.Column)
+			switch used = append(used, p.Column); {
+			case column == nil:
+			case column.Kind() == canal.KindTimestamp && !found.KnowsTimeZone:
+				r.refuse(fresh, fmt.Errorf("%s has a TIMESTAMP, whose text depends on the application's time zone, and the "+
+					"server is not on UTC; fix: set mysql.time_zone, such as UTC or Europe/Paris", template.Text))
+			case column.IgnoresCase() && !p.ChangesCase():
+				r.note("%s: %s ignores case, so a row can be cached under spellings that are never deleted; "+
+					"have the application lower it, and write {%[2]s|lower}", template.Text, p.Column)
+			case slices.ContainsFunc(column.Labels, column.LabelIsLossy):
+				r.note("%s: the server shows a label of %s with a ?, so a change to a row with that label sweeps", template.Text, p.Column)
+			}
+			if !found.FullRows && (len(table.UniqueKeys) == 0 || !containsFold(table.UniqueKeys[0], p.Column)) {
+				r.note("%s: binlog_row_image is not FULL, so updates and deletes may come without %s, and sweep; "+
+					"set binlog_row_image=FULL", template.Text, p.Column)
+			}
+		}
+		for _, key := range table.ForeignKeys {
+			r.addCascade(template, table, key, used, found.Catalog)
+		}
+	}
+}
+
+func containsFold(names []string, name string) bool {
+	return slices.ContainsFunc(names, func(have string) bool { return strings.EqualFold(have, name) })
+}
+
+func (r *Review) addCascade(template *Template, table *canal.Table, key canal.ForeignKey, used []string, catalog *canal.Catalog) {
+	parent := catalog.Table(key.Parent)
+	exact := !slices.ContainsFunc(used, func(column string) bool { return !containsFold(key.Columns, column) })
+	if exact && (len(used) == 0 || parent == nil || len(parent.ForeignKeys) == 0) {
+		return
+	}
+	what := "all its keys"
+	if template.NamesOneRow(catalog) {
+		what = "the keys whose row is gone or changed"
+	}
+	from := key.Parent.String()
+	if exact {
+		from = "the parents of " + from
+	}
+	r.note("%s: the foreign key %s on %s changes rows without logging them; a cascade from %s sweeps %s",
+		template.Text, key.Name, table.Name, from, what)
+}
+
+func (r *Review) addSamples(template *Template, table *canal.Table, rows []canal.Row, fresh bool) {
+	for _, row := range rows {
+		if key, state := template.Render(nil, row); state == canal.Known && r.Samples[template] == "" {
+			r.Samples[template] = string(key)
+		}
+		for _, p := range template.Placeholders {
+			column := table.Column(p.Column)
+			if column != nil && p.mayHoldSeparator() && shapeOf(column).looksForeign(row[p.slot].Text, template.separator) {
+				r.refuse(fresh, fmt.Errorf("some values of %s hold %q, so a sweep could not tell the keys of %s from other "+
+					"people's; fix: if every key that starts with %s is this rule's, write {%[1]s|any}, and list any "+
+					"that are not under exclude", p.Column, string(template.separator), template.Text, template.Prefix))
+			}
+		}
+	}
+}

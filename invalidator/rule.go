@@ -1,0 +1,96 @@
+// Package invalidator turns committed changes into cache deletes: at once, again after a delay, through a retry
+// queue where Redis refuses them, and as sweeps where the rows are not known.
+package invalidator
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/glob"
+	"github.com/cachecanal/cachecanal/internal/mark"
+)
+
+// Rule names the cache keys that depend on a table's rows.
+type Rule struct {
+	// Table is database.table, and may have the wildcards * and ?.
+	Table string
+	// Keys are templates, such as "user:{id}".
+	Keys []string
+	// Columns, unless empty, makes an update count only if it changes one of these or a key's column.
+	Columns []string
+	// Exclude has patterns, with * and ?, for other people's keys that a sweep must spare.
+	Exclude []string
+}
+
+// CompiledRule is a rule that has been parsed.
+type CompiledRule struct {
+	Rule
+	Tables    canal.Pattern
+	Templates []*Template
+	// KeyColumns are the columns that the templates use, once each.
+	KeyColumns []string
+}
+
+// Compile parses the rule. Its error joins all that is wrong.
+func (r Rule) Compile() (*CompiledRule, error) {
+	compiled := &CompiledRule{Rule: r}
+	var problems []error
+	var err error
+	if compiled.Tables, err = canal.ParsePattern(r.Table); err != nil {
+		problems = append(problems, err)
+	}
+	if len(r.Keys) == 0 {
+		problems = append(problems, fmt.Errorf(`the rule for %s has no keys; fix: add some, as in keys: ["user:{id}"]`, r.Table))
+	}
+	for _, text := range r.Keys {
+		template, err := ParseTemplate(text)
+		if err != nil {
+			problems = append(problems, err)
+			continue
+		}
+		for i := range template.Placeholders {
+			p := &template.Placeholders[i]
+			p.slot = slices.IndexFunc(compiled.KeyColumns, func(name string) bool { return strings.EqualFold(name, p.Column) })
+			if p.slot < 0 {
+				p.slot, compiled.KeyColumns = len(compiled.KeyColumns), append(compiled.KeyColumns, p.Column)
+			}
+		}
+		template.Rule, compiled.Templates = compiled, append(compiled.Templates, template)
+	}
+	return compiled, errors.Join(problems...)
+}
+
+// Excludes reports whether a key is not the rule's to sweep, whatever its templates say.
+func (r *CompiledRule) Excludes(key string) bool {
+	return strings.HasPrefix(key, mark.Prefix) ||
+		slices.ContainsFunc(r.Exclude, func(pattern string) bool { return glob.Match(pattern, key) })
+}
+
+// Rules is a set of rules that work together.
+type Rules struct {
+	List      []*CompiledRule
+	Templates []*Template
+}
+
+// NewRules puts compiled rules in a set. Each can be in one set only.
+func NewRules(rules ...*CompiledRule) *Rules {
+	set := &Rules{List: rules}
+	for _, rule := range rules {
+		for _, template := range rule.Templates {
+			template.index, set.Templates = len(set.Templates), append(set.Templates, template)
+		}
+	}
+	return set
+}
+
+// Watches returns a watch for each rule, in order.
+func (r *Rules) Watches() []canal.Watch {
+	watches := make([]canal.Watch, len(r.List))
+	for i, rule := range r.List {
+		watches[i] = canal.Watch{Tables: rule.Tables, Columns: rule.KeyColumns, OnlyIfChanged: rule.Columns}
+	}
+	return watches
+}

@@ -1,0 +1,115 @@
+package invalidator
+
+import (
+	"bytes"
+	"net/netip"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/cachecanal/cachecanal/canal"
+)
+
+// Shape is the kind of text that a column gives.
+type Shape struct {
+	Kind canal.Kind `json:"kind"`
+	// Length is that of a BINARY column.
+	Length int      `json:"length,omitempty"`
+	Labels []string `json:"labels,omitempty"`
+}
+
+// Shapes has, for each template's ID and each of its placeholders, every shape that the column has been seen with.
+// Keys outlive the column or table that they were made from. It is never modified.
+type Shapes map[string][][]Shape
+
+func shapeOf(column *canal.Column) Shape {
+	switch kind := column.Kind(); {
+	case slices.ContainsFunc(column.Labels, column.LabelIsLossy):
+		return Shape{Kind: canal.KindText}
+	case kind == canal.KindBinary:
+		return Shape{Kind: kind, Length: column.Length}
+	default:
+		return Shape{Kind: kind, Labels: column.Labels}
+	}
+}
+
+// With returns the shapes of these rules: those known already, and those in the catalog.
+func (s Shapes) With(rules *Rules, catalog *canal.Catalog) Shapes {
+	next := make(Shapes, len(rules.Templates))
+	for _, rule := range rules.List {
+		tables := catalog.Matching(rule.Tables)
+		for _, template := range rule.Templates {
+			shapes := make([][]Shape, len(template.Placeholders))
+			copy(shapes, s[template.ID()])
+			for i, p := range template.Placeholders {
+				for _, table := range tables {
+					if column := table.Column(p.Column); column != nil && column.Type != "" {
+						shapes[i] = withShape(shapes[i], shapeOf(column))
+					}
+				}
+			}
+			next[template.ID()] = shapes
+		}
+	}
+	return next
+}
+
+func withShape(shapes []Shape, shape Shape) []Shape {
+	if slices.ContainsFunc(shapes, func(have Shape) bool { return reflect.DeepEqual(have, shape) }) {
+		return shapes
+	}
+	return append(slices.Clip(shapes), shape)
+}
+
+const (
+	datePattern  = `\d{4}-\d\d-\d\d`
+	clockPattern = `\d\d:\d\d:\d\d(\.\d{1,6})?`
+)
+
+var kindPatterns = map[canal.Kind]*regexp.Regexp{
+	canal.KindDecimal:   regexp.MustCompile(`^-?\d{1,65}(\.\d{1,38})?$`),
+	canal.KindDate:      regexp.MustCompile(`^` + datePattern + `$`),
+	canal.KindTime:      regexp.MustCompile(`^-?\d?` + clockPattern + `$`),
+	canal.KindDateTime:  regexp.MustCompile(`^` + datePattern + ` ` + clockPattern + `$`),
+	canal.KindTimestamp: regexp.MustCompile(`^` + datePattern + ` ` + clockPattern + `$`),
+	canal.KindUUID:      regexp.MustCompile(`^(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`),
+}
+
+// fits reports whether a column of this shape can give the value. anyCase is for a value that went through
+// lower or upper.
+func (s Shape) fits(value []byte, anyCase bool) bool {
+	isLabel := func(text []byte) bool {
+		return slices.ContainsFunc(s.Labels, func(label string) bool {
+			return label == string(text) || anyCase && strings.EqualFold(label, string(text))
+		})
+	}
+	switch s.Kind {
+	case canal.KindInteger:
+		digits := bytes.TrimPrefix(value, []byte("-"))
+		return string(value) == "0" || 0 < len(digits) && len(digits) <= 20 && digits[0] != '0' &&
+			!slices.ContainsFunc(digits, func(c byte) bool { return c < '0' || c > '9' })
+	case canal.KindText:
+		return utf8.Valid(value)
+	case canal.KindBinary:
+		return s.Length == 0 || len(value) == s.Length
+	case canal.KindEnum:
+		return len(value) == 0 || isLabel(value)
+	case canal.KindSet:
+		return len(value) == 0 || !slices.ContainsFunc(bytes.Split(value, []byte(",")), func(member []byte) bool { return !isLabel(member) })
+	case canal.KindAddress:
+		_, err := netip.ParseAddr(string(value))
+		return err == nil
+	}
+	pattern := kindPatterns[s.Kind]
+	return pattern != nil && pattern.Match(value)
+}
+
+// looksForeign reports whether a value of this shape could be the rest of someone else's key. Random bytes hold
+// the separator by chance, and nobody's key looks like them.
+func (s Shape) looksForeign(value []byte, separator byte) bool {
+	return bytes.IndexByte(value, separator) >= 0 && (s.Kind == canal.KindText ||
+		s.Kind == canal.KindBinary && utf8.Valid(value) && !bytes.ContainsFunc(value, unicode.IsControl))
+}

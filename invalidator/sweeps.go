@@ -1,0 +1,120 @@
+package invalidator
+
+import (
+	"encoding/hex"
+	"maps"
+	"slices"
+
+	"github.com/cachecanal/cachecanal/canal"
+)
+
+// The causes of a sweep, besides those of a [canal.Doubt].
+const (
+	CauseUnknownValue canal.Cause = "unknown-value" // a row came without a value that a key needs
+	CauseCascade      canal.Cause = "cascade"       // a foreign key changed rows
+	CauseNewRule      canal.Cause = "new-rule"      // a template is new, or its rule's columns changed
+	CauseRedisChanged canal.Cause = "redis-changed" // a master restarted or was replaced, with no usable mark
+	CauseReplica      canal.Cause = "replica"       // a replica fell too far behind for its deletes to be kept
+	CauseRetryGap     canal.Cause = "retry-gap"     // the retry queue lost jobs
+	CauseManual       canal.Cause = "manual"        // someone asked
+)
+
+// maxSuspects bounds what a selective sweep remembers. Past it, the sweep takes every key.
+const maxSuspects = 10_000
+
+// Sweep is a request to delete one template's keys.
+type Sweep struct {
+	Cause  canal.Cause `json:"cause"`
+	Detail string      `json:"detail"`
+	// Selective sweeps spare a key whose row still exists, unless the row has a value that is in Suspects.
+	Selective bool `json:"selective,omitempty"`
+	// Suspects holds, by column, values in hexadecimal, and "null".
+	Suspects map[string]map[string]bool `json:"suspects,omitempty"`
+	// Done lists the masters that need no sweeping, for as long as the cluster keeps this Layout.
+	Done   []string `json:"done,omitempty"`
+	Layout string   `json:"layout,omitempty"`
+
+	// floor is the progress that the sweep holds back until it is done.
+	floor progress
+}
+
+// Sweeps has at most one request for each template.
+type Sweeps map[*Template]*Sweep
+
+// FullSweeps asks for all the keys of these templates.
+func FullSweeps(templates []*Template, cause canal.Cause, detail string) Sweeps {
+	sweeps := make(Sweeps, len(templates))
+	for _, template := range templates {
+		sweeps[template] = &Sweep{Cause: cause, Detail: detail}
+	}
+	return sweeps
+}
+
+func suspectText(value canal.Value) string {
+	if value.State == canal.Null {
+		return "null"
+	}
+	return hex.EncodeToString(value.Text)
+}
+
+// addChange asks for the sweep that stands in for a change whose keys are not known.
+func (s *Sweeps) addChange(template *Template, change *canal.Change) {
+	if have := (*s)[template]; have != nil && !have.Selective {
+		return
+	}
+	sweep := &Sweep{Cause: CauseUnknownValue, Detail: "a change to " + template.Rule.Table + " came without a key's column"}
+	if cascade := change.Cascade; cascade != nil {
+		sweep = &Sweep{Cause: CauseCascade, Detail: "a foreign key changed rows of " + template.Rule.Table, Selective: true}
+		if cascade.Column != "" {
+			sweep.Suspects = map[string]map[string]bool{cascade.Column: {suspectText(cascade.Value): true}}
+		}
+	}
+	s.merge(Sweeps{template: sweep})
+}
+
+// merge adds the other requests. It keeps nothing of theirs that could be modified.
+func (s *Sweeps) merge(other Sweeps) {
+	for template, added := range other {
+		if *s == nil {
+			*s = Sweeps{}
+		}
+		have := (*s)[template]
+		if have == nil {
+			have = new(*added)
+			have.Suspects, (*s)[template] = nil, have
+		}
+		have.absorb(added)
+	}
+}
+
+func (s *Sweep) absorb(other *Sweep) {
+	s.floor = earlier(s.floor, other.floor)
+	s.Done = slices.DeleteFunc(slices.Clone(s.Done), func(master string) bool {
+		return s.Layout != other.Layout || !slices.Contains(other.Done, master)
+	})
+	if s.Selective && !other.Selective {
+		s.Cause, s.Detail, s.Selective = other.Cause, other.Detail, false
+	}
+	for column, values := range other.Suspects {
+		if s.Suspects == nil {
+			s.Suspects = map[string]map[string]bool{}
+		}
+		if s.Suspects[column] == nil {
+			s.Suspects[column] = map[string]bool{}
+		}
+		maps.Copy(s.Suspects[column], values)
+		s.Selective = s.Selective && len(s.Suspects[column]) <= maxSuspects
+	}
+	if !s.Selective {
+		s.Suspects = nil
+	}
+}
+
+func (s Sweeps) templates() []*Template {
+	return slices.SortedFunc(maps.Keys(s), func(a, b *Template) int { return a.index - b.index })
+}
+
+// repeatsWithLog reports whether reading the log again asks for the sweep again.
+func repeatsWithLog(cause canal.Cause) bool {
+	return cause.InLog() && !slices.Contains([]canal.Cause{CauseNewRule, CauseRedisChanged, CauseReplica, CauseRetryGap}, cause)
+}

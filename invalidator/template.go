@@ -1,0 +1,198 @@
+package invalidator
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/mark"
+	"github.com/cachecanal/cachecanal/internal/suggest"
+)
+
+// The limits of a template.
+const (
+	maxTemplateBytes = 1024
+	maxFilters       = 4
+)
+
+// Template makes a key from a row, such as "user:email:{email|lower}".
+type Template struct {
+	// Text is the template as it was written.
+	Text string
+	// Prefix is the literal text that all its keys start with.
+	Prefix       string
+	Placeholders []Placeholder
+	// Rule is nil for a template that is not part of one.
+	Rule *CompiledRule
+
+	// separator is the character that sets this template's keys apart from longer ones with the same prefix.
+	separator byte
+	// index counts the templates of all rules.
+	index int
+}
+
+// Placeholder is a column in a template.
+type Placeholder struct {
+	Column string
+
+	// slot is the column's place in the rule's rows.
+	slot    int
+	filters []*filter
+	// null is the text for NULL. With none, NULL gives no key.
+	null     []byte
+	anything bool
+	// suffix is the literal text up to the next placeholder.
+	suffix string
+}
+
+// ParseTemplate parses a key template.
+func ParseTemplate(text string) (*Template, error) {
+	if len(text) > maxTemplateBytes {
+		return nil, fmt.Errorf("a template of %d bytes is too long; fix: keep it to %d", len(text), maxTemplateBytes)
+	}
+	t := &Template{Text: text}
+	if err := t.parse(); err != nil {
+		return nil, fmt.Errorf("template %q: %w", text, err)
+	}
+	t.separator = ':'
+	if last := strings.LastIndexFunc(t.Prefix, isSeparator); last >= 0 && !strings.Contains(t.Prefix, ":") {
+		t.separator = t.Prefix[last]
+	}
+	return t, nil
+}
+
+func isSeparator(r rune) bool {
+	return r <= unicode.MaxASCII && !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '{' && r != '}'
+}
+
+func (t *Template) parse() error {
+	literal := &t.Prefix
+	for rest := t.Text; rest != ""; {
+		switch {
+		case strings.HasPrefix(rest, "{{"), strings.HasPrefix(rest, "}}"):
+			*literal, rest = *literal+rest[:1], rest[2:]
+		case rest[0] == '}':
+			return errors.New("a } has no {; fix: write }} for a literal brace")
+		case rest[0] == '{':
+			inside, after, closed := strings.Cut(rest[1:], "}")
+			if !closed || strings.Contains(inside, "{") {
+				return errors.New("a { is not closed; fix: add the }, or write {{ for a literal brace")
+			}
+			placeholder, err := parsePlaceholder(inside)
+			if err != nil {
+				return err
+			}
+			placeholder.slot = len(t.Placeholders)
+			t.Placeholders = append(t.Placeholders, placeholder)
+			literal, rest = &t.Placeholders[len(t.Placeholders)-1].suffix, after
+		default:
+			*literal, rest = *literal+rest[:1], rest[1:]
+		}
+	}
+	if t.Prefix == "" {
+		return errors.New("it must start with literal text, or a sweep could not tell its keys from anyone else's; " +
+			"fix: give the keys a prefix, as in user:{id}")
+	}
+	if strings.HasPrefix(t.Prefix, mark.Prefix) {
+		return fmt.Errorf("keys that start with %s are the daemon's own; fix: use another prefix", mark.Prefix)
+	}
+	return nil
+}
+
+func parsePlaceholder(text string) (Placeholder, error) {
+	parts := strings.Split(text, "|")
+	p := Placeholder{Column: strings.TrimSpace(parts[0])}
+	if p.Column == "" {
+		return p, errors.New("a placeholder names no column; fix: write {column}")
+	}
+	for _, part := range parts[1:] {
+		name := strings.ToLower(strings.TrimSpace(part))
+		switch f := filters[name]; {
+		case name == "any":
+			p.anything = true
+		case strings.HasPrefix(name, "null:"):
+			_, null, _ := strings.Cut(part, ":")
+			p.null = append([]byte{}, null...)
+		case f == nil:
+			known := append(slices.Sorted(maps.Keys(filters)), "null:TEXT", "any")
+			return p, fmt.Errorf("there is no filter %q%s; fix: use one of %s", part, suggest.Clause(name, known), strings.Join(known, ", "))
+		case len(p.filters) == maxFilters:
+			return p, fmt.Errorf("{%s} has too many filters; fix: keep to %d", p.Column, maxFilters)
+		default:
+			p.filters = append(p.filters, f)
+			if p.null != nil {
+				null, ok := f.apply(p.null)
+				if !ok {
+					return p, fmt.Errorf("%s cannot be applied to the text for NULL; fix: put null:TEXT last", name)
+				}
+				p.null = append([]byte{}, null...)
+			}
+		}
+	}
+	return p, nil
+}
+
+// ID identifies the template across restarts.
+func (t *Template) ID() string { return t.Rule.Tables.String() + " " + t.Text }
+
+// Render appends the key for a row of the rule's [CompiledRule.KeyColumns]. The state is Null if the row has no
+// such key, and Unknown if the key cannot be told; nothing is appended then.
+func (t *Template) Render(dst []byte, row canal.Row) ([]byte, canal.ValueState) {
+	key, state := append(dst, t.Prefix...), canal.Known
+	for i := range t.Placeholders {
+		p := &t.Placeholders[i]
+		text, found := p.render(row[p.slot])
+		if found == canal.Null {
+			return dst, canal.Null
+		}
+		if key = append(append(key, text...), p.suffix...); found == canal.Unknown {
+			state = canal.Unknown
+		}
+	}
+	if state == canal.Unknown {
+		return dst, state
+	}
+	return key, state
+}
+
+func (p *Placeholder) render(value canal.Value) ([]byte, canal.ValueState) {
+	if value.State == canal.Null && p.null != nil {
+		return p.null, canal.Known
+	}
+	if value.State != canal.Known {
+		return nil, value.State
+	}
+	if text, ok := applyFilters(p.filters, value.Text); ok {
+		return text, canal.Known
+	}
+	return nil, canal.Unknown
+}
+
+// Hashed reports whether the placeholder's text does not give its value back.
+func (p *Placeholder) Hashed() bool {
+	return slices.ContainsFunc(p.filters, func(f *filter) bool { return f.undo == nil })
+}
+
+// ChangesCase reports whether the placeholder has lower or upper.
+func (p *Placeholder) ChangesCase() bool {
+	return slices.ContainsFunc(p.filters, func(f *filter) bool { return f.changesCase })
+}
+
+// mayHoldSeparator reports whether the value appears in the key as it is, with no leave to hold anything.
+func (p *Placeholder) mayHoldSeparator() bool {
+	return !p.anything && !slices.ContainsFunc(p.filters, func(f *filter) bool { return !f.changesCase })
+}
+
+// TracedColumns returns the columns whose values can be read back from a key.
+func (t *Template) TracedColumns() (columns []string) {
+	for _, p := range t.Placeholders {
+		if !p.Hashed() {
+			columns = append(columns, p.Column)
+		}
+	}
+	return columns
+}

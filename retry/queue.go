@@ -1,0 +1,196 @@
+package retry
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/sasl"
+)
+
+// ErrUnreachable is wrapped by errors that waiting may cure, as opposed to those that need a person.
+var ErrUnreachable = errors.New("unavailable")
+
+const (
+	// DefaultPartitions is how many consumers can share the backlog of a topic that the queue creates.
+	DefaultPartitions = 4
+	dialTimeout       = 2 * time.Second
+	requestTimeout    = 5 * time.Second
+)
+
+// Config says how to reach Kafka.
+type Config struct {
+	// Pipeline scopes the topics and the consumer group.
+	Pipeline string
+	Brokers  []string
+	// Partitions applies if the topic has to be created. Its replication and retention are the brokers' defaults.
+	Partitions int
+	TLS        *tls.Config
+	SASL       sasl.Mechanism
+	// Logger defaults to slog.Default.
+	Logger *slog.Logger
+}
+
+// Queue is one pipeline's retry topic and dead-letter topic. It can be shared between goroutines.
+type Queue struct {
+	config    Config
+	transport *kafka.Transport
+	client    *kafka.Client
+	writer    *kafka.Writer
+	// created is set while the topics are known to exist.
+	created atomic.Bool
+}
+
+// Open prepares a queue. It does not connect yet.
+func Open(config Config) *Queue {
+	config.Logger = cmp.Or(config.Logger, slog.Default())
+	q := &Queue{config: config}
+	// A failed write does not refresh the metadata, so its lifetime is how long a change of leader hurts.
+	q.transport = &kafka.Transport{
+		ClientID: "cachecanal", DialTimeout: dialTimeout, MetadataTTL: 2 * time.Second, TLS: config.TLS, SASL: config.SASL,
+		MetadataTopics: []string{q.Topic(), q.DeadTopic()},
+	}
+	brokers := kafka.TCP(config.Brokers...)
+	q.client = &kafka.Client{Addr: brokers, Transport: q.transport, Timeout: requestTimeout}
+	q.writer = &kafka.Writer{
+		Addr: brokers, Transport: q.transport, RequiredAcks: kafka.RequireAll, BatchTimeout: time.Millisecond,
+		MaxAttempts: 1, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout,
+		// A batch is compared with the broker's limit as a whole.
+		BatchBytes: 3 * maxJobBytes,
+	}
+	return q
+}
+
+// Close closes all connections.
+func (q *Queue) Close() error {
+	defer q.transport.CloseIdleConnections()
+	return q.writer.Close()
+}
+
+// Topic is the name of the retry topic, and of its consumer group.
+func (q *Queue) Topic() string { return "cachecanal." + q.config.Pipeline + ".retry" }
+
+// DeadTopic is the name of the dead-letter topic, and of the group that replays it.
+func (q *Queue) DeadTopic() string { return "cachecanal." + q.config.Pipeline + ".dead" }
+
+// Publish returns nil once every in-sync replica has the keys. After an error, some of them may be there.
+func (q *Queue) Publish(ctx context.Context, keys []string) error {
+	var messages []kafka.Message
+	for _, group := range splitKeys(keys) {
+		messages = append(messages, kafka.Message{Topic: q.Topic(), Value: Job{q.config.Pipeline, time.Now(), group}.Encode()})
+	}
+	return q.write(ctx, messages...)
+}
+
+func (q *Queue) write(ctx context.Context, messages ...kafka.Message) error {
+	if err := q.createTopics(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 4*requestTimeout)
+	defer cancel()
+	err := q.writer.WriteMessages(ctx, messages...)
+	if each, ok := errors.AsType[kafka.WriteErrors](err); ok {
+		err = cmp.Or(each...)
+	}
+	if err != nil {
+		q.created.Store(false)
+	}
+	return q.explain(err)
+}
+
+// partitions returns each partition of the two topics, by topic. A missing topic has none.
+func (q *Queue) partitions(ctx context.Context) (map[string][]int, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	metadata, err := q.client.Metadata(ctx, &kafka.MetadataRequest{Topics: []string{q.Topic(), q.DeadTopic()}})
+	if err != nil {
+		return nil, q.explain(err)
+	}
+	found := map[string][]int{}
+	for _, topic := range metadata.Topics {
+		if topic.Error != nil && !errors.Is(topic.Error, kafka.UnknownTopicOrPartition) {
+			return nil, q.explain(topic.Error)
+		}
+		for _, partition := range topic.Partitions {
+			found[topic.Name] = append(found[topic.Name], partition.ID)
+		}
+	}
+	return found, nil
+}
+
+func (q *Queue) createTopics(ctx context.Context) error {
+	if q.created.Load() {
+		return nil
+	}
+	if err := q.requestTopics(ctx, false); err != nil {
+		return err
+	}
+	q.created.Store(true)
+	return nil
+}
+
+// requestTopics looks first, since an account that may use the topics need not be allowed to create them.
+func (q *Queue) requestTopics(ctx context.Context, validateOnly bool) error {
+	found, err := q.partitions(ctx)
+	if err != nil {
+		return err
+	}
+	request := &kafka.CreateTopicsRequest{ValidateOnly: validateOnly}
+	for topic, count := range map[string]int{q.Topic(): cmp.Or(q.config.Partitions, DefaultPartitions), q.DeadTopic(): 1} {
+		if len(found[topic]) == 0 {
+			request.Topics = append(request.Topics, kafka.TopicConfig{Topic: topic, NumPartitions: count, ReplicationFactor: -1})
+		}
+	}
+	if len(request.Topics) == 0 {
+		return nil
+	}
+	response, err := q.client.CreateTopics(ctx, request)
+	if err != nil {
+		return q.explain(err)
+	}
+	for topic, err := range response.Errors {
+		if err != nil && !errors.Is(err, kafka.TopicAlreadyExists) {
+			return q.explain(fmt.Errorf("create the topic %s: %w", topic, err))
+		}
+	}
+	return nil
+}
+
+// Check returns what would keep the queue from working. It changes nothing.
+func (q *Queue) Check(ctx context.Context) error {
+	if err := q.requestTopics(ctx, true); err != nil {
+		return err
+	}
+	_, err := q.Drained(ctx)
+	return err
+}
+
+// explain names the brokers, and the fix if there is one.
+func (q *Queue) explain(err error) error {
+	brokers := strings.Join(q.config.Brokers, ",")
+	code, _ := errors.AsType[kafka.Error](err)
+	fix := ""
+	switch {
+	case err == nil:
+		return nil
+	case code == kafka.SASLAuthenticationFailed, code == kafka.UnsupportedSASLMechanism, code == kafka.IllegalSASLState:
+		fix = "correct kafka.sasl"
+	case code == kafka.TopicAuthorizationFailed, code == kafka.GroupAuthorizationFailed, code == kafka.ClusterAuthorizationFailed:
+		fix = fmt.Sprintf("allow Read, Write, Describe and Create on the topics %s and %s, and Read on the groups of "+
+			"the same names", q.Topic(), q.DeadTopic())
+	case code == kafka.PolicyViolation, code == kafka.InvalidReplicationFactor:
+		fix = fmt.Sprintf("create the topics %s and %s yourself", q.Topic(), q.DeadTopic())
+	case errors.As(err, new(*tls.CertificateVerificationError)):
+		fix = "set kafka.tls.ca_file to the brokers' authority, and kafka.tls.server_name to a name in their certificates"
+	default:
+		return fmt.Errorf("Kafka at %s is %w: %w", brokers, ErrUnreachable, err)
+	}
+	return fmt.Errorf("Kafka at %s refuses: %w; fix: %s", brokers, err, fix)
+}
