@@ -8,9 +8,11 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
-// ZooKeeper is one standalone ZooKeeper server. Its tick is short, so that sessions expire close to their timeout.
+// ZooKeeper is one ZooKeeper server. Its tick is short, so that sessions expire close to their timeout.
 type ZooKeeper struct {
 	Process
 	Addr string
@@ -18,6 +20,40 @@ type ZooKeeper struct {
 
 // StartZooKeeper starts a server in a new folder under parent, with the given extra lines in its zoo.cfg.
 func StartZooKeeper(parent string, settings ...string) (*ZooKeeper, error) {
+	z, err := newZooKeeper(parent, 1, settings)
+	if err != nil {
+		return nil, err
+	}
+	return z, z.Start()
+}
+
+// StartZooKeeperEnsemble starts three servers and waits until they have a leader.
+func StartZooKeeperEnsemble(parent string) (ensemble []*ZooKeeper, err error) {
+	settings := []string{"initLimit=120", "syncLimit=40"}
+	for id := 1; id <= 3; id++ {
+		settings = append(settings, fmt.Sprintf("server.%d=%s:%s", id, FreeAddr(), Port(FreeAddr())))
+	}
+	for id := 1; id <= 3; id++ {
+		z, err := newZooKeeper(parent, id, settings)
+		if err != nil {
+			return nil, err
+		}
+		ensemble = append(ensemble, z)
+	}
+	var starting errgroup.Group
+	for _, z := range ensemble {
+		starting.Go(z.Start)
+	}
+	if err := starting.Wait(); err != nil {
+		for _, z := range ensemble {
+			z.Close()
+		}
+		return nil, err
+	}
+	return ensemble, nil
+}
+
+func newZooKeeper(parent string, id int, settings []string) (*ZooKeeper, error) {
 	program, err := Program("ZKSERVER", "zkServer.sh")
 	if err != nil {
 		return nil, err
@@ -39,7 +75,7 @@ func StartZooKeeper(parent string, settings ...string) (*ZooKeeper, error) {
 	z.Env = []string{"JMXDISABLE=true", "SERVER_JVMFLAGS=-Xmx256m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 " +
 		"-XX:-UsePerfData -Dznode.container.checkIntervalMs=1000"}
 	z.LogPath = filepath.Join(dir, "log")
-	return z, z.Start()
+	return z, os.WriteFile(filepath.Join(dir, "myid"), fmt.Append(nil, id), 0o600)
 }
 
 // Start starts the server again after Kill, and waits until it serves requests.
