@@ -212,7 +212,8 @@ func TestEachBackendImportsOnlyItsOwnClient(t *testing.T) {
 		dependencies, err := exec.Command("go", "list", "-deps", pkg).Output()
 		require.NoError(t, err)
 		for _, client := range []string{"go-redis/", "redsync", "zookeeper", "go-sql-driver", "go-mysql", "kafka"} {
-			require.Equal(t, strings.Contains(own, client), strings.Contains(string(dependencies), client), "%s, %s", pkg, client)
+			imported := strings.Contains(string(dependencies), client)
+			require.Equal(t, strings.Contains(own, client), imported, "%s, %s", pkg, client)
 		}
 	}
 }

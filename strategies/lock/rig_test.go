@@ -165,7 +165,12 @@ type network struct {
 func (b backend) network(t testing.TB) *network {
 	n := &network{links: map[string]*servers.Link{}}
 	for _, addr := range b.Addrs {
-		n.links[addr] = servertest.Link(t, addr)
+		// A child that is being forked can hold a port that was just found free.
+		servertest.Eventually(t, func() (err error) {
+			n.links[addr], err = servers.StartLink(addr)
+			return err
+		})
+		t.Cleanup(n.links[addr].Close)
 	}
 	return n
 }

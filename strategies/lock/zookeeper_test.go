@@ -84,9 +84,10 @@ func testZooKeeperGrantedTimeout(t *testing.T, b backend) {
 
 func testZooKeeperWaiterExpired(t *testing.T, b backend) {
 	n, holder, admin := b.network(t), b.client(t, long), zooKeeperAdmin(t, b)
+	queue := holder.Locker.(*zklock.Locker).Path(t.Name())
 	awaitNodes := func(want int) {
 		servertest.Eventually(t, func() error {
-			nodes, _, err := admin.Children(holder.Locker.(*zklock.Locker).Path(t.Name()))
+			nodes, _, err := admin.Children(queue)
 			if len(nodes) != want {
 				return errors.Join(fmt.Errorf("the queue is %v", nodes), err)
 			}
@@ -96,7 +97,7 @@ func testZooKeeperWaiterExpired(t *testing.T, b backend) {
 	held := mustLock(t, holder, t.Name())
 	waiter := lockInBackground(patient(t), b.clientVia(t, b.short(), n.dial), t.Name())
 	servertest.Eventually(t, func() error {
-		if listing, _ := b.zookeeper.Ask("wchp"); !strings.Contains(listing, holder.Locker.(*zklock.Locker).Path(t.Name())) {
+		if listing, _ := b.zookeeper.Ask("wchp"); !strings.Contains(listing, queue) {
 			return errors.New("the waiter is not watching yet")
 		}
 		return nil
