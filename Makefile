@@ -6,8 +6,8 @@ build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/cachecanal
 
 test:
-	@scripts/install.sh mysql mariadb redis
-	go test -race -timeout 18m ./...
+	@scripts/install.sh mysql mariadb redis zookeeper chromium
+	go test -race -parallel 6 -timeout 18m ./...
 
 lint:
 	@scripts/install.sh golangci-lint shellcheck

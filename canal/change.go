@@ -106,6 +106,8 @@ type Batch struct {
 	State State
 	// Through covers every change in the batch. A replica that has applied it has applied them.
 	Through Progress
+	// ReadAt is when the first change arrived from the server.
+	ReadAt time.Time
 	// VisibleAt is a time by which readers of the source could see all of the batch.
 	VisibleAt time.Time
 	// CompleteAsOf is a time such that every commit that was visible then is covered by State. It is read from

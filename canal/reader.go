@@ -295,6 +295,9 @@ func (r *reader) add(fill func(*Batch) error) error {
 		batch.Transactions = batch.Transactions[:listed]
 	}
 	if !batch.empty() {
+		if batch.ReadAt.IsZero() {
+			batch.ReadAt = time.Now()
+		}
 		batch.Through.Point, batch.Through.Server = r.at, r.conn.identity
 		batch.needs.gtid = batch.needs.gtid || r.txn.hasID
 		if r.txn.hasID {

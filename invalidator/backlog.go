@@ -59,10 +59,11 @@ func awaitRoom(ctx context.Context, size func() int) error {
 	return nil
 }
 
-// delete deletes the keys, and keeps those that fail. The caller has a hold on e, and has waited for room.
-func (b *backlog) delete(ctx context.Context, keys []string, e *entry) {
-	failed := b.Cache.DeleteUnlessDown(ctx, keys)
-	if len(failed) == 0 {
+// delete deletes the event's keys, and keeps those that fail. The caller has a hold on e, and has waited for room.
+func (b *backlog) delete(ctx context.Context, event Event, e *entry) {
+	failed := b.Cache.DeleteUnlessDown(ctx, event.Keys)
+	event.Failed = failed
+	if b.Observe(event); len(failed) == 0 {
 		return
 	}
 	b.mu.Lock()
@@ -98,7 +99,11 @@ func (b *backlog) run(ctx context.Context) {
 		}
 
 		count, size := len(keys), keyBytes(keys)
-		if keys = b.Cache.Retry(ctx, keys); len(keys) > 0 && b.Queue != nil {
+		failed := b.Cache.Retry(ctx, keys)
+		if len(failed) < len(keys) {
+			b.Observe(Event{Kind: EventRetried, Keys: keys, Failed: failed})
+		}
+		if keys = failed; len(keys) > 0 && b.Queue != nil {
 			var err error
 			if keys, err = b.publish(ctx, keys); ctx.Err() == nil {
 				queueTrouble.Set(err)
@@ -124,13 +129,14 @@ func (b *backlog) publish(ctx context.Context, keys []string) ([]string, error) 
 		if err := b.Queue.Publish(ctx, fitting); err != nil {
 			return keys, err
 		}
+		b.Observe(Event{Kind: EventQueued, Keys: fitting})
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		if !b.queued {
 			b.queued, b.queuedFloor = true, b.ledger.done()
 		}
 	}
-	return slices.DeleteFunc(keys, func(key string) bool { return !tooLong(key) }), nil
+	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !tooLong(key) }), nil
 }
 
 // idle waits for work, and meanwhile finds out whether the queue has drained. Only this goroutine publishes.

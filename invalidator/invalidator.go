@@ -39,6 +39,8 @@ type Config struct {
 	SkipFirstSweep bool
 	// Save stores a checkpoint durably. It is called about once a second.
 	Save func(*Checkpoint) error
+	// Observe, if set, is told what has been done. It is called from several goroutines, and deletes wait for it.
+	Observe func(Event)
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
 }
@@ -77,6 +79,9 @@ type Invalidator struct {
 // New returns an invalidator that carries on from a checkpoint. With nil it starts at the log's end, and sweeps.
 func New(config Config, from *Checkpoint) *Invalidator {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
+	if config.Observe == nil {
+		config.Observe = func(Event) {}
+	}
 	inv := &Invalidator{
 		Config: config, expander: NewExpander(config.Rules), second: newLane(), columns: config.Rules.watchedColumns(),
 		saveTrouble: trouble.New(config.Logger, "cannot save the checkpoint", "the checkpoint is saved again"),
@@ -162,9 +167,9 @@ func (inv *Invalidator) handle(ctx context.Context, batch *canal.Batch, e *entry
 	inv.updateView(batch.State.Catalog)
 	obsolete := inv.noteDoubts(batch)
 	job := delayed{Job: inv.expander.Expand(batch), at: batch.VisibleAt, through: batch.Through, entry: e}
-	if len(job.Keys) > 0 || len(job.Sweeps) > 0 {
+	if len(batch.Changes) > 0 || len(batch.Doubts) > 0 {
 		deletedAt := time.Now()
-		inv.backlog.delete(ctx, job.Keys, e)
+		inv.backlog.delete(ctx, Event{Kind: EventChanged, Keys: job.Keys, Origins: job.Origins, Batch: batch}, e)
 		inv.afterDelay(job, deletedAt)
 	}
 	if len(inv.replicas) > 0 {

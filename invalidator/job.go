@@ -2,14 +2,17 @@ package invalidator
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/cachecanal/cachecanal/canal"
 )
 
 // Job is the work that a batch of changes calls for.
 type Job struct {
-	Keys   []string
-	Sweeps Sweeps
+	Keys []string
+	// Origins has an element for each key.
+	Origins []Origin
+	Sweeps  Sweeps
 }
 
 // keyOverhead is what a key takes in memory besides its text.
@@ -25,9 +28,10 @@ func keyBytes(keys []string) int {
 
 // Expander turns batches into jobs. It does no I/O, and is for one goroutine at a time.
 type Expander struct {
-	rules *Rules
-	text  []byte
-	ends  []int
+	rules   *Rules
+	text    []byte
+	ends    []int
+	origins []Origin
 	// latest is where each template's last key of this batch lies in text.
 	latest []span
 }
@@ -43,13 +47,13 @@ func NewExpander(rules *Rules) *Expander {
 func (e *Expander) Expand(batch *canal.Batch) Job {
 	var job Job
 	if len(e.ends) > 0 {
-		e.text, e.ends = e.text[:0], e.ends[:0]
+		e.text, e.ends, e.origins = e.text[:0], e.ends[:0], e.origins[:0]
 		clear(e.latest)
 	}
 	for i := range batch.Changes {
 		change := &batch.Changes[i]
 		for _, template := range e.rules.List[change.Watch].Templates {
-			before, after := e.addKey(template, change.Before), e.addKey(template, change.After)
+			before, after := e.addKey(template, change, change.Before), e.addKey(template, change, change.After)
 			if !before || !after {
 				job.Sweeps.addChange(template, change)
 			}
@@ -65,7 +69,7 @@ func (e *Expander) Expand(batch *canal.Batch) Job {
 
 	// All the keys share one string.
 	text, start := string(e.text), 0
-	job.Keys = make([]string, len(e.ends))
+	job.Keys, job.Origins = make([]string, len(e.ends)), slices.Clone(e.origins)
 	for i, end := range e.ends {
 		job.Keys[i], start = text[start:end], end
 	}
@@ -73,7 +77,7 @@ func (e *Expander) Expand(batch *canal.Batch) Job {
 }
 
 // addKey reports whether the row's key, if it has one, is known.
-func (e *Expander) addKey(template *Template, row canal.Row) bool {
+func (e *Expander) addKey(template *Template, change *canal.Change, row canal.Row) bool {
 	if row == nil {
 		return true
 	}
@@ -85,6 +89,7 @@ func (e *Expander) addKey(template *Template, row canal.Row) bool {
 	// Most updates keep their key, and a list's key comes again with each of its rows.
 	if e.text = text[:start]; !bytes.Equal(text[start:], text[latest.start:latest.end]) {
 		e.text, e.ends, *latest = text, append(e.ends, len(text)), span{start, len(text)}
+		e.origins = append(e.origins, Origin{int32(template.index), int32(change.Transaction)})
 	}
 	return true
 }

@@ -41,7 +41,7 @@ type lane struct {
 func newLane() *lane { return &lane{wake: make(chan struct{}, 1)} }
 
 func (l *lane) push(job delayed) {
-	job.size = keyBytes(job.Keys) + (1+len(job.Sweeps))*delayedOverhead
+	job.Origins, job.size = nil, keyBytes(job.Keys)+(1+len(job.Sweeps))*delayedOverhead
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.jobs, l.bytes, l.sweeps = append(l.jobs, job), l.bytes+job.size, l.sweeps+len(job.Sweeps)
@@ -117,7 +117,7 @@ func (inv *Invalidator) deleteAgain(ctx context.Context, jobs []delayed) error {
 	for _, job := range jobs {
 		keys, oldest = append(keys, job.Keys...), inv.ledger.keepOldest(oldest, inv.ledger.hold(job.entry))
 	}
-	inv.backlog.delete(ctx, keys, oldest)
+	inv.backlog.delete(ctx, Event{Kind: EventDeletedAgain, Keys: keys}, oldest)
 	inv.ledger.release(oldest)
 	return nil
 }

@@ -74,7 +74,7 @@ func (s *sweeper) run(ctx context.Context) {
 		if pause.For(ctx, max(rest, 2*laneGrain)) != nil {
 			return
 		}
-		if s.currentCatalog() == nil {
+		if s.view.Load().catalog == nil {
 			signal(s.wake)
 			continue
 		}
@@ -132,11 +132,14 @@ func (s *sweeper) pass(ctx context.Context, sweeps Sweeps) error {
 		Cache: s.Cache, Source: s.Source, Catalog: view.catalog, Shapes: view.shapes,
 		ScanRate: s.ScanRate, DeleteRate: s.DeleteRate,
 		OnStep: func(_ int, taken []string) error {
-			deleted += len(taken)
+			if deleted += len(taken); len(taken) > 0 {
+				s.Observe(Event{Kind: EventSwept, Keys: taken, Sweeps: sweeps})
+			}
 			return nil
 		},
 	}
-	if err := pass.Run(ctx, sweeps); err != nil {
+	err := pass.Run(ctx, sweeps)
+	if s.Observe(Event{Kind: EventSweepEnded, Sweeps: sweeps, Began: began, Err: err}); err != nil {
 		return err
 	}
 	log.Info("swept", "detail", first.Detail, "deleted", deleted, "took", time.Since(began).Round(time.Millisecond))

@@ -14,7 +14,12 @@ type view struct {
 	broken map[*CompiledRule]error
 }
 
-func (inv *Invalidator) currentCatalog() *canal.Catalog { return inv.view.Load().catalog }
+// Schema returns the watched tables as the stream has them, and the shapes of the rules' keys. The catalog is nil
+// until the stream is in place.
+func (inv *Invalidator) Schema() (*canal.Catalog, Shapes) {
+	view := inv.view.Load()
+	return view.catalog, view.shapes
+}
 
 func (inv *Invalidator) updateView(catalog *canal.Catalog) {
 	old := inv.view.Load()

@@ -5,12 +5,8 @@ package servers
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
-	"strconv"
-	"sync"
 	"syscall"
 	"time"
 )
@@ -20,28 +16,6 @@ const Host = "127.0.0.1"
 
 // ErrNotInstalled is wrapped by the error for a server whose program cannot be found.
 var ErrNotInstalled = errors.New("is not installed (`make test` installs it)")
-
-var handedOut sync.Map
-
-// FreeAddr returns a loopback address that nothing listens on. It picks from below the ephemeral range, where
-// no outgoing connection can take the port while its server is down.
-func FreeAddr() string {
-	for {
-		addr := net.JoinHostPort(Host, strconv.Itoa(10000+rand.IntN(22000)))
-		if _, taken := handedOut.LoadOrStore(addr, true); taken {
-			continue
-		}
-		if listener, err := net.Listen("tcp", addr); err == nil && listener.Close() == nil {
-			return addr
-		}
-	}
-}
-
-// Port returns the port of a host:port address.
-func Port(addr string) string {
-	_, port, _ := net.SplitHostPort(addr)
-	return port
-}
 
 // Until polls check until it returns nil, and returns its last error once limit has passed.
 func Until(limit time.Duration, check func() error) error {

@@ -1,0 +1,46 @@
+package invalidator
+
+import (
+	"time"
+
+	"github.com/cachecanal/cachecanal/canal"
+)
+
+// EventKind says what an [Event] reports.
+type EventKind uint8
+
+// The kinds of event.
+const (
+	// EventChanged is the first delete of a batch's keys. It has Batch and Origins.
+	EventChanged EventKind = iota
+	// EventDeletedAgain is a second delete, or one for a replica that has caught up.
+	EventDeletedAgain
+	// EventRetried is another try at keys that waited in memory.
+	EventRetried
+	// EventQueued means that the retry queue now has the keys.
+	EventQueued
+	// EventSwept is some of the keys that a pass over Sweeps has deleted.
+	EventSwept
+	// EventSweepEnded is the end of a pass over Sweeps. It has Began, and Err if the pass must be run again.
+	EventSweepEnded
+)
+
+// Event tells an observer what has just been done. Keys, Failed and Origins are never modified, so they can be
+// kept. Batch and Sweeps are valid only during the call.
+type Event struct {
+	Kind EventKind
+	// Keys were tried, and Failed are those of them that are still to be deleted.
+	Keys, Failed []string
+	// Origins has an element for each of Keys.
+	Origins []Origin
+	Batch   *canal.Batch
+	Sweeps  Sweeps
+	Began   time.Time
+	Err     error
+}
+
+// Origin says why a key is in a job.
+type Origin struct {
+	// Template is an index into [Rules.Templates], and Transaction into the batch's.
+	Template, Transaction int32
+}
