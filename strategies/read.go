@@ -1,0 +1,161 @@
+package strategies
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// Miss is the part of a read that the cache could not answer. A strategy's Fill answers each of its keys through
+// Load or Recheck. Keys that it leaves are read from the database and not cached, within MaxFallbackLoads.
+type Miss struct {
+	*Env
+
+	keys    []string
+	answers answers
+	// open has each unanswered key, with the placeholder that it held when it was last read, or nil.
+	open     map[string][]byte
+	loadedAt time.Time
+}
+
+// Keys returns the keys that have no answer yet.
+func (m *Miss) Keys() []string {
+	keys := make([]string, 0, len(m.open))
+	for _, key := range m.keys {
+		if _, open := m.open[key]; open {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// Load answers keys from the database, and returns the entries to cache for them, with their TTLs.
+func (m *Miss) Load(ctx context.Context, keys []string) ([]Entry, error) {
+	rows, err := m.loadRows(ctx, keys)
+	entries := make([]Entry, 0, len(rows))
+	for i, r := range rows {
+		if entry := m.entry(keys[i], r); entry.Value != nil {
+			entries = append(entries, entry)
+		}
+	}
+	return entries, err
+}
+
+// Recheck reads the unanswered keys from the cache again, and answers those that have been filled.
+func (m *Miss) Recheck(ctx context.Context) error {
+	keys := m.Keys()
+	if len(keys) == 0 {
+		return nil
+	}
+	stored, err := m.Store.GetMany(ctx, keys)
+	m.accept(ctx, keys, stored)
+	return err
+}
+
+func (m *Miss) loadRows(ctx context.Context, keys []string) ([]row, error) {
+	if len(keys) == 0 {
+		return nil, nil
+	}
+	m.loadedAt = m.Runtime.Now()
+	rows, err := m.load(ctx, m.answers, keys)
+	if err == nil {
+		for _, key := range keys {
+			delete(m.open, key)
+		}
+	}
+	return rows, err
+}
+
+// accept takes what the keys were seen to hold.
+func (m *Miss) accept(ctx context.Context, keys []string, stored [][]byte) {
+	var garbage []Swap
+	for i, key := range keys {
+		switch kind := KindOf(stored[i]); {
+		case stored[i] == nil || kind == KindLease || kind == KindUnknown:
+			m.open[key] = stored[i]
+		case kind == KindMiss || m.report("decode", m.answers.decode(key, stored[i])) == nil:
+			delete(m.open, key)
+		default:
+			m.open[key] = nil
+			garbage = append(garbage, Swap{Entry: Entry{Key: key}, Old: stored[i]})
+		}
+	}
+	// A value that does not decode, say from before its type changed, makes way for one that does.
+	_, _ = m.Store.Swap(ctx, garbage)
+}
+
+// applyFilter answers the keys that cannot have a row.
+func (m *Miss) applyFilter(ctx context.Context) {
+	keys := m.Keys()
+	maybe, err := m.options.Filter.MayContain(ctx, keys)
+	if err == nil && len(maybe) != len(keys) {
+		err = fmt.Errorf("MayContain gave %d answers for %d keys", len(maybe), len(keys))
+	}
+	if m.report("filter", err) != nil {
+		return
+	}
+	for i, key := range keys {
+		if !maybe[i] {
+			delete(m.open, key)
+		}
+	}
+}
+
+// read answers keys, given what looking them up in the cache returned.
+func (e *Env) read(ctx context.Context, a answers, keys []string, stored [][]byte, lookUpErr error) error {
+	m := &Miss{Env: e, keys: keys, answers: a, open: map[string][]byte{}}
+	m.accept(ctx, keys, stored)
+	for i, key := range keys {
+		_, missed := m.open[key]
+		e.observeRead(key, !missed)
+		if !missed && KindOf(stored[i]) == KindValue && e.refreshDue(key) {
+			e.refresh(ctx, key, stored[i], a.fresh())
+		}
+	}
+	if len(m.open) > 0 && lookUpErr == nil && e.options.Filter != nil {
+		m.applyFilter(ctx)
+	}
+	if len(m.open) > 0 && lookUpErr == nil {
+		if err := e.options.Strategy.Fill(ctx, m); err != nil {
+			return err
+		}
+		if now := e.Runtime.Now(); !m.loadedAt.IsZero() {
+			e.fillTimes.add(now, now.Sub(m.loadedAt))
+		}
+	}
+	if len(m.open) == 0 {
+		return nil
+	}
+	return e.fallback.run(ctx, func(ctx context.Context) error {
+		_, err := m.loadRows(ctx, m.Keys())
+		return err
+	})
+}
+
+func (e *Env) load(ctx context.Context, a answers, keys []string) ([]row, error) {
+	start := e.Runtime.Now()
+	rows, err := a.load(ctx, keys)
+	if e.options.Hooks.Load != nil {
+		e.options.Hooks.Load(len(keys), e.Runtime.Now().Sub(start), err)
+	}
+	return rows, err
+}
+
+// lookUp is a read's first step. Its error sends the read past the cache, to the database.
+func (e *Env) lookUp(ctx context.Context, key string) ([]byte, error) {
+	if !e.health.worthTrying() {
+		return nil, errRedisDown
+	}
+	stored, err := e.Store.Get(ctx, key)
+	e.health.observe(err)
+	return stored, err
+}
+
+func (e *Env) lookUpMany(ctx context.Context, keys []string) ([][]byte, error) {
+	if !e.health.worthTrying() {
+		return make([][]byte, len(keys)), errRedisDown
+	}
+	stored, err := e.Store.GetMany(ctx, keys)
+	e.health.observe(err)
+	return stored, err
+}

@@ -1,0 +1,53 @@
+package strategies
+
+import (
+	"context"
+	"time"
+)
+
+// Store is the cache operations that strategies are written against. [NewRedisStore] is the real one, and the
+// simulator has another.
+//
+// Each operation is atomic for one key and not across keys. After an error, it may or may not have happened.
+// A nil value means that the key is absent; an empty value is not nil.
+type Store interface {
+	// Get returns what key holds.
+	Get(ctx context.Context, key string) ([]byte, error)
+	// GetMany returns what each key holds. With an error it may still return the values that it could read.
+	GetMany(ctx context.Context, keys []string) ([][]byte, error)
+	// Set stores each entry.
+	Set(ctx context.Context, entries []Entry) error
+	// Claim stores each entry whose key is absent, and returns what each key holds afterwards.
+	Claim(ctx context.Context, entries []Entry) ([][]byte, error)
+	// Swap makes each swap whose condition holds, and reports which it made.
+	Swap(ctx context.Context, swaps []Swap) ([]bool, error)
+	// Delete removes the keys.
+	Delete(ctx context.Context, keys []string) error
+	// Expiry returns when key expires: the zero Expiry if it is absent or never does.
+	Expiry(ctx context.Context, key string) (Expiry, error)
+}
+
+// Entry is a value to store under a key.
+type Entry struct {
+	Key   string
+	Value []byte
+	// TTL is how long the entry lives. Zero is forever.
+	TTL time.Duration
+}
+
+// Swap replaces Old with Entry, or deletes the key if Entry's Value is nil. It does nothing unless the key holds Old.
+type Swap struct {
+	Entry
+	Old []byte
+	// OldDeadline, unless zero, must also be the key's [Expiry] Deadline. It tells an entry from a later one with
+	// the same bytes.
+	OldDeadline int64
+}
+
+// Expiry is the end of an entry's life.
+type Expiry struct {
+	// Deadline is in milliseconds on the store's own clock.
+	Deadline int64
+	// Left is the time until then.
+	Left time.Duration
+}
