@@ -1,0 +1,291 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
+
+	"github.com/cachecanal/cachecanal/internal/sim"
+	"github.com/cachecanal/cachecanal/internal/sim/live"
+	"github.com/cachecanal/cachecanal/internal/sim/view"
+	"github.com/cachecanal/cachecanal/strategies"
+)
+
+type simFlags struct {
+	strategies, scenarios, schedule []string
+	maxSchedules                    int
+	load, sweep, guards, json, live bool
+	html, database                  string
+	traffic                         sim.LoadConfig
+	mysql, redis                    live.Server
+	trafficFlags, liveFlags         *pflag.FlagSet
+}
+
+// simPlan is what the flags select.
+type simPlan struct {
+	strategies []strategies.Strategy
+	scenarios  []sim.Scenario
+	guards     []sim.Guard
+	// races says that the terminal shows the matrix or timelines, and not only charts.
+	races bool
+}
+
+func newSimCommand() *cobra.Command {
+	f := &simFlags{traffic: sim.DefaultLoad()}
+	command := &cobra.Command{
+		Use:   "sim",
+		Short: "Run the cache strategies through every race, and show which leave stale data",
+		Long: "Runs the strategies library under a deterministic scheduler, in virtual time. It needs no server.\n" +
+			"With no flags it prints whether a stale value can get stuck, for each strategy in each scenario.",
+		Example: `  cachecanal sim
+  cachecanal sim --strategy db-then-delete --scenario slow-reader
+  cachecanal sim --load --db-latency 5ms:200ms --seed 7
+  cachecanal sim --html races.html
+  MYSQL_PASSWORD=... cachecanal sim --live --mysql HOST:3306 --mysql-database scratch --redis HOST:6379`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			plan, err := f.plan()
+			if err != nil {
+				return usageError{err}
+			}
+			report, err := f.simulate(command.Context(), plan)
+			if err != nil {
+				return err
+			}
+			return f.publish(command, plan, report)
+		},
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.StringSliceVar(&f.strategies, "strategy", nil, "only these strategies, with timelines")
+	flags.StringSliceVar(&f.scenarios, "scenario", nil, "only these scenarios, with timelines")
+	flags.StringSliceVar(&f.schedule, "schedule", nil, "run these moves and no search, as --json lists them")
+	flags.IntVar(&f.maxSchedules, "max-schedules", sim.DefaultLimit, "give up on a scenario after this many")
+	flags.BoolVar(&f.json, "json", false, "print JSON")
+	flags.StringVar(&f.html, "html", "", "write the matrix, timelines and charts to `FILE`, as one page")
+	flags.BoolVar(&f.guards, "guards", false, "chart database load under penetration, breakdown and avalanche")
+	flags.BoolVar(&f.sweep, "sweep", false, "chart double-delete against its delay, under the traffic below")
+	flags.BoolVar(&f.load, "load", false, "measure each strategy under the traffic below")
+	f.trafficFlags, f.liveFlags = newTrafficFlags(&f.traffic), f.newLiveFlags()
+	flags.AddFlagSet(f.trafficFlags)
+	flags.BoolVar(&f.live, "live", false, "replay the schedules on real servers, with MYSQL_PASSWORD and REDIS_PASSWORD")
+	flags.AddFlagSet(f.liveFlags)
+	return command
+}
+
+func newTrafficFlags(c *sim.LoadConfig) *pflag.FlagSet {
+	flags := &pflag.FlagSet{}
+	flags.Uint64Var(&c.Seed, "seed", c.Seed, "one seed gives one output")
+	flags.IntVar(&c.Clients, "clients", c.Clients, "processes that send requests")
+	flags.Float64Var(&c.Rate, "rate", c.Rate, "requests a second, in all")
+	flags.DurationVar(&c.Duration, "duration", c.Duration, "virtual time to run for")
+	flags.IntVar(&c.Keys, "keys", c.Keys, "number of rows")
+	flags.Float64Var(&c.Skew, "skew", c.Skew, "Zipf exponent of the keys, above 1, or 0 for even")
+	flags.Float64Var(&c.WriteShare, "writes", c.WriteShare, "share of requests that write")
+	flags.DurationVar(&c.TTL, "ttl", c.TTL, "TTL of cached values")
+	flags.Var(&c.Cache, "cache-latency", "of a Redis command")
+	flags.Var(&c.Database, "db-latency", "of a query")
+	flags.Var(&c.Binlog, "binlog-latency", "from a commit to the daemon")
+	flags.Var(&c.Stall, "stall", "length of a client's pause")
+	flags.Float64Var(&c.StallRate, "stall-rate", c.StallRate, "share of operations that a pause holds up")
+	flags.Float64Var(&c.CrashRate, "crash-rate", c.CrashRate, "share of writers' operations that a crash prevents")
+	flags.Float64Var(&c.DropRate, "drop-rate", c.DropRate, "share of cache writes that never arrive")
+	flags.Float64Var(&c.LostReplyRate, "lost-reply-rate", c.LostReplyRate, "share of writes whose reply is lost")
+	return flags
+}
+
+func (f *simFlags) newLiveFlags() *pflag.FlagSet {
+	flags := &pflag.FlagSet{}
+	flags.StringVar(&f.mysql.Addr, "mysql", "", "MySQL's `HOST:PORT`")
+	flags.StringVar(&f.mysql.User, "mysql-user", "root", "an account that can create and drop a table")
+	flags.StringVar(&f.database, "mysql-database", "", "an existing database for the scratch table")
+	flags.BoolVar(&f.mysql.TLS, "mysql-tls", false, "connect to MySQL with TLS")
+	flags.StringVar(&f.redis.Addr, "redis", "", "Redis's `HOST:PORT`, or any node of a cluster")
+	flags.StringVar(&f.redis.User, "redis-user", "", "Redis ACL user")
+	flags.BoolVar(&f.redis.TLS, "redis-tls", false, "connect to Redis with TLS")
+	return flags
+}
+
+func anyFlagGiven(flags *pflag.FlagSet) (given bool) {
+	flags.VisitAll(func(flag *pflag.Flag) { given = given || flag.Changed })
+	return given
+}
+
+func (f *simFlags) plan() (plan simPlan, err error) {
+	var knownStrategies, knownScenarios []string
+	plan.strategies = selectByName(strategies.All(), f.strategies, &knownStrategies,
+		func(s strategies.Strategy) string { return s.Name })
+	plan.scenarios = selectByName(sim.Scenarios(), f.scenarios, &knownScenarios,
+		func(s sim.Scenario) string { return s.Name })
+	plan.guards = selectByName(sim.Guards(), f.scenarios, &knownScenarios, func(g sim.Guard) string { return g.Name })
+	if err := errors.Join(
+		refuseUnknown("strategy", f.strategies, knownStrategies), refuseUnknown("scenario", f.scenarios, knownScenarios),
+	); err != nil {
+		return plan, err
+	}
+	if f.guards {
+		plan.guards = sim.Guards()
+	} else if len(f.scenarios) == 0 {
+		plan.guards = nil
+	}
+	// A flag that shapes the traffic asks to see it.
+	f.load = f.load || anyFlagGiven(f.trafficFlags) && !f.sweep && plan.guards == nil
+	chartsOnly := (f.load || f.sweep || f.guards) && len(f.scenarios) == 0 && !f.live
+	plan.races = len(plan.scenarios) > 0 && !chartsOnly
+	if len(plan.scenarios) == 0 {
+		plan.scenarios = sim.Scenarios()
+	}
+	switch {
+	case f.maxSchedules < 1:
+		return plan, fmt.Errorf("--max-schedules is %d: give at least 1", f.maxSchedules)
+	case len(f.schedule) > 0 && len(plan.strategies)*len(plan.scenarios) != 1:
+		return plan, errors.New("--schedule needs one --strategy and one --scenario")
+	case f.live && (f.mysql.Addr == "" || f.database == "" || f.redis.Addr == ""):
+		return plan, errors.New("--live needs --mysql HOST:PORT, --mysql-database NAME and --redis HOST:PORT")
+	case !f.live && anyFlagGiven(f.liveFlags):
+		return plan, errors.New("the --mysql and --redis flags are for a replay on real servers: add --live")
+	}
+	return plan, f.traffic.Validate()
+}
+
+// selectByName returns the items that are wanted, or all if none is, and adds every item's name to known.
+func selectByName[T any](all []T, wanted []string, known *[]string, nameOf func(T) string) (selected []T) {
+	for _, item := range all {
+		if *known = append(*known, nameOf(item)); len(wanted) == 0 || slices.Contains(wanted, nameOf(item)) {
+			selected = append(selected, item)
+		}
+	}
+	return selected
+}
+
+func refuseUnknown(flag string, given, known []string) error {
+	for _, name := range given {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("there is no %s %q: choose from %s", flag, name, strings.Join(known, ", "))
+		}
+	}
+	return nil
+}
+
+func (f *simFlags) simulate(ctx context.Context, plan simPlan) (report sim.Report, err error) {
+	report = sim.Report{Scenarios: plan.scenarios, Assumptions: sim.Assumptions}
+	if report.Results, err = f.race(ctx, plan); err != nil {
+		return report, err
+	}
+	if f.live {
+		f.mysql.Password, f.redis.Password = os.Getenv("MYSQL_PASSWORD"), os.Getenv("REDIS_PASSWORD")
+		if report.Live, err = live.ReplayAll(ctx, f.mysql, f.database, f.redis, plan.strategies, report); err != nil {
+			return report, err
+		}
+	}
+	page := f.html != ""
+	if f.load || page {
+		report.Traffic = &f.traffic
+		if report.Load, err = sim.RunLoad(ctx, plan.strategies, f.traffic); err != nil {
+			return report, err
+		}
+	}
+	if f.sweep || page {
+		report.Traffic = &f.traffic
+		if report.Sweep, err = sim.Sweep(ctx, f.traffic); err != nil {
+			return report, err
+		}
+	}
+	if page && plan.guards == nil {
+		plan.guards = sim.Guards()
+	}
+	for _, guard := range plan.guards {
+		result, err := guard.Run(ctx, f.traffic.Seed)
+		if err != nil {
+			return report, err
+		}
+		report.Guards = append(report.Guards, result)
+	}
+	return report, nil
+}
+
+func (f *simFlags) race(ctx context.Context, plan simPlan) ([]sim.Result, error) {
+	if len(f.schedule) == 0 {
+		return sim.Matrix(ctx, plan.strategies, plan.scenarios, f.maxSchedules)
+	}
+	history, err := sim.Replay(ctx, plan.strategies[0], plan.scenarios[0], f.schedule, nil)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return []sim.Result{sim.ResultOf(plan.strategies[0], plan.scenarios[0], history)}, nil
+}
+
+func (f *simFlags) publish(command *cobra.Command, plan simPlan, report sim.Report) error {
+	if f.json {
+		encoder := json.NewEncoder(command.OutOrStdout())
+		encoder.SetIndent("", "  ")
+		if err := encoder.Encode(report); err != nil {
+			return err
+		}
+	} else {
+		f.draw(command.OutOrStdout(), plan, report)
+	}
+	if f.html != "" {
+		var page bytes.Buffer
+		if err := view.Page(&page, report); err != nil {
+			return err
+		}
+		if err := os.WriteFile(f.html, page.Bytes(), 0o644); err != nil {
+			return fmt.Errorf("write the page: %w", err)
+		}
+		fmt.Fprintln(command.ErrOrStderr(), "Wrote", f.html)
+	}
+	if slices.ContainsFunc(report.Live, func(r sim.LiveResult) bool { return !r.Agrees }) {
+		return errors.New("the real servers disagree with the simulation")
+	}
+	return nil
+}
+
+func (f *simFlags) draw(out io.Writer, plan simPlan, report sim.Report) {
+	file, isFile := out.(*os.File)
+	terminal := view.Terminal{Out: out, Colour: isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == ""}
+	section := func(draw func()) {
+		draw()
+		fmt.Fprintln(out)
+	}
+	named := len(f.strategies) > 0 && len(f.scenarios) > 0
+	narrowed := len(f.strategies) > 0 || len(f.scenarios) > 0
+	if plan.races && !named {
+		section(func() { terminal.Matrix(report) })
+	}
+	for i, result := range report.Results {
+		if plan.races && (named || narrowed && result.Verdict == sim.Stuck) {
+			section(func() {
+				if terminal.Timeline(result, report.Scenario(result)); f.live {
+					terminal.Agreement(report.Live[i])
+				}
+			})
+		}
+	}
+	if len(report.Live) > 1 {
+		section(func() { terminal.Live(report.Live) })
+	}
+	if f.load {
+		section(func() { terminal.Load(f.traffic, report.Load) })
+	}
+	if f.sweep {
+		section(func() { terminal.Sweep(report.Sweep) })
+	}
+	for _, guard := range report.Guards[:len(plan.guards)] {
+		section(func() { terminal.Guard(guard) })
+	}
+	if plan.races && !named && f.html == "" && !f.live {
+		fmt.Fprintln(out, "See one race:  cachecanal sim --strategy db-then-delete --scenario slow-reader")
+		fmt.Fprintln(out, "See more:      --load, --sweep, --guards, --html FILE")
+	}
+}

@@ -1,0 +1,87 @@
+package view
+
+import (
+	"cmp"
+	"embed"
+	"fmt"
+	"html/template"
+	"io"
+	"slices"
+
+	"github.com/cachecanal/cachecanal/internal/sim"
+)
+
+//go:embed page.html page.css
+var files embed.FS
+
+var pageTemplate = template.Must(template.New("page.html").Funcs(template.FuncMap{
+	"number": number, "percent": percent, "duration": duration, "describeTraffic": describeTraffic, "advice": advice,
+	"toneOf": toneOf, "add": func(a, b int) int { return a + b }, "narrate": narrate,
+}).ParseFS(files, "page.html", "page.css"))
+
+type page struct {
+	sim.Report
+	Groups    []group
+	Panels    [][]panel
+	Schedules int
+	// Opening is the panel that shows before any is chosen.
+	Opening     string
+	SweepCharts []chart
+	GuardCharts []chart
+	WorstShare  float64
+}
+
+// panel is a cell of the matrix and its timeline.
+type panel struct {
+	sim.Result
+	ID                     string
+	Cell                   cell
+	Story, Summary, Ending string
+	Agreement              string
+	AgreementTone          tone
+}
+
+// Page writes one HTML page that needs no script and no other file.
+func Page(out io.Writer, report sim.Report) error {
+	p := page{Report: report, Groups: groupsOf(report.Scenarios)}
+	var panels []panel
+	for i, result := range report.Results {
+		scenario := report.Scenario(result)
+		next := panel{
+			Result: result, ID: result.Strategy + "--" + result.Scenario, Cell: cellOf(result, scenario),
+			Story: scenario.Story, Summary: summary(result, scenario), Ending: ending(result.Example),
+		}
+		if report.Live != nil {
+			next.Agreement, next.AgreementTone = agreement(report.Live[i])
+		}
+		// The usual cache-aside, failing with no fault at all, is what most visitors run today.
+		if i == 0 || next.ID == "db-then-delete--slow-reader" {
+			p.Opening = next.ID
+		}
+		panels = append(panels, next)
+		p.Schedules += result.Schedules
+	}
+	p.Panels = slices.Collect(slices.Chunk(panels, max(len(report.Scenarios), 1)))
+	p.WorstShare = largest(report.Load, func(r sim.LoadResult) float64 { return r.StaleShare })
+	if len(report.Sweep) > 0 {
+		p.SweepCharts = sweepCharts(report.Sweep)
+	}
+	for _, guard := range report.Guards {
+		p.GuardCharts = append(p.GuardCharts, guardChart(guard))
+	}
+	return pageTemplate.Execute(out, p)
+}
+
+// narrate says in words what holds after a step.
+func narrate(step sim.Step) string {
+	state := fmt.Sprintf("The cache holds %s and the database %d.", cmp.Or(step.Cache, "nothing"), step.Database)
+	switch {
+	case step.StaleRead:
+		return "The reader was given a stale value. " + state
+	case step.Cache == "lease":
+		return fmt.Sprintf("The cache holds a lease, which any delete voids. The database holds %d.", step.Database)
+	case step.Stale:
+		return state + " Any read now is stale."
+	}
+	return state
+}
