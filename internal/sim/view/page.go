@@ -48,14 +48,14 @@ func Page(out io.Writer, report sim.Report) error {
 	for i, result := range report.Results {
 		scenario := report.Scenario(result)
 		next := panel{
-			Result: result, ID: result.Strategy + "--" + result.Scenario, Cell: cellOf(result, scenario),
+			Result: result, ID: result.Strategy + "-in-" + result.Scenario, Cell: cellOf(result, scenario),
 			Story: scenario.Story, Summary: summary(result, scenario), Ending: ending(result.Example),
 		}
 		if report.Live != nil {
 			next.Agreement, next.AgreementTone = agreement(report.Live[i])
 		}
 		// The usual cache-aside, failing with no fault at all, is what most visitors run today.
-		if i == 0 || next.ID == "db-then-delete--slow-reader" {
+		if i == 0 || next.ID == "db-then-delete-in-slow-reader" {
 			p.Opening = next.ID
 		}
 		panels = append(panels, next)

@@ -1,0 +1,170 @@
+package main
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cachecanal/cachecanal/internal/browsertest"
+	"github.com/cachecanal/cachecanal/internal/servers"
+	"github.com/cachecanal/cachecanal/internal/servertest"
+	"github.com/cachecanal/cachecanal/internal/sim"
+	"github.com/cachecanal/cachecanal/internal/sim/view"
+)
+
+// runSim runs the command, requires the exit status, and returns what it printed.
+func runSim(t *testing.T, status int, args string, more ...string) string {
+	t.Helper()
+	var output strings.Builder
+	root := newRootCommand()
+	root.SetArgs(append(strings.Fields("sim "+args), more...))
+	root.SetOut(&output)
+	root.SetErr(&output)
+	require.Equal(t, status, execute(t.Context(), root), output.String())
+	return output.String()
+}
+
+func TestSimFitsATerminalWithoutColour(t *testing.T) {
+	t.Parallel()
+	var scenarios []string
+	for _, scenario := range sim.Scenarios() {
+		scenarios = append(scenarios, scenario.Name)
+	}
+	for args, want := range map[string]string{
+		"":                              `lease +heals 2416 +heals 504`,
+		"--strategy binlog":             `(?s)Races and crashes.*binlog in slow-reader`,
+		"--max-schedules 5":             `(?s)lease +unknown 5\+.*cannot say no`,
+		"--duration 1s":                 `^How stale is each strategy`,
+		"--sweep --duration 500ms":      `^How long should the double delete wait`,
+		"--scenario avalanche --seed 2": `^avalanche: database loads a second`,
+		"--strategy lease,double-checked-lock --scenario " + strings.Join(scenarios, ","):  `fill 100: refused`,
+		"--strategy db-then-delete --scenario writer-crash --schedule writer,writer:crash": `(?s)one schedule.*CRASH.*STUCK`,
+	} {
+		output := runSim(t, 0, args)
+		assert.Regexp(t, want, output)
+		assert.NotContains(t, output, "\x1b")
+		for line := range strings.SplitSeq(output, "\n") {
+			assert.LessOrEqual(t, utf8.RuneCountInString(line), view.Width, line)
+		}
+	}
+}
+
+func TestSimJSON(t *testing.T) {
+	t.Parallel()
+	var report struct{ Results []map[string]any }
+	output := runSim(t, 0, "--json --strategy db-then-delete,lease --scenario slow-reader --max-schedules 100")
+	require.NoError(t, json.Unmarshal([]byte(output), &report))
+	require.Len(t, report.Results, 2)
+	assert.Subset(t, report.Results[0], map[string]any{
+		"strategy": "db-then-delete", "scenario": "slow-reader", "stuck": true, "schedules": 10.0, "stuck_schedules": 1.0,
+	})
+	assert.Subset(t, report.Results[1], map[string]any{"stuck": nil, "complete": false, "schedules": 100.0})
+}
+
+func TestSimRefusesWrongUsage(t *testing.T) {
+	for args, want := range map[string]string{
+		"--strategy leases":    `no strategy "leases": choose from db-then-set`,
+		"--scenario flood":     "penetration, breakdown, avalanche",
+		"--schedule reader":    "needs one --strategy and one --scenario",
+		"--max-schedules 0":    "give at least 1",
+		"--live":               "--live needs --mysql",
+		"--redis-tls":          "add --live",
+		"--db-latency 9ms:1ms": "as in 3ms:40ms",
+		"--skew 0.5":           "--skew is 0.5",
+		"--drop-rate 1":        "--drop-rate is 1",
+		"--writes NaN":         "--writes is NaN",
+		"--duration 24h":       "172800000 requests",
+		"--clients 0":          "--clients is 0",
+		"--strategy lease --scenario stampede --schedule writer": "but only [reader-A] can",
+	} {
+		assert.Contains(t, runSim(t, 2, args), want)
+	}
+}
+
+func TestSimLive(t *testing.T) {
+	database, cache := servertest.Database(t, servers.MySQL), servertest.Redis(t)
+	_, err := database.Root.Exec(`CREATE DATABASE scratch; CREATE USER sim IDENTIFIED BY 'sim-secret';
+		GRANT CREATE, DROP, SELECT, INSERT, UPDATE ON scratch.* TO sim; SET GLOBAL sync_binlog = 0,
+		GLOBAL innodb_flush_log_at_trx_commit = 0`)
+	require.NoError(t, err)
+	require.NoError(t, cache.Client.Set(t.Context(), "stock", "someone else's", 0).Err())
+	flags := "--live --mysql " + database.Addr + " --mysql-database scratch --redis " + cache.Addr
+	t.Setenv("REDIS_PASSWORD", "")
+	t.Setenv("MYSQL_PASSWORD", servers.Password)
+	assert.Contains(t, runSim(t, 1, flags+" --strategy binlog --mysql-user "+servers.User), "needs CREATE, DROP")
+	flags += " --mysql-user sim"
+	assert.NotContains(t, runSim(t, 1, flags+" --strategy binlog"), servers.Password)
+
+	t.Setenv("MYSQL_PASSWORD", "sim-secret")
+	var report sim.Report
+	require.NoError(t, json.Unmarshal([]byte(runSim(t, 0, flags+" --json")), &report))
+	require.Len(t, report.Live, 8*len(sim.Scenarios()))
+	for i, live := range report.Live {
+		assert.True(t, live.Agrees, "%s in %s", live.Strategy, live.Scenario)
+		assert.Equal(t, *report.Results[i].Stuck, live.History.Stuck)
+	}
+
+	assert.Contains(t, runSim(t, 0, flags+" --strategy db-then-delete --scenario slow-reader"),
+		"Real MySQL and Redis agree at all 6 steps.")
+	// On a Redis whose deletes do nothing, the same schedule goes otherwise.
+	deaf := servertest.Redis(t, "--rename-command", "UNLINK", "", "--rename-command", "TOUCH", "UNLINK")
+	assert.Contains(t, runSim(t, 1, flags+" --strategy binlog --scenario writer-crash --redis "+deaf.Addr),
+		"DISAGREE at step 2")
+
+	var tables int
+	require.NoError(t, database.Root.QueryRow(
+		"SELECT COUNT(*) FROM information_schema.TABLES WHERE TABLE_SCHEMA = 'scratch'").Scan(&tables))
+	assert.Zero(t, tables)
+	assert.Equal(t, []string{"stock"}, cache.Client.Keys(t.Context(), "*").Val())
+	assert.Equal(t, "someone else's", cache.Client.Get(t.Context(), "stock").Val())
+}
+
+func TestSimPage(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "races.html")
+	runSim(t, 0, "--duration 1s --html", path)
+	html, err := os.ReadFile(path)
+	require.NoError(t, err)
+	assert.Empty(t, regexp.MustCompile(`<script|src=|https?://|ZgotmplZ`).FindString(string(html)))
+
+	page := browsertest.OpenHTML(t, html)
+	page.Screenshot("sim")
+	assert.Len(t, page.Texts(".matrix a"), 8*len(sim.Scenarios()))
+	assert.Equal(t, []string{"db-then-delete in slow-reader STUCK"}, page.Texts(".panel h2"))
+	assert.Len(t, page.Texts(".step.stale"), 2)
+	assert.Len(t, page.Texts("#load tbody tr"), 8)
+	assert.Len(t, page.Texts("#sweep polyline"), 2)
+	assert.Len(t, page.Texts("#guards polyline"), 8)
+
+	page.Click(`[href="#lease-in-slow-reader"]`)
+	assert.Equal(t, []string{"lease in slow-reader heals"}, page.Texts(".panel h2"))
+	assert.Contains(t, page.Texts(".lane code"), "fill 100: refused")
+	const controls = ".panel:target input:checked + .step + .controls "
+	isAt := func(want string) {
+		t.Helper()
+		assert.Contains(t, strings.Join(page.Texts(".controls p"), "|"), want)
+	}
+	page.Click(controls + ".restart")
+	isAt("Step 0 of")
+	page.Click(controls + ".next")
+	page.Click(controls + ".next")
+	isAt("holds a lease")
+	page.Do(chromedp.KeyEvent(kb.ArrowRight))
+	isAt("Step 3 of")
+	page.Screenshot("sim-step")
+	page.Click(controls + ".back")
+	isAt("Step 2 of")
+
+	page.Do(chromedp.EmulateViewport(390, 800))
+	page.Screenshot("sim-phone")
+	assert.True(t, browsertest.Evaluate[bool](page, "document.documentElement.scrollWidth <= innerWidth"))
+}
