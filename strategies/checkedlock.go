@@ -12,6 +12,10 @@ import (
 	"github.com/cachecanal/cachecanal/strategies/lock"
 )
 
+// maxLockRounds is how many others in the process a reader waits behind. If they cache nothing, as when the locker is
+// down, a queue of readers would otherwise go one at a time.
+const maxLockRounds = 3
+
 // DoubleCheckedLock writes as [DBThenDelete] does. A miss takes a lock, checks the cache again, loads, fills and
 // unlocks, so that concurrent misses cost one load. A nil locker keeps the locks in the cache's own Redis.
 // A batch takes one lock for its set of missing keys.
@@ -20,7 +24,7 @@ import (
 func DoubleCheckedLock(locker lock.Locker) Strategy {
 	fill := func(ctx context.Context, m *Miss) error {
 		deadline := m.Runtime.Now().Add(m.options.MaxWait)
-		for len(m.open) > 0 && m.Runtime.Now().Before(deadline) {
+		for round := 0; round < maxLockRounds && len(m.open) > 0; round++ {
 			// One goroutine in the process queues for the lock. The others then find its value in the cache.
 			name := lockName(m.Keys())
 			f, started := m.flights.join(m.Runtime, name)

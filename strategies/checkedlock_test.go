@@ -51,6 +51,18 @@ func TestDoubleCheckedLockOnAnyLocker(t *testing.T) {
 		assert.Empty(t, locker.held)
 		assert.Zero(t, store.count("claim"))
 	})
+	inBubble(t, "readers do not go one at a time when nothing gets cached", func(t *testing.T, store *memory) {
+		store.drop("set", true)
+		cache, start := on(t, store, newOneLock()), time.Now()
+		var readers []<-chan answer
+		for range 30 {
+			readers = append(readers, begin(t.Context(), cache, slow("v", time.Second, new(atomic.Int32))))
+		}
+		for _, reader := range readers {
+			assert.Equal(t, answer{value: "v"}, <-reader)
+		}
+		assert.Equal(t, 4*time.Second, time.Since(start))
+	})
 	inBubble(t, "a lost lock does not fill", func(t *testing.T, store *memory) {
 		locker := newOneLock()
 		reader := begin(t.Context(), on(t, store, locker), slow("v", time.Second, new(atomic.Int32)))

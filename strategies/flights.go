@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 )
 
 // flight is work by one goroutine that others in the process wait for: a load, or the watch on a remote one.
@@ -51,18 +52,28 @@ func (fs *flights) land(name string, f *flight) {
 	f.done.Fire()
 }
 
-// record keeps a load's outcome for the waiters. They are spared an error that came of the loading caller's
-// context: one of them takes over instead.
+// record keeps a load's outcome for the waiters. They are spared an error that is the loading caller's own: one of
+// them takes over instead.
 func (fs *flights) record(ctx context.Context, f *flight, keys []string, rows []row, err error) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	if ctx.Err() == nil && !errors.Is(err, context.Canceled) {
+	if isEveryones(ctx, err) {
 		f.err = err
 	}
 	f.rows = make(map[string]row, len(rows))
 	for i, r := range rows {
 		f.rows[keys[i]] = r
 	}
+}
+
+// isEveryones reports whether a load's error would be any other caller's too.
+func isEveryones(ctx context.Context, err error) bool {
+	// A socket can time out on the deadline a moment before the context does.
+	if deadline, bounded := ctx.Deadline(); ctx.Err() != nil || bounded && time.Until(deadline) <= 0 {
+		return false
+	}
+	// ErrNotFound is an error only from a batch's loader, and does not say which key has no row.
+	return !errors.Is(err, context.Canceled) && !errors.Is(err, ErrNotFound)
 }
 
 // outcome returns what a flight loaded for key, if that is still good.

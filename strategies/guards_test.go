@@ -153,6 +153,22 @@ func TestEarlyRefresh(t *testing.T) {
 			assert.Equal(t, refill, store.holds("k"))
 		})
 	}
+	inBubble(t, "a batch's refreshes are bounded", func(t *testing.T, store *memory) {
+		var keys []string
+		for i := range 100 {
+			keys = append(keys, fmt.Sprint(i))
+			store.put(keys[i], "old", 9*time.Second)
+		}
+		var loads atomic.Int32
+		_, err := newCache(t, store, options).GetMany(t.Context(), keys,
+			func(ctx context.Context, _ []string) (map[string]string, error) {
+				_, err := slow("", time.Second, &loads)(ctx)
+				return nil, err
+			})
+		require.NoError(t, err)
+		pass(0)
+		assert.EqualValues(t, 32, loads.Load())
+	})
 	inBubble(t, "a failed refresh keeps the value", func(t *testing.T, store *memory) {
 		var reported error
 		options := options

@@ -92,6 +92,19 @@ func TestLease(t *testing.T) {
 		assert.Equal(t, later, store.holds("k"))
 		assert.Zero(t, time.Since(start))
 	})
+	inBubble(t, "a batch's ErrNotFound is not another reader's answer", func(t *testing.T, store *memory) {
+		cache := newCache(t, store, defaults)
+		go func() {
+			_, err := cache.GetMany(t.Context(), []string{"k", "absent"},
+				func(context.Context, []string) (map[string]string, error) {
+					time.Sleep(time.Second)
+					return nil, strategies.ErrNotFound
+				})
+			assert.ErrorIs(t, err, strategies.ErrNotFound)
+		}()
+		pass(0)
+		assert.Equal(t, "v", get(t, cache, "k", constant("v")))
+	})
 	inBubble(t, "overlapping batches load each key once", func(t *testing.T, store *memory) {
 		caches := []*stringCache{newCache(t, store, defaults), newCache(t, store, defaults)}
 		var loads atomic.Int32

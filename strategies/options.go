@@ -42,8 +42,8 @@ type Options struct {
 	// MaxWait is how long a reader waits for others' loads before it reads the database itself. The default is 10
 	// seconds, which leaves time for a takeover.
 	MaxWait time.Duration
-	// MaxFallbackLoads bounds the loads that run at once without the cache's protection: while Redis is down, or
-	// after MaxWait. Further readers queue until their context ends. The default is 32.
+	// MaxFallbackLoads bounds the loads that run at once outside the strategy: while Redis is down, after MaxWait,
+	// and for early refreshes. Further readers queue until their context ends. The default is 32.
 	MaxFallbackLoads int
 
 	// Hooks observe the cache.

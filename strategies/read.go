@@ -3,6 +3,7 @@ package strategies
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -156,6 +157,10 @@ func (e *Env) lookUpMany(ctx context.Context, keys []string) ([][]byte, error) {
 		return make([][]byte, len(keys)), errRedisDown
 	}
 	stored, err := e.Store.GetMany(ctx, keys)
-	e.health.observe(err)
+	if slices.ContainsFunc(stored, func(value []byte) bool { return value != nil }) {
+		e.health.observe(nil) // Some shard answered.
+	} else {
+		e.health.observe(err)
+	}
 	return stored, err
 }

@@ -15,6 +15,10 @@ func NewRedisStore(client redis.Cmdable) Store { return redisStore{client} }
 // them whole to the first key's shard. Every command is safe to repeat, since go-redis resends after a lost reply.
 type redisStore struct{ client redis.Cmdable }
 
+// writePatience ends go-redis's retries of the writes that outlive their caller's context. On a hung server they
+// would otherwise hold the caller for several read timeouts.
+const writePatience = 5 * time.Second
+
 // swapScript is sent whole: a pipeline cannot recover from NOSCRIPT without another round trip.
 // Its arguments are the old value, the old deadline or 0, and then the arguments of SET, or none to delete.
 const swapScript = `if redis.call('GET',KEYS[1])~=ARGV[1] then return 0 end
@@ -37,6 +41,8 @@ func (s redisStore) GetMany(ctx context.Context, keys []string) ([][]byte, error
 }
 
 func (s redisStore) Set(ctx context.Context, entries []Entry) error {
+	ctx, cancel := context.WithTimeout(ctx, writePatience)
+	defer cancel()
 	pipe := s.client.Pipeline()
 	for _, entry := range entries {
 		pipe.Do(ctx, appendValue([]any{"set", entry.Key}, entry)...)
@@ -57,6 +63,8 @@ func (s redisStore) Claim(ctx context.Context, entries []Entry) ([][]byte, error
 }
 
 func (s redisStore) Swap(ctx context.Context, swaps []Swap) ([]bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, writePatience)
+	defer cancel()
 	pipe := s.client.Pipeline()
 	replies := make([]*redis.Cmd, len(swaps))
 	for i, swap := range swaps {
@@ -75,6 +83,8 @@ func (s redisStore) Swap(ctx context.Context, swaps []Swap) ([]bool, error) {
 }
 
 func (s redisStore) Delete(ctx context.Context, keys []string) error {
+	ctx, cancel := context.WithTimeout(ctx, writePatience)
+	defer cancel()
 	pipe := s.client.Pipeline()
 	for _, key := range keys {
 		pipe.Unlink(ctx, key)

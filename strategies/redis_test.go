@@ -83,13 +83,13 @@ func TestReadsSeeEveryFinishedWrite(t *testing.T) {
 	refreshing := strategies.Options{TTL: 20 * time.Millisecond, EarlyRefresh: 15 * time.Millisecond}
 	caches := []*stringCache{newCache(t, store, strategies.Options{}), newCache(t, store, refreshing)}
 	var rows, finished [3]atomic.Int64
-	load := func(_ context.Context, keys []string) (map[string]string, error) {
+	load := func(ctx context.Context, keys []string) (map[string]string, error) {
 		values := map[string]string{}
 		for _, key := range keys {
 			values[key] = fmt.Sprint(rows[key[0]-'0'].Load())
 		}
 		time.Sleep(rand.N(time.Millisecond)) // It widens the race.
-		return values, nil
+		return values, ctx.Err()
 	}
 	var writers, readers sync.WaitGroup
 	var done atomic.Bool

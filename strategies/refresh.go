@@ -59,7 +59,11 @@ func (e *Env) refresh(ctx context.Context, key string, old []byte, a answers) {
 		if stored, err := e.Store.Claim(ctx, []Entry{turn}); err != nil || !bytes.Equal(stored[0], turn.Value) {
 			return
 		}
-		rows, err := e.load(ctx, a, []string{key})
+		var rows []row
+		err = e.fallback.run(ctx, func(ctx context.Context) (err error) { // One batch can start thousands of these.
+			rows, err = e.load(ctx, a, []string{key})
+			return err
+		})
 		if e.report("refresh", err) != nil {
 			return
 		}

@@ -58,6 +58,30 @@ func TestSimFitsATerminalWithoutColour(t *testing.T) {
 	}
 }
 
+func TestSimDocsShowWhatItPrints(t *testing.T) {
+	t.Parallel()
+	page, err := os.ReadFile("../../docs/simulator.md")
+	require.NoError(t, err)
+	examples := regexp.MustCompile("(?s)```console\n\\$ cachecanal sim([^\n]*)\n(.*?)```").FindAllSubmatch(page, -1)
+	require.NotEmpty(t, examples)
+	for _, example := range examples {
+		assert.Contains(t, runSim(t, 0, string(example[1])), string(example[2]))
+	}
+
+	page, err = os.ReadFile("../../docs/strategies.md")
+	require.NoError(t, err)
+	var report sim.Report
+	require.NoError(t, json.Unmarshal([]byte(runSim(t, 0,
+		"--json --scenario two-writers,slow-reader,reader-during-write,writer-crash,crash-with-reader")), &report))
+	for _, row := range report.Rows() {
+		want := "| `" + row[0].Strategy + "` |"
+		for _, result := range row {
+			want += map[bool]string{true: " yes |", false: " no |"}[*result.Stuck]
+		}
+		assert.True(t, strings.Contains(string(page), want), want)
+	}
+}
+
 func TestSimJSON(t *testing.T) {
 	t.Parallel()
 	var report struct{ Results []map[string]any }

@@ -82,7 +82,7 @@ func Guards() []Guard {
 		{
 			Name:   "breakdown",
 			Story:  "One key is read 1,000 times a second, takes 200ms to load, and has a TTL of 5s.",
-			config: config(1000, 21*second, 200*ms), from: second, bucket: second / 2, warm: 1,
+			config: config(1000, 22*second, 200*ms), from: 2 * second, bucket: second / 2, warm: 1,
 			nextKey: func(time.Duration, *rand.Rand) string { return "0" },
 			variants: []variant{
 				{name: "no guard", options: strategies.Options{TTL: 5 * second, Strategy: strategies.DBThenDelete()}},

@@ -49,7 +49,7 @@ func DefaultLoad() LoadConfig {
 	}
 }
 
-// maxRequests bounds a run to about a minute and a gigabyte.
+// maxRequests bounds the trace, which holds every read.
 const maxRequests = 2_000_000
 
 // Validate says what is wrong with the configuration, in the names of the command's flags.

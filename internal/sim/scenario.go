@@ -48,7 +48,7 @@ const (
 var Assumptions = []string{
 	"The strategies are the code that ships. Redis, the database and the daemon are models.",
 	"Each operation is atomic, and at most one fault happens in a schedule.",
-	"The daemon is up: it deletes after each commit, retries, and deletes again 1s later.",
+	"The daemon runs beside binlog and lease only. It deletes after each commit, retries, and deletes again 1s later.",
 	"Redis forgets nothing, and a value's TTL does not end within a scenario.",
 }
 

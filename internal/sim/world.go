@@ -7,6 +7,7 @@ package sim
 import (
 	"container/heap"
 	"context"
+	"fmt"
 	"iter"
 	"math/rand/v2"
 	"time"
@@ -190,9 +191,15 @@ func (w *world) fire(t *timer) {
 	}
 }
 
+// maxActors bounds the actors alive at once, whose stacks are most of a run's memory.
+const maxActors = 50_000
+
 // runTimed fires the timers in order until none is left.
 func (w *world) runTimed(ctx context.Context) error {
 	for w.settle(); len(w.timers) > 0 && ctx.Err() == nil; w.settle() {
+		if len(w.workers.all) > maxActors {
+			return fmt.Errorf("over %d requests are in progress at once: lower --rate or the latencies", maxActors)
+		}
 		if t := heap.Pop(&w.timers).(*timer); t.pending() {
 			w.fire(t)
 		}
