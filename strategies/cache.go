@@ -40,8 +40,7 @@ func (c *Cache[T]) Get(ctx context.Context, key string, load func(context.Contex
 	stored, err := c.env.lookUp(ctx, key)
 	if err == nil && stored != nil && KindOf(stored) == KindValue {
 		// A hit needs none of the bookkeeping of a batch.
-		var value T
-		if c.env.options.Codec.Unmarshal(stored, &value) == nil {
+		if value, err := decodeOwned[T](c.env.options.Codec, stored); err == nil {
 			c.env.observeRead(key, true)
 			if c.env.refreshDue(key) {
 				c.env.refresh(ctx, key, stored, c.newBatch(loadOne(key, load)))

@@ -4,12 +4,28 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"unsafe"
 )
 
 // Codec turns values into what Redis stores, and back. Unmarshal is given a pointer, and must not keep or change data.
 type Codec interface {
 	Marshal(value any) ([]byte, error)
 	Unmarshal(data []byte, value any) error
+}
+
+// decodeOwned decodes data that nobody will change, so a Raw string can be the reply itself. Copying it would be
+// most of what a hit costs over a bare GET.
+func decodeOwned[T any](codec Codec, data []byte) (T, error) {
+	if _, raw := codec.(Raw); raw {
+		var value T
+		if text, isString := any(&value).(*string); isString {
+			*text = unsafe.String(unsafe.SliceData(data), len(data))
+			return value, nil
+		}
+	}
+	var value T
+	err := codec.Unmarshal(data, &value)
+	return value, err
 }
 
 // JSON is the default codec: encoding/json.

@@ -23,7 +23,8 @@ func readFiles(t *testing.T, paths ...string) (text string) {
 }
 
 func codeBlocks(t *testing.T, language string, pages ...string) (blocks []string) {
-	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(readFiles(t, pages...), -1) {
+	fenced := regexp.MustCompile("(?s)```" + language + "\n(.*?)```")
+	for _, match := range fenced.FindAllStringSubmatch(readFiles(t, pages...), -1) {
 		blocks = append(blocks, match[1])
 	}
 	require.NotEmpty(t, blocks)

@@ -9,7 +9,7 @@ import (
 // simulator has another.
 //
 // Each operation is atomic for one key and not across keys. After an error, it may or may not have happened.
-// A nil value means that the key is absent; an empty value is not nil.
+// A nil value means that the key is absent; an empty value is not nil. Values returned are the caller's to keep.
 type Store interface {
 	// Get returns what key holds.
 	Get(ctx context.Context, key string) ([]byte, error)

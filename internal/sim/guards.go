@@ -59,7 +59,9 @@ const absentPrefix = "absent:"
 func Guards() []Guard {
 	const ms, second = time.Millisecond, time.Second
 	config := func(rate float64, until, load time.Duration) LoadConfig {
-		return LoadConfig{Clients: 20, Rate: rate, Duration: until, Cache: Latency{ms / 2, 2 * ms}, Database: Latency{load, load}}
+		return LoadConfig{
+			Clients: 20, Rate: rate, Duration: until, Cache: Latency{ms / 2, 2 * ms}, Database: Latency{load, load},
+		}
 	}
 	anyOf := func(keys int, random *rand.Rand) string { return strconv.Itoa(random.IntN(keys)) }
 	return []Guard{
