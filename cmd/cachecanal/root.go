@@ -27,6 +27,7 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(newRunCommand(), newCheckCommand(), newRetryCommand(), newSweepCommand(), newVersionCommand())
+	root.AddCommand(newSimCommand())
 	return root
 }
 
