@@ -26,8 +26,10 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newRunCommand(), newCheckCommand(), newRetryCommand(), newSweepCommand(), newVersionCommand())
-	root.AddCommand(newSimCommand())
+	// root.AddCommand(newInitCommand())
+	root.AddCommand(newRunCommand(), newCheckCommand(), newRetryCommand())
+	root.AddCommand(newSweepCommand(), newSimCommand(), newVersionCommand())
+	// root.AddCommand(newReportCommand(), newWhyCommand(), newBigkeysCommand())
 	return root
 }
 
