@@ -1,16 +1,36 @@
-TOOLS := $(or $(CACHECANAL_TOOLS),$(HOME)/.cache/cachecanal)
+BIN := $(or $(CACHECANAL_TOOLS),$(HOME)/.cache/cachecanal)/bin
 
-.PHONY: build test lint
+TEST_PROGRAMS := mysql mariadb redis zookeeper chromium kcat python promtool docker-compose systemd
+LINT_PROGRAMS := golangci-lint shellcheck ruff mypy
+
+.PHONY: build programs test lint bench dist test-dist
 
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/cachecanal
 
+# All that test and lint need, in one go.
+programs:
+	@scripts/install.sh $(TEST_PROGRAMS) $(LINT_PROGRAMS)
+
 test:
-	@scripts/install.sh mysql mariadb redis zookeeper chromium
+	@scripts/install.sh $(TEST_PROGRAMS)
 	go test -race -parallel 6 -timeout 18m ./...
 
 lint:
-	@scripts/install.sh golangci-lint shellcheck
-	go vet ./...
-	$(TOOLS)/bin/golangci-lint run ./...
-	$(TOOLS)/bin/shellcheck scripts/*.sh .ci/run
+	@scripts/install.sh $(LINT_PROGRAMS)
+	$(BIN)/golangci-lint run --build-tags dist ./...
+	$(BIN)/shellcheck scripts/*.sh .ci/run deploy/debian/*
+
+bench:
+	@scripts/install.sh mysql mariadb redis sysbench
+	go run ./bench $(ARGS)
+
+# Binaries for Linux and macOS, Debian packages and their checksums, in dist/.
+dist:
+	@scripts/install.sh goreleaser
+	$(BIN)/goreleaser release --snapshot --clean --parallelism 1
+
+# Installs that package, and the last commit with go install, outside the checkout, and runs both.
+test-dist: dist
+	@scripts/install.sh mariadb redis python
+	CI=true go test -tags dist -count 1 -timeout 30m -run Installed ./deploy

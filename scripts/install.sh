@@ -1,77 +1,117 @@
 #!/usr/bin/env bash
 # Finds or installs the programs that the demo and the tests run, and links them under $CACHECANAL_TOOLS/bin.
+# A program that is already on PATH is used as it is, so root is needed only to install one with apt.
 #
 #   scripts/install.sh NAME...
 #
-# NAME is mysql, mariadb, database (either of those), redis, zookeeper, chromium, golangci-lint or shellcheck.
+# NAME is in the first column below, or is database for either of MySQL and MariaDB.
 set -euo pipefail
+
+# The name, its program, and where to get it, best first. Commas join packages that go together.
+catalog='
+mysql           mysqld           conda:mysql-server=8.4.2 brew:mysql@8.4
+mariadb         mariadbd         apt:mariadb-server brew:mariadb
+redis           redis-server     conda:redis-server apt:redis-server brew:redis
+zookeeper       zkServer.sh      apt:zookeeper
+chromium        chromium         apt:chromium
+kcat            kcat             apt:kcat brew:kcat
+sysbench        sysbench         apt:sysbench brew:sysbench
+python          python3          apt:python3-pymysql,python3-redis conda:pymysql,redis-py
+promtool        promtool         apt:prometheus brew:prometheus
+docker-compose  docker-compose   conda:docker-compose brew:docker-compose
+systemd         systemd-analyze  apt:systemd
+goreleaser      goreleaser       conda:goreleaser=2.11.2 brew:goreleaser
+golangci-lint   golangci-lint    conda:golangci-lint=2.12.2 brew:golangci-lint
+shellcheck      shellcheck       apt:shellcheck conda:shellcheck brew:shellcheck
+ruff            ruff             conda:ruff brew:ruff
+mypy            mypy             apt:mypy,python3-typeshed
+'
 
 tools=${CACHECANAL_TOOLS:-$HOME/.cache/cachecanal}
 mkdir -p "$tools/bin"
 PATH=$PATH:/usr/sbin:/usr/share/zookeeper/bin
-apt_updated=
+conda=$(command -v micromamba || command -v mamba || command -v conda || true)
 
 say() { echo "install: $*" >&2; }
-have() { command -v "$1" >/dev/null; }
+column() { awk -v name="$1" -v n="$2" '$1 == name { print $n }' <<<"$catalog"; }
+conda_prefix() { echo "$tools/${1//[=,]/-}"; }
 
-# link PROGRAM [FOLDER] links the program from the folder, or from PATH.
-link() {
-	local path
-	path=$(PATH=${2:-$PATH} command -v "$1") || return 1
-	ln -sf "$path" "$tools/bin/$1"
-	say "using $path"
-}
-
-# Each from_* takes PROGRAM PACKAGE, and fails where its package manager is missing.
-from_apt() {
-	local sudo=()
-	have apt-get || return 1
-	if [[ $EUID != 0 ]]; then
-		have sudo || return 1
-		sudo=(sudo)
-	fi
-	say "running ${sudo[*]:+sudo }apt-get install $2"
-	[[ $apt_updated ]] || "${sudo[@]}" apt-get update -qq || return 1
-	apt_updated=yes
-	"${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$2" >/dev/null && link "$1"
-}
-
-from_brew() {
-	have brew || return 1
-	say "running brew install $2"
-	brew install "$2" && link "$1" "$(brew --prefix "$2")/bin"
-}
-
-from_conda() {
-	local manager prefix=$tools/${2/=/-}
-	manager=$(command -v micromamba || command -v mamba || command -v conda) || return 1
-	say "installing $2 from conda-forge into $prefix"
-	"$manager" create -y -q -p "$prefix" --override-channels -c conda-forge "$2" >/dev/null && link "$1" "$prefix/bin"
-}
-
-linked() { [[ -x $tools/bin/$1 ]]; }
-
-# MariaDB installs a mysqld of its own.
-find_mysql() { linked mysqld || { have mysqld && [[ $(mysqld --version) != *MariaDB* ]] && link mysqld; }; }
-find_program() { linked "$1" || link "$1"; }
-
-get() {
+# suits NAME PATH tells the wanted program from another of the same name.
+suits() {
 	case $1 in
-	mysql) find_mysql || from_conda mysqld mysql-server=8.4.2 || from_brew mysqld mysql@8.4 ;;
-	mariadb) find_program mariadbd || from_apt mariadbd mariadb-server || from_brew mariadbd mariadb ;;
-	database) find_mysql || find_program mariadbd || get mysql || get mariadb ;;
-	redis) find_program redis-server || from_conda redis-server redis-server || from_apt redis-server redis-server || from_brew redis-server redis ;;
-	zookeeper) find_program zkServer.sh || from_apt zkServer.sh zookeeper ;;
-	chromium) find_program chromium || from_apt chromium chromium ;;
-	golangci-lint) linked golangci-lint || from_conda golangci-lint golangci-lint=2.12.2 || link golangci-lint ;;
-	shellcheck) find_program shellcheck || from_apt shellcheck shellcheck || from_brew shellcheck shellcheck ;;
-	*) say "unknown program $1" && exit 2 ;;
+	mysql) [[ $("$2" --version) != *MariaDB* ]] ;;
+	python) "$2" -c 'import pymysql, redis' 2>/dev/null ;;
 	esac
 }
 
+# link NAME [FOLDER] links the program from the folder or from PATH, unless it is linked already.
+link() {
+	local program path
+	program=$(column "$1" 2)
+	[[ -x $tools/bin/$program ]] && return
+	while read -r path; do
+		suits "$1" "$path" && ln -sf "$path" "$tools/bin/$program" && say "using $path" && return
+	done < <(PATH=${2:-$PATH} type -aP "$program")
+	return 1
+}
+
+with_apt() {
+	local sudo=
+	[[ $# != 0 ]] && command -v apt-get >/dev/null || return 0
+	[[ $EUID == 0 ]] || sudo=sudo
+	say "running ${sudo:+sudo }apt-get install $*"
+	$sudo apt-get update -qq &&
+		$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+# with_own_folder NAME MANAGER:PACKAGES installs with a manager that needs no root.
+with_own_folder() {
+	local packages=${2#*:}
+	if [[ $2 == conda:* && $conda ]]; then
+		say "installing $packages from conda-forge into $(conda_prefix "$packages")"
+		# shellcheck disable=SC2086 # one word for each package
+		"$conda" create -y -q -p "$(conda_prefix "$packages")" --override-channels -c conda-forge ${packages//,/ } >/dev/null &&
+			link "$1" "$(conda_prefix "$packages")/bin"
+	elif [[ $2 == brew:* ]] && command -v brew >/dev/null; then
+		say "running brew install $packages"
+		brew install "$packages" && link "$1" "$(brew --prefix "$packages")/bin"
+	fi
+}
+
+# install_from COLUMN NAME... tries one source for each name. All apt packages go in one call, beside the others.
+install_from() {
+	local n=$1 name source packages=
+	shift
+	for name; do
+		source=$(column "$name" "$n")
+		[[ $source != apt:* ]] || packages+=" ${source#apt:}"
+	done
+	for name; do with_own_folder "$name" "$(column "$name" "$n")" || true; done &
+	# shellcheck disable=SC2086 # one word for each package
+	with_apt ${packages//,/ } || true
+	wait
+}
+
+missing() { for name; do link "$name" || echo "$name"; done; }
+
+wanted=
 for name; do
-	get "$name" && continue
-	say "could not find or install $name. Put it on PATH, or install micromamba, which fetches programs without root."
+	if [[ $name == database ]]; then
+		if link mysql; then name=mysql; elif link mariadb || [[ -z $conda ]]; then name=mariadb; else name=mysql; fi
+	fi
+	[[ $(column "$name" 2) ]] || { say "there is no program $name; fix: use a name that $0 lists" && exit 2; }
+	wanted+=" $name"
+done
+
+# shellcheck disable=SC2086 # one word for each name
+for n in 3 4 5; do
+	wanted=$(missing $wanted)
+	[[ $wanted ]] || exit 0
+	install_from "$n" $wanted
+done
+# shellcheck disable=SC2086
+for name in $(missing $wanted); do
+	say "could not find or install $name; fix: put $(column "$name" 2) on PATH, or install micromamba, which needs no root"
 	# Outside CI the tests that need it are skipped, and the demo says what it lacks.
 	[[ -z ${CI:-} ]] || exit 1
 done
