@@ -24,6 +24,8 @@ import (
 	"github.com/cachecanal/cachecanal/internal/servertest"
 )
 
+const mainPackage = "github.com/cachecanal/cachecanal/cmd/cachecanal"
+
 var (
 	buildDir string
 	builds   sync.Map
@@ -50,7 +52,8 @@ func Build(t testing.TB, flags ...string) string {
 			return "", err
 		}
 		path := filepath.Join(dir, "cachecanal")
-		arguments := slices.Concat([]string{"build", "-o", path}, flags, []string{"github.com/cachecanal/cachecanal/cmd/cachecanal"})
+		// Debugging information takes half of the link's time, and stack traces do not need it.
+		arguments := slices.Concat([]string{"build", "-o", path, "-ldflags=-w"}, flags, []string{mainPackage})
 		if output, err := exec.Command("go", arguments...).CombinedOutput(); err != nil {
 			return "", fmt.Errorf("%w\n%s", err, output)
 		}

@@ -133,7 +133,8 @@ func (f Flavor) runOptions() []string {
 	if f == MariaDB {
 		return []string{"--log-bin=binlog", "--binlog-format=ROW"}
 	}
-	return []string{"--loose-mysqlx=OFF"}
+	// The redo log's own threads spin, which only pays with many cores.
+	return []string{"--loose-mysqlx=OFF", "--innodb-log-writer-threads=OFF"}
 }
 
 // pristineData returns a freshly initialised data folder to copy. Making one takes many seconds, so it is kept.
