@@ -26,6 +26,8 @@ type Mark struct {
 	// Era changes with each sweep that reading the log again would not repeat.
 	Era string `json:"era"`
 
+	// Covers has the prefix of every key and tag template. The mark says nothing of other keys.
+	Covers []string `json:"covers"`
 	// FreshAsOf is a time such that every change that was visible then has had its keys deleted, or zero.
 	FreshAsOf int64 `json:"fresh_as_of"`
 	// Behind has an earlier time, or zero, for the key prefixes that wait for a sweep.

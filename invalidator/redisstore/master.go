@@ -26,6 +26,21 @@ type Master struct {
 	Tag string
 
 	store *Store
+	// dialled is nil in a cluster, where an address belongs to one node.
+	dialled *dialled
+}
+
+func (s *Store) fixedMaster(addr string, client *redis.Client) *Master {
+	m := &Master{Addr: addr, Client: client, Tag: "0", store: s, dialled: &dialled{}}
+	client.AddHook(m.dialled)
+	return m
+}
+
+// DropConnections closes the master's connections, so that later commands reach whichever server has its address now.
+func (m *Master) DropConnections() {
+	if m.dialled != nil {
+		m.dialled.closeAll()
+	}
 }
 
 // Masters returns today's masters.

@@ -39,6 +39,8 @@ const (
 	dialTimeout = 2 * time.Second
 	// replyTimeout is far above any healthy reply, and short enough for the deletes behind it.
 	replyTimeout = 3 * time.Second
+	// connLifetime is how long it can go unnoticed that an address leads to another server, while the old one runs on.
+	connLifetime = 5 * time.Second
 )
 
 // Config says how to reach the cache.
@@ -109,7 +111,7 @@ func (s *Store) options(addrs ...string) *redis.UniversalOptions {
 		SentinelUsername: c.SentinelUsername, SentinelPassword: c.SentinelPassword, TLSConfig: c.TLS,
 		DialTimeout: dialTimeout, ReadTimeout: replyTimeout, WriteTimeout: replyTimeout, ContextTimeoutEnabled: true,
 		// One more try gets past a connection that died in the pool. Longer faults are the caller's to retry.
-		MaxRetries: 1, DialerRetries: 1, PoolSize: 16, DisableIdentity: true, Protocol: 2,
+		MaxRetries: 1, DialerRetries: 1, PoolSize: 16, ConnMaxLifetime: connLifetime, DisableIdentity: true, Protocol: 2,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	}
 }
@@ -133,11 +135,14 @@ func (s *Store) connect(ctx context.Context) (*topology, error) {
 	}
 	options := s.options(s.config.Addrs...)
 	single := func(addr string, client *redis.Client) {
-		t.client, t.masters = client, []*Master{{Addr: addr, Client: client, Tag: "0", store: s}}
+		t.client, t.masters = client, []*Master{s.fixedMaster(addr, client)}
 	}
 	switch t.mode {
 	case Cluster:
-		t.cluster = redis.NewClusterClient(options.Cluster())
+		cluster := options.Cluster()
+		// A pipeline that times out does not have the slots read again, and a dead master's may have moved.
+		cluster.ClusterStateReloadInterval = connLifetime
+		t.cluster = redis.NewClusterClient(cluster)
 		t.client = t.cluster
 	case Sentinel:
 		single(s.config.MasterName, redis.NewFailoverClient(options.Failover()))
@@ -152,7 +157,7 @@ func (s *Store) connect(ctx context.Context) (*topology, error) {
 			HeartbeatFn: func(context.Context, *redis.Client) bool { return true },
 			NewClient: func(shard *redis.Options) *redis.Client {
 				client := redis.NewClient(s.options(shard.Addr).Simple())
-				t.masters = append(t.masters, &Master{Addr: shard.Addr, Client: client, Tag: "0", store: s})
+				t.masters = append(t.masters, s.fixedMaster(shard.Addr, client))
 				return client
 			},
 		})

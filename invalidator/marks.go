@@ -1,0 +1,158 @@
+package invalidator
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/cachecanal/cachecanal/internal/mark"
+)
+
+// abandonedMarkAge is when the mark of a daemon that has gone is removed.
+const abandonedMarkAge = 7 * 24 * time.Hour
+
+// claim is what a mark may say.
+type claim struct {
+	era      string
+	position json.RawMessage
+	covers   []string
+	fresh    time.Time
+	behind   map[string]time.Time
+}
+
+// claimer works out claims, for one goroutine.
+type claimer struct {
+	*Invalidator
+	covers []string
+	// An era begins when a doubt is read, and that doubt's sweep is on record only once its batch is finished.
+	// Until then, a position would be one in the old log. eraBegan is a batch no earlier than that one.
+	lastEra  string
+	eraBegan uint64
+}
+
+func (inv *Invalidator) newClaimer() *claimer {
+	c := &claimer{Invalidator: inv}
+	for _, template := range inv.Rules.Templates {
+		c.covers = append(c.covers, template.Prefix)
+	}
+	slices.Sort(c.covers)
+	c.covers = slices.Compact(c.covers)
+	return c
+}
+
+// current follows work in the direction that it moves, so that nothing slips between two looks.
+func (c *claimer) current(ctx context.Context) (*claim, error) {
+	done := c.ledger.done()
+	applied := done
+	if floor, queued := c.backlog.queueFloor(); queued {
+		applied = earlier(applied, floor)
+	}
+	for _, replica := range c.replicas {
+		if floor, inDebt := replica.owed(); inDebt {
+			applied = earlier(applied, floor)
+		}
+	}
+	if err := c.takeSweepRequest(ctx); err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.lastEra != c.era {
+		c.lastEra, c.eraBegan = c.era, c.ledger.lastOpened()
+	}
+	freshness := func(p progress) time.Time {
+		if p.generation != done.generation {
+			return time.Time{}
+		}
+		return p.completeAsOf
+	}
+	made := &claim{era: c.era, covers: c.covers, fresh: freshness(applied), behind: map[string]time.Time{}}
+	for template, sweep := range c.sweeper.open() {
+		applied = earlier(applied, sweep.floor)
+		if have, ok := made.behind[template.Prefix]; !ok || freshness(sweep.floor).Before(have) {
+			made.behind[template.Prefix] = freshness(sweep.floor)
+		}
+	}
+	if done.sequence >= c.eraBegan {
+		c.eraBegan = 0 // A rewind has no batch number.
+		if applied.generation == done.generation && !applied.state.IsZero() {
+			made.position, _ = json.Marshal(applied.state.Position)
+		}
+	}
+	return made, nil
+}
+
+func (l *ledger) lastOpened() uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.sequence
+}
+
+// markAt returns the claim as a mark for a master whose clock showed now, no later than readAt.
+func (c *claim) markAt(identity string, now, readAt time.Time) mark.Mark {
+	// Only durations cross from this machine's clock to the master's.
+	onMastersClock := func(local time.Time) int64 {
+		if local.IsZero() {
+			return 0
+		}
+		return now.Add(-readAt.Sub(local)).UnixMilli()
+	}
+	m := mark.Mark{
+		Version: mark.Version, WrittenAt: now.UnixMilli(), Master: identity, Position: c.position, Era: c.era,
+		Covers: c.covers, FreshAsOf: onMastersClock(c.fresh), Behind: map[string]int64{},
+	}
+	for prefix, fresh := range c.behind {
+		m.Behind[prefix] = min(onMastersClock(fresh), m.FreshAsOf)
+	}
+	return m
+}
+
+// takeSweepRequest carries out what a retry consumer has asked for. Each daemon does so once.
+func (inv *Invalidator) takeSweepRequest(ctx context.Context) error {
+	if inv.Queue == nil {
+		return nil
+	}
+	request, err := inv.Cache.SweepRequest(ctx, inv.Name)
+	if err != nil {
+		return err
+	}
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	if request.ID != "" && request.ID != inv.lastSweepRequest && !inv.ignoreSweepRequest {
+		inv.Logger.Warn("sweeping every rule, since the retry queue has lost deletes", "reason", request.Reason)
+		inv.sweepOutsideLog(FullSweeps(inv.Rules.Templates, CauseRetryGap, request.Reason))
+	}
+	inv.lastSweepRequest, inv.ignoreSweepRequest = request.ID, false
+	return nil
+}
+
+// sweepOutsideLog asks for sweeps that no rewind would repeat, and so voids the older marks. The caller holds mu.
+func (inv *Invalidator) sweepOutsideLog(sweeps Sweeps) {
+	inv.era = rand.Text()
+	inv.sweeper.requestFrom(progress{}, sweeps)
+	inv.saveSoon.Store(true)
+}
+
+// readMark returns this daemon's mark, and removes the abandoned ones that it comes across.
+func (inv *Invalidator) readMark(ctx context.Context, conn *redis.Conn, key string, now time.Time) (own mark.Mark, err error) {
+	all, err := conn.HGetAll(ctx, key).Result()
+	if errors.As(err, new(redis.Error)) { // A refusal is as good as no mark.
+		return own, nil
+	}
+	for id, text := range all {
+		var m mark.Mark
+		switch {
+		case json.Unmarshal([]byte(text), &m) != nil, m.Version != mark.Version:
+		case id == inv.id:
+			own = m
+		case now.Sub(time.UnixMilli(m.WrittenAt)) > abandonedMarkAge:
+			conn.HDel(ctx, key, id)
+		}
+	}
+	return own, err
+}
