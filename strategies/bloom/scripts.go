@@ -1,0 +1,147 @@
+package bloom
+
+import "github.com/redis/go-redis/v9"
+
+// Each group has a seal, a hash that says which bitmaps are the filter and whether they can be believed:
+//
+//	live, next                the layouts of the generation in use, and of the one being built
+//	live_master, next_master  the replication ID under which each was begun. A restart or a failover changes it,
+//	                          and may have lost bits.
+//	live_count, next_count    how many new items each has been given
+//	until                     if set, when live stops being believed, in milliseconds by this server's clock
+//	touched                   when the builder of next was last heard from
+//
+// No script recreates a bitmap, so one that exists has all its bits.
+
+// A script gets the seal as KEYS[1], and the two layouts that the caller expects as ARGV[1] and ARGV[2]. If they
+// are out of date it does nothing, and returns the right ones. Otherwise it returns a string.
+const prelude = `
+local seal = KEYS[1]
+local found = redis.call('HMGET', seal, 'live', 'next', 'live_master', 'until')
+local live, upcoming = found[1] or '', found[2] or ''
+if live ~= ARGV[1] or upcoming ~= ARGV[2] then return {live, upcoming} end
+
+local function now()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+local function master() return string.match(redis.call('INFO', 'replication'), 'master_replid:(%x+)') end
+local function expired() return found[4] and tonumber(found[4]) < now() end
+local function unlink(first, last)
+  for i = first, last do redis.call('UNLINK', KEYS[i]) end
+end
+`
+
+// A script on items gets each one's bitmap in KEYS. ARGV has a word of its own, the cells' type, the number of
+// cells to an item, and then the cells.
+const itemPrelude = prelude + `
+local kind, hashes = ARGV[4], tonumber(ARGV[5])
+local function cell(i, h) return ARGV[5 + (i - 2) * hashes + h] end
+local function holds(i)
+  for h = 1, hashes do
+    if redis.call('BITFIELD_RO', KEYS[i], 'GET', kind, cell(i, h))[1] == 0 then return false end
+  end
+  return true
+end
+`
+
+// checkScript returns a 0 for each item that is certainly absent, or nothing.
+var checkScript = redis.NewScript(itemPrelude + `
+if live == '' or expired() then return '' end
+local answers, denies = {}, false
+for i = 2, #KEYS do
+  local absent = not holds(i) and redis.call('EXISTS', KEYS[i]) == 1
+  answers[i - 1], denies = absent and '0' or '1', denies or absent
+end
+if not denies or found[3] ~= master() then return '' end
+return table.concat(answers)
+`)
+
+// addScript's word is "live" or "next".
+var addScript = redis.NewScript(itemPrelude + `
+local command, added = {'BITFIELD', '', 'OVERFLOW', 'SAT'}, 0
+for i = 2, #KEYS do
+  if redis.call('EXISTS', KEYS[i]) == 1 then
+    command[2] = KEYS[i]
+    for h = 1, hashes do
+      command[4 * h + 1], command[4 * h + 2] = kind == 'u1' and 'SET' or 'INCRBY', kind
+      command[4 * h + 3], command[4 * h + 4] = cell(i, h), '1'
+    end
+    -- SET returns the old value, and INCRBY the new one.
+    if math.min(unpack(redis.call(unpack(command)))) == (kind == 'u1' and 0 or 1) then added = added + 1 end
+  end
+end
+if added > 0 then redis.call('HINCRBY', seal, ARGV[3] .. '_count', added) end
+return ''
+`)
+
+// removeScript's last key marks the call as done, since a client resends one whose reply was lost.
+var removeScript = redis.NewScript(itemPrelude + `
+if not redis.call('SET', KEYS[#KEYS], '', 'NX', 'EX', 60) then return '' end
+for i = 2, #KEYS - 1 do
+  if holds(i) then
+    for h = 1, hashes do
+      -- A full counter has lost count, and stays full.
+      if redis.call('BITFIELD_RO', KEYS[i], 'GET', kind, cell(i, h))[1] < 15 then
+        redis.call('BITFIELD', KEYS[i], 'OVERFLOW', 'SAT', 'INCRBY', kind, cell(i, h), -1)
+      end
+    end
+    redis.call('HINCRBY', seal, 'live_count', -1)
+  end
+end
+return ''
+`)
+
+// statusScript's keys are some of the live bitmaps.
+var statusScript = redis.NewScript(prelude + `
+local problem = ''
+if live == '' then problem = 'missing'
+elseif found[3] ~= master() then problem = 'rolled back'
+elseif redis.call('EXISTS', unpack(KEYS)) < #KEYS then problem = 'evicted'
+elseif expired() then problem = 'behind' end
+local count, touched = unpack(redis.call('HMGET', seal, 'live_count', 'touched'))
+return string.format('%.0f %s %s %s', now(), count or 0, touched or 0, problem)
+`)
+
+// beginScript's arguments are the new layout, how long another builder must have been silent, the size of a bitmap,
+// and their number. Its keys are the new bitmaps, and then those that an earlier builder left.
+var beginScript = redis.NewScript(prelude + `
+if upcoming == ARGV[3] then return '' end
+local touched = upcoming ~= '' and redis.call('HGET', seal, 'touched')
+if touched and math.abs(now() - touched) < tonumber(ARGV[4]) then return 'busy' end
+local id = master()
+redis.call('HSET', seal, 'next', ARGV[3], 'next_master', id, 'next_count', 0, 'touched', now())
+unlink(ARGV[6] + 2, #KEYS)
+for i = 2, ARGV[6] + 1 do redis.call('SETRANGE', KEYS[i], ARGV[5] - 1, '\0') end
+return ''
+`)
+
+var touchScript = redis.NewScript(prelude + `
+redis.call('HSET', seal, 'touched', now())
+return ''
+`)
+
+// commitScript's argument says whether the filter expires. Its keys are the old bitmaps.
+var commitScript = redis.NewScript(prelude + `
+local built = redis.call('HMGET', seal, 'next_master', 'next_count')
+unlink(1, #KEYS)
+redis.call('HSET', seal, 'live', upcoming, 'live_master', built[1], 'live_count', built[2])
+if ARGV[3] == '1' then redis.call('HSET', seal, 'until', 0) end
+return ''
+`)
+
+var abandonScript = redis.NewScript(prelude + `
+unlink(2, #KEYS)
+redis.call('HDEL', seal, 'next', 'next_master', 'next_count', 'touched')
+return ''
+`)
+
+var vouchScript = redis.NewScript(prelude + `
+redis.call('HSET', seal, 'until', ARGV[3])
+return ''
+`)
+
+var dropScript = redis.NewScript(prelude + `
+unlink(1, #KEYS)
+return ''
+`)
