@@ -20,6 +20,10 @@ import (
 // maxDrain bounds how long a stop waits for work in progress. What is left is done again after the next start.
 const maxDrain = 10 * time.Second
 
+// ErrHandOver, as the cause of [Invalidator.Run]'s context ending, says that another invalidator is about to carry
+// on from the checkpoint. Run then leaves its unfinished work to that one, and does not hold the stream up for it.
+var ErrHandOver = errors.New("handing over")
+
 // Config wires an [Invalidator].
 type Config struct {
 	// Name is the pipeline's. It scopes the daemon's own Redis keys.
@@ -39,6 +43,8 @@ type Config struct {
 	SkipFirstSweep bool
 	// Save stores a checkpoint durably. It is called about once a second.
 	Save func(*Checkpoint) error
+	// BeforeDelete, if set, is given each batch, an empty one too, before its keys are deleted.
+	BeforeDelete func(context.Context, *canal.Batch)
 	// Observe, if set, is told what has been done. It is called from several goroutines, and deletes wait for it.
 	Observe func(Event)
 	// Logger defaults to slog.Default.
@@ -123,8 +129,10 @@ func (inv *Invalidator) Run(ctx context.Context) error {
 		inv.sweepOutsideLog(FullSweeps(inv.Rules.Templates, halt.Doubt.Cause, halt.Doubt.Detail))
 		inv.mu.Unlock()
 	}
-	for end := time.Now().Add(min(inv.SecondDelete+3*time.Second, maxDrain)); !inv.ledger.idle() && time.Now().Before(end); {
-		_ = pause.For(work, 10*time.Millisecond)
+	if !errors.Is(context.Cause(ctx), ErrHandOver) {
+		for end := time.Now().Add(min(inv.SecondDelete+3*time.Second, maxDrain)); !inv.ledger.idle() && time.Now().Before(end); {
+			_ = pause.For(work, 10*time.Millisecond)
+		}
 	}
 	stopWork()
 	workers.Wait()
@@ -165,6 +173,9 @@ func (inv *Invalidator) awaitRoom(ctx context.Context) error {
 func (inv *Invalidator) handle(ctx context.Context, batch *canal.Batch, e *entry) {
 	defer inv.ledger.release(e)
 	inv.updateView(batch.State.Catalog)
+	if inv.BeforeDelete != nil {
+		inv.BeforeDelete(ctx, batch)
+	}
 	obsolete := inv.noteDoubts(batch)
 	job := delayed{Job: inv.expander.Expand(batch), at: batch.VisibleAt, through: batch.Through, entry: e}
 	if len(batch.Changes) > 0 || len(batch.Doubts) > 0 {

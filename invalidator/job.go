@@ -9,6 +9,7 @@ import (
 
 // Job is the work that a batch of changes calls for.
 type Job struct {
+	// Keys may also be hash fields and tags, in the form that [redisstore.Store.Delete] takes.
 	Keys []string
 	// Origins has an element for each key.
 	Origins []Origin
@@ -82,7 +83,7 @@ func (e *Expander) addKey(template *Template, change *canal.Change, row canal.Ro
 		return true
 	}
 	start, latest := len(e.text), &e.latest[template.index]
-	text, state := template.Render(e.text, row)
+	text, state := template.renderTarget(e.text, row)
 	if state != canal.Known {
 		return state == canal.Null
 	}

@@ -94,27 +94,9 @@ func (w walk) master(ctx context.Context, master *redisstore.Master, sweeps Swee
 		return "", err
 	}
 	templates := slices.DeleteFunc(sweeps.templates(), func(t *Template) bool { return slices.Contains(sweeps[t].Done, identity) })
-	matcher := NewMatcher(templates, w.Shapes)
-	pattern := matcher.ScanPattern()
-	chooser := newChooser(w.Pass, sweeps)
-	for cursor, done := uint64(0), len(templates) == 0; !done; {
-		if err := w.scans.WaitN(ctx, scanStep); err != nil {
-			return "", err
-		}
-		var keys []string
-		if keys, cursor, err = conn.Scan(ctx, cursor, pattern, scanStep).Result(); err != nil {
-			return "", fmt.Errorf("scan Redis at %s: %w", master.Addr, err)
-		}
-		done = cursor == 0
-		for _, key := range keys {
-			chooser.add(key, matcher.Match(key))
-		}
-		taken, err := chooser.take(ctx, done)
-		if err != nil {
-			return "", err
-		}
-		if err := w.delete(ctx, taken); err != nil {
-			return "", err
+	if len(templates) > 0 {
+		if err := newScan(w, conn, templates, sweeps).run(ctx); err != nil {
+			return "", fmt.Errorf("sweep Redis at %s: %w", master.Addr, err)
 		}
 	}
 	after, err := master.Identify(ctx, conn)
@@ -126,22 +108,4 @@ func (w walk) master(ctx context.Context, master *redisstore.Master, sweeps Swee
 		err = errCacheChanged
 	}
 	return identity, err
-}
-
-func (w walk) delete(ctx context.Context, keys []string) error {
-	for chunk := range slices.Chunk(keys, scanStep) {
-		if w.DryRun {
-			break
-		}
-		if err := w.deletes.WaitN(ctx, len(chunk)); err != nil {
-			return err
-		}
-		if _, err := w.Cache.Delete(ctx, chunk); err != nil {
-			return err
-		}
-	}
-	if w.OnStep == nil {
-		return nil
-	}
-	return w.OnStep(scanStep, keys)
 }

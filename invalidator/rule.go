@@ -19,11 +19,18 @@ type Rule struct {
 	Table string
 	// Keys are templates, such as "user:{id}".
 	Keys []string
+	// HashFields are fields to delete from hashes whose other fields stay.
+	HashFields []HashFieldRule
+	// Tags are templates for the names of sets. Every key that such a set lists is deleted.
+	Tags []string
 	// Columns, unless empty, makes an update count only if it changes one of these or a key's column.
 	Columns []string
 	// Exclude has patterns, with * and ?, for other people's keys that a sweep must spare.
 	Exclude []string
 }
+
+// HashFieldRule has a template for a hash's key, and one for a field of it.
+type HashFieldRule struct{ Key, Field string }
 
 // CompiledRule is a rule that has been parsed.
 type CompiledRule struct {
@@ -42,25 +49,43 @@ func (r Rule) Compile() (*CompiledRule, error) {
 	if compiled.Tables, err = canal.ParsePattern(r.Table); err != nil {
 		problems = append(problems, err)
 	}
-	if len(r.Keys) == 0 {
+	if len(r.Keys)+len(r.HashFields)+len(r.Tags) == 0 {
 		problems = append(problems, fmt.Errorf(`the rule for %s has no keys; fix: add some, as in keys: ["user:{id}"]`, r.Table))
 	}
-	for _, text := range r.Keys {
-		template, err := ParseTemplate(text)
+	add := func(template *Template, err error) {
 		if err != nil {
 			problems = append(problems, err)
-			continue
+			return
 		}
-		for i := range template.Placeholders {
-			p := &template.Placeholders[i]
-			p.slot = slices.IndexFunc(compiled.KeyColumns, func(name string) bool { return strings.EqualFold(name, p.Column) })
-			if p.slot < 0 {
-				p.slot, compiled.KeyColumns = len(compiled.KeyColumns), append(compiled.KeyColumns, p.Column)
+		for _, part := range []*Template{template, template.hash, template.field} {
+			if part != nil {
+				compiled.adopt(part)
 			}
 		}
-		template.Rule, compiled.Templates = compiled, append(compiled.Templates, template)
+		compiled.Templates = append(compiled.Templates, template)
+	}
+	for _, text := range r.Keys {
+		add(ParseTemplate(text))
+	}
+	for _, texts := range r.HashFields {
+		add(parseHashField(texts))
+	}
+	for _, text := range r.Tags {
+		add(parseTag(text))
 	}
 	return compiled, errors.Join(problems...)
+}
+
+// adopt gives each of the template's placeholders its place in the rule's rows.
+func (r *CompiledRule) adopt(template *Template) {
+	template.Rule = r
+	for i := range template.Placeholders {
+		p := &template.Placeholders[i]
+		p.slot = slices.IndexFunc(r.KeyColumns, func(name string) bool { return strings.EqualFold(name, p.Column) })
+		if p.slot < 0 {
+			p.slot, r.KeyColumns = len(r.KeyColumns), append(r.KeyColumns, p.Column)
+		}
+	}
 }
 
 // Excludes reports whether a key is not the rule's to sweep, whatever its templates say.

@@ -27,8 +27,13 @@ type Template struct {
 	Prefix       string
 	Placeholders []Placeholder
 	// Rule is nil for a template that is not part of one.
-	Rule *CompiledRule
+	Rule   *CompiledRule
+	Target Target
 
+	// hash and field are the two parts of a HashField template, which itself has the text of both.
+	hash, field *Template
+	// whole is the template that this one is the hash of.
+	whole *Template
 	// separator is the character that sets this template's keys apart from longer ones with the same prefix.
 	separator byte
 	// index counts the templates of all rules.
@@ -51,16 +56,30 @@ type Placeholder struct {
 
 // ParseTemplate parses a key template.
 func ParseTemplate(text string) (*Template, error) {
+	t, err := parseText(text)
+	switch {
+	case err != nil:
+		return nil, err
+	case t.Prefix == "":
+		return nil, fmt.Errorf("template %q: it must start with literal text, or a sweep could not tell its keys from "+
+			"anyone else's; fix: give the keys a prefix, as in user:{id}", text)
+	case strings.HasPrefix(t.Prefix, mark.Prefix):
+		return nil, fmt.Errorf("template %q: keys that start with %s are the daemon's own; fix: use another prefix", text, mark.Prefix)
+	}
+	t.separator = ':'
+	if last := strings.LastIndexFunc(t.Prefix, isSeparator); last >= 0 && !strings.Contains(t.Prefix, ":") {
+		t.separator = t.Prefix[last]
+	}
+	return t, nil
+}
+
+func parseText(text string) (*Template, error) {
 	if len(text) > maxTemplateBytes {
 		return nil, fmt.Errorf("a template of %d bytes is too long; fix: keep it to %d", len(text), maxTemplateBytes)
 	}
 	t := &Template{Text: text}
 	if err := t.parse(); err != nil {
 		return nil, fmt.Errorf("template %q: %w", text, err)
-	}
-	t.separator = ':'
-	if last := strings.LastIndexFunc(t.Prefix, isSeparator); last >= 0 && !strings.Contains(t.Prefix, ":") {
-		t.separator = t.Prefix[last]
 	}
 	return t, nil
 }
@@ -92,13 +111,6 @@ func (t *Template) parse() error {
 		default:
 			*literal, rest = *literal+rest[:1], rest[1:]
 		}
-	}
-	if t.Prefix == "" {
-		return errors.New("it must start with literal text, or a sweep could not tell its keys from anyone else's; " +
-			"fix: give the keys a prefix, as in user:{id}")
-	}
-	if strings.HasPrefix(t.Prefix, mark.Prefix) {
-		return fmt.Errorf("keys that start with %s are the daemon's own; fix: use another prefix", mark.Prefix)
 	}
 	return nil
 }
@@ -137,7 +149,12 @@ func parsePlaceholder(text string) (Placeholder, error) {
 }
 
 // ID identifies the template across restarts.
-func (t *Template) ID() string { return t.Rule.Tables.String() + " " + t.Text }
+func (t *Template) ID() string {
+	if t.whole != nil {
+		return t.whole.ID()
+	}
+	return t.Rule.Tables.String() + targetWords[t.Target] + t.Text
+}
 
 // Render appends the key for a row of the rule's [CompiledRule.KeyColumns]. The state is Null if the row has no
 // such key, and Unknown if the key cannot be told; nothing is appended then.

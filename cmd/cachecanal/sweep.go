@@ -18,6 +18,7 @@ import (
 	"github.com/cachecanal/cachecanal/internal/suggest"
 	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 )
 
 func newSweepCommand() *cobra.Command {
@@ -87,7 +88,7 @@ func sweep(command *cobra.Command, clients *daemon.Clients, args []string, dryRu
 		scanned, taken = scanned+int64(count), taken+len(keys)
 		for _, key := range keys {
 			if dryRun {
-				fmt.Fprintln(command.OutOrStdout(), text.Key(key))
+				fmt.Fprintln(command.OutOrStdout(), redisstore.Describe(key))
 			}
 		}
 		return bar.Set64(min(scanned, total))

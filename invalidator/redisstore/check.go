@@ -49,7 +49,7 @@ func (m *Master) check(ctx context.Context, pipeline string, samples []string) e
 	defer conn.Do(ctx, "discard")
 	commands := [][]any{{"unlink", m.probeKey()}, {"hset", mark.Key(pipeline, m.Tag), "", ""}, {"time"}}
 	for _, key := range samples {
-		commands = append(commands, []any{"unlink", key})
+		commands = append(commands, commandsFor(key)...)
 	}
 	for _, command := range commands {
 		if err := conn.Do(ctx, command...).Err(); redis.IsPermissionError(err) {

@@ -18,7 +18,8 @@ const (
 
 var errKnownDown = errors.New("known to be down")
 
-// Delete unlinks the keys, and returns those for which that was not acknowledged, with the reasons.
+// Delete unlinks the keys, of which any may be a [Field] or a [Tag]. It returns what is still to be deleted, with
+// the reasons.
 func (s *Store) Delete(ctx context.Context, keys []string) (failed []string, err error) {
 	return s.delete(ctx, keys, false)
 }
@@ -54,6 +55,19 @@ type share struct {
 }
 
 func (s *Store) delete(ctx context.Context, keys []string, skipDown bool) ([]string, error) {
+	if !slices.ContainsFunc(keys, isTag) {
+		return s.deleteOnMasters(ctx, keys, skipDown)
+	}
+	failed, err := s.deleteOnMasters(ctx, slices.DeleteFunc(slices.Clone(keys), isTag), skipDown)
+	tags := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !isTag(key) })
+	failedTags, tagErr := s.emptyTags(ctx, tags, skipDown)
+	return slices.Concat(failed, failedTags), errors.Join(err, tagErr)
+}
+
+func (s *Store) deleteOnMasters(ctx context.Context, keys []string, skipDown bool) ([]string, error) {
+	if len(keys) == 0 {
+		return nil, nil
+	}
 	t, err := s.connect(ctx)
 	if err != nil {
 		return keys, err
@@ -73,15 +87,7 @@ func (s *Store) delete(ctx context.Context, keys []string, skipDown bool) ([]str
 			return
 		}
 		part.failed, part.err = unlink(ctx, part.client, part.keys, part.perCommand)
-		if refusesKey(part.err) {
-			part.err = explain(part.addr, part.err)
-			s.refusals.Do(func() {
-				s.config.Logger.Error("Redis refuses to delete some keys; they will be retried", "error", part.err)
-			})
-			return
-		}
-		part.err = explain(part.addr, part.err)
-		s.report(ctx, part.addr, part.err)
+		part.err = s.noteReply(ctx, part.addr, part.err)
 	}
 	if len(shares) == 1 {
 		send(shares[0])
@@ -100,6 +106,17 @@ func (s *Store) delete(ctx context.Context, keys []string, skipDown bool) ([]str
 	return slices.Compact(failed), err
 }
 
+// noteReply records whether the master is down, and explains its error.
+func (s *Store) noteReply(ctx context.Context, addr string, reply error) error {
+	err := explain(addr, reply)
+	if refusesKey(reply) {
+		s.refusals.Do(func() { s.config.Logger.Error("Redis refuses to delete some keys; they will be retried", "error", err) })
+	} else {
+		s.report(ctx, addr, err)
+	}
+	return err
+}
+
 func (t *topology) split(ctx context.Context, keys []string) (shares []*share, err error) {
 	for _, master := range t.masters {
 		shares = append(shares, &share{addr: master.Addr, client: master.Client, keys: keys, perCommand: keysPerCommand})
@@ -109,7 +126,7 @@ func (t *topology) split(ctx context.Context, keys []string) (shares []*share, e
 	}
 	byMaster := map[*redis.Client]*share{}
 	for _, key := range keys {
-		master, err := t.cluster.MasterForKey(ctx, key)
+		master, err := t.cluster.MasterForKey(ctx, KeyOf(key))
 		if err != nil {
 			return nil, err
 		}
@@ -147,11 +164,18 @@ func unlinkOnce(ctx context.Context, client redis.Cmdable, keys []string, perCom
 	defer cancel()
 	pipeline := client.Pipeline()
 	args := make([]any, 0, len(keys)+(len(keys)+perCommand-1)/perCommand)
-	for chunk := range slices.Chunk(keys, perCommand) {
+	// Command i is for the keys from bounds[i] to bounds[i+1].
+	bounds := []int{0}
+	for next := 0; next < len(keys); bounds = append(bounds, next) {
 		start := len(args)
-		args = append(args, "unlink", chunk[0]) // A cluster's client routes by the first key, and needs it as a string.
-		for i := 1; i < len(chunk); i++ {
-			args = append(args, &chunk[i]) // A pointer goes into an interface without an allocation.
+		if key, field, ok := cutField(keys[next]); ok {
+			args, next = append(args, "hdel", key, field), next+1
+		} else {
+			args = append(args, "unlink", keys[next]) // A cluster's client routes by the first key, and needs it as a string.
+			end := min(next+perCommand, len(keys))
+			for next++; next < end && !isOwn(keys[next]); next++ {
+				args = append(args, &keys[next]) // A pointer goes into an interface without an allocation.
+			}
 		}
 		_ = pipeline.Process(ctx, redis.NewIntCmd(ctx, args[start:len(args):len(args)]...))
 	}
@@ -160,15 +184,16 @@ func unlinkOnce(ctx context.Context, client redis.Cmdable, keys []string, perCom
 		return nil, nil
 	}
 	for i, command := range commands {
-		if command.Err() != nil {
-			failed = append(failed, keys[i*perCommand:min((i+1)*perCommand, len(keys))]...)
+		// What is not a hash has no field to delete.
+		if command.Err() != nil && !isWrongType(command.Err()) {
+			failed = append(failed, keys[bounds[i]:bounds[i+1]]...)
 			if err == nil || refusesKey(err) {
 				err = command.Err()
 			}
 		}
 	}
 	// Only a reply from the server shows that the commands with no error of their own were answered.
-	if err == nil || !errors.As(execErr, new(redis.Error)) {
+	if err == nil && !isWrongType(execErr) || !errors.As(execErr, new(redis.Error)) {
 		return keys, execErr
 	}
 	return failed, err

@@ -1,0 +1,117 @@
+package invalidator
+
+import (
+	"context"
+	"slices"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+)
+
+// scan is a pass over one master.
+type scan struct {
+	walk
+	conn    *redis.Conn
+	chooser *chooser
+	// keys matches what SCAN returns, and fields a hash's key with one of its fields.
+	keys, fields *Matcher
+}
+
+func newScan(w walk, conn *redis.Conn, templates []*Template, sweeps Sweeps) *scan {
+	var keys, fields []*Template
+	for _, template := range templates {
+		if keys = append(keys, template.keyTemplate()); template.Target == HashField {
+			fields = append(fields, template)
+		}
+	}
+	return &scan{w, conn, newChooser(w.Pass, sweeps), NewMatcher(keys, w.Shapes), NewMatcher(fields, w.Shapes)}
+}
+
+func (s *scan) run(ctx context.Context) error {
+	pattern := s.keys.ScanPattern()
+	for cursor, done := uint64(0), false; !done; done = cursor == 0 {
+		if err := s.scans.WaitN(ctx, scanStep); err != nil {
+			return err
+		}
+		keys, next, err := s.conn.Scan(ctx, cursor, pattern, scanStep).Result()
+		if err != nil {
+			return err
+		}
+		if err := s.addKeys(ctx, keys); err != nil {
+			return err
+		}
+		if err := s.deleteChosen(ctx, scanStep, next == 0); err != nil {
+			return err
+		}
+		cursor = next
+	}
+	return nil
+}
+
+func (s *scan) addKeys(ctx context.Context, keys []string) error {
+	for _, key := range keys {
+		matches, isHash := s.keys.Match(key), false
+		for i, match := range matches {
+			switch {
+			case match.Template.whole != nil:
+				isHash = true
+			case match.Template.Target == TagSet:
+				s.chooser.add(redisstore.Tag(key), matches[i:i+1])
+			default:
+				s.chooser.add(key, matches[i:i+1])
+			}
+		}
+		if isHash {
+			if err := s.addFields(ctx, key); err != nil && !redis.HasErrorPrefix(err, "WRONGTYPE") {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// addFields spares the fields that no template can name.
+func (s *scan) addFields(ctx context.Context, key string) error {
+	for cursor, done := uint64(0), false; !done; done = cursor == 0 {
+		pairs, next, err := s.conn.HScan(ctx, key, cursor, "", scanStep).Result()
+		if err != nil {
+			return err
+		}
+		for pair := range slices.Chunk(pairs, 2) {
+			s.chooser.add(redisstore.Field(key, pair[0]), s.fields.Match(key+fieldJoint+pair[0]))
+		}
+		if err := s.scans.WaitN(ctx, min(len(pairs)/2, scanStep)); err != nil {
+			return err
+		}
+		if cursor = next; cursor != 0 {
+			if err := s.deleteChosen(ctx, 0, false); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// deleteChosen ends a step that looked at about this many keys.
+func (s *scan) deleteChosen(ctx context.Context, scanned int, end bool) error {
+	taken, err := s.chooser.take(ctx, end)
+	if err != nil {
+		return err
+	}
+	for chunk := range slices.Chunk(taken, scanStep) {
+		if s.DryRun {
+			break
+		}
+		if err := s.deletes.WaitN(ctx, len(chunk)); err != nil {
+			return err
+		}
+		if _, err := s.Cache.Delete(ctx, chunk); err != nil {
+			return err
+		}
+	}
+	if s.OnStep == nil {
+		return nil
+	}
+	return s.OnStep(scanned, taken)
+}
