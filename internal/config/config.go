@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/audit"
 	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 	"github.com/cachecanal/cachecanal/retry"
@@ -32,6 +33,7 @@ type File struct {
 	Listen       string        `yaml:"listen"`
 	SecondDelete time.Duration `yaml:"second_delete"`
 	Sweep        Sweep         `yaml:"sweep"`
+	Audit        Audit         `yaml:"audit"`
 	Rules        []Rule        `yaml:"rules"`
 }
 
@@ -100,6 +102,7 @@ type Rule struct {
 	Keys    []string `yaml:"keys"`
 	Columns []string `yaml:"columns"`
 	Exclude []string `yaml:"exclude"`
+	Verify  Verify   `yaml:"verify"`
 }
 
 // Config is a file that has been checked. Its File has defaults, ports and absolute paths filled in.
@@ -110,6 +113,8 @@ type Config struct {
 	// Queue is nil without Kafka.
 	Queue    *retry.Config
 	Compiled *invalidator.Rules
+	// Verify has the settings of the templates that have any.
+	Verify map[*invalidator.Template]audit.Verify
 	// RuleErrors are those of the rules that Compiled leaves out.
 	RuleErrors []error
 }
@@ -144,8 +149,8 @@ func Load(path string, scope Scope) (*Config, error) {
 	}
 	c := &Config{File: File{
 		Name: "default", StateDir: "state", Listen: "127.0.0.1:9180", SecondDelete: time.Second,
-		Sweep: Sweep{invalidator.DefaultScanRate, invalidator.DefaultDeleteRate},
-	}}
+		Sweep: Sweep{invalidator.DefaultScanRate, invalidator.DefaultDeleteRate}, Audit: defaultAudit,
+	}, Verify: map[*invalidator.Template]audit.Verify{}}
 	d.decode("", root, reflect.ValueOf(&c.File).Elem())
 	d.resolve(c, scope)
 	usable := len(d.errs)

@@ -70,7 +70,8 @@ func (d *decoder) decode(field string, node *yaml.Node, into reflect.Value) {
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
 	}
-	if into.Type() != reflect.TypeFor[Secret]() && node.ShortTag() == "!!null" {
+	// Among the values that stand for a cached miss, null is a word.
+	if into.Type() != reflect.TypeFor[Secret]() && node.ShortTag() == "!!null" && (isBlank(node) || !strings.Contains(field, "].miss")) {
 		return
 	}
 	switch into.Kind() {
@@ -86,6 +87,8 @@ func (d *decoder) decode(field string, node *yaml.Node, into reflect.Value) {
 		}
 	case reflect.Struct:
 		d.decodeFields(field, node, into, map[string]bool{})
+	case reflect.Map:
+		d.decodeMap(field, node, into)
 	case reflect.Slice:
 		items := node.Content
 		if node.Kind != yaml.SequenceNode {
@@ -144,6 +147,22 @@ func (d *decoder) decodeFields(field string, node *yaml.Node, into reflect.Value
 			d.nodes += maxNodes / 100_000 // A merge can refer to the mapping that holds it.
 			d.decodeFields(field, other.Alias, into, set)
 		}
+	}
+}
+
+func (d *decoder) decodeMap(field string, node *yaml.Node, into reflect.Value) {
+	if node.Kind != yaml.MappingNode {
+		d.fail(field, `%s must be a mapping; fix: write each entry as "name": value`, field)
+		return
+	}
+	into.Set(reflect.MakeMap(into.Type()))
+	for pair := range slices.Chunk(node.Content, 2) {
+		name, value := reflect.ValueOf(pair[0].Value), reflect.New(into.Type().Elem()).Elem()
+		if into.MapIndex(name).IsValid() {
+			d.failAt(pair[0].Line, "%s has %q twice; fix: keep one", field, name)
+		}
+		d.decode(fmt.Sprintf("%s[%s]", field, name), pair[1], value)
+		into.SetMapIndex(name, value)
 	}
 }
 

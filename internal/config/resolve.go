@@ -44,6 +44,7 @@ func (d *decoder) resolve(c *Config, scope Scope) {
 			d.fail(field, "%s is 0, at which a sweep would never end; fix: give it in keys a second", field)
 		}
 	}
+	d.resolveAudit(c.Audit)
 	c.StateDir = d.file(cmp.Or(c.StateDir, "state"))
 	if _, err := strconv.Atoi(c.Listen); err == nil {
 		c.Listen = "127.0.0.1:" + c.Listen
@@ -213,6 +214,7 @@ func (d *decoder) compileRules(c *Config) {
 		rule, err := invalidator.Rule{Table: r.Table, Keys: r.Keys, Columns: r.Columns, Exclude: r.Exclude}.Compile()
 		if err == nil {
 			compiled = append(compiled, rule)
+			d.compileVerify(c, field, rule, r.Verify)
 		} else if !d.failed[field] && !d.failed[field+".keys[0]"] {
 			for _, problem := range err.(interface{ Unwrap() []error }).Unwrap() {
 				d.failAt(d.lines[field], "%v", problem)

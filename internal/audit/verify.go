@@ -1,0 +1,72 @@
+// Package audit compares cached values with the database, and tells a delete in flight from a value that is stuck.
+// It reads both servers itself, and trusts nothing that the daemon says.
+package audit
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/cachecanal/cachecanal/internal/suggest"
+	"github.com/cachecanal/cachecanal/invalidator"
+)
+
+// Verify says how to compare one template's values. The zero value compares a JSON object or a hash with its row.
+type Verify struct {
+	// Column is the one column that a plain value holds.
+	Column string `yaml:"column"`
+	// Query gives what the key should hold. It can use the template's columns, as in WHERE user_id = {user_id}.
+	Query string `yaml:"query"`
+	// Rename has the column of each field whose name does not tell it.
+	Rename map[string]string `yaml:"rename"`
+	// Ignore lists fields or columns to leave out.
+	Ignore []string `yaml:"ignore"`
+	// Path leads to the value inside a JSON envelope, as in data.user.
+	Path string `yaml:"path"`
+	// Miss lists what the application caches for a row that does not exist.
+	Miss []string `yaml:"miss"`
+	// NullAsZero accepts "", 0 and false for NULL.
+	NullAsZero bool `yaml:"null_as_zero"`
+}
+
+var (
+	readsOnly = regexp.MustCompile(`^(?is)(\s|\(|/\*.*?\*/|(--|#)[^\n]*\n)*(SELECT|WITH)\b`)
+	// People quote a placeholder as they would the text, and copy it from the template with its filters.
+	queryPlaceholder = regexp.MustCompile(`['"]?\{\s*([\pL\pN_$ -]+?)\s*(\|[^{}]*)?\}['"]?`)
+)
+
+// Validate returns what is wrong with the settings, as far as that can be told without the database.
+func (v Verify) Validate(template *invalidator.Template) error {
+	switch {
+	case v.Column != "" && v.Query != "":
+		return errors.New("it has both a column and a query; fix: keep one")
+	case v.Column != "" && len(v.Rename)+len(v.Ignore) > 0:
+		return errors.New("a plain value has no fields to rename or ignore; fix: remove column, or rename and ignore")
+	case v.Query == "":
+		return nil
+	case !readsOnly.MatchString(v.Query):
+		return errors.New("its query is not a SELECT; fix: write one, as in SELECT COUNT(*) FROM orders WHERE user_id = {user_id}")
+	}
+	_, _, err := v.statement(template)
+	return err
+}
+
+// statement returns the query with a ? for each value, and the index of that value's placeholder in the template.
+func (v Verify) statement(template *invalidator.Template) (text string, parameters []int, err error) {
+	text = queryPlaceholder.ReplaceAllStringFunc(strings.TrimRight(v.Query, "; \t\r\n"), func(found string) string {
+		name := queryPlaceholder.FindStringSubmatch(found)[1]
+		i := slices.IndexFunc(template.Placeholders, func(p invalidator.Placeholder) bool {
+			return strings.EqualFold(p.Column, name) && !p.Hashed()
+		})
+		if parameters = append(parameters, i); i < 0 {
+			err = fmt.Errorf("its query uses {%s}, which cannot be read from the key%s; fix: use a column that the template has unhashed",
+				name, suggest.Clause(name, template.TracedColumns()))
+		} else if (found[0] == '{') != (found[len(found)-1] == '}') {
+			err = fmt.Errorf("its query has {%s} inside a string; fix: join the parts, as in CONCAT({%[1]s}, '%%')", name)
+		}
+		return "?"
+	})
+	return text, parameters, err
+}
