@@ -1,0 +1,155 @@
+// Package fresh tells a reader of the cache how far behind the daemons were, on the very server that answered it.
+//
+// Polling the marks would not do: between two polls a master can come back from a snapshot, or fail over to a
+// replica that lacks the deletes which the last poll promised. So each read carries its proof in its own pipeline.
+// Now and then that is a probe, which reads the marks and leaves a witness key. Otherwise it is a PTTL of the last
+// witness. Redis loses only the end of its history, so a server that has the witness has all that came before.
+package fresh
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Reader reads through a standalone, Sentinel, Cluster or Ring client. It is safe for concurrent use, and has
+// nothing to close.
+type Reader struct {
+	client   redis.Cmdable
+	pipeline string
+	cluster  cluster
+	ring     ring
+	masters  sync.Map // of *master, by address
+}
+
+type cluster interface {
+	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
+}
+
+type ring interface {
+	GetShardClientForKey(key string) (*redis.Client, error)
+}
+
+type master struct {
+	addr  string
+	probe atomic.Pointer[probe]
+}
+
+// NewReader returns a reader of the marks of the daemons whose name is pipeline. The client must read from masters.
+func NewReader(client redis.Cmdable, pipeline string) *Reader {
+	r := &Reader{client: client, pipeline: pipeline}
+	r.cluster, _ = client.(cluster)
+	r.ring, _ = client.(ring)
+	return r
+}
+
+// Read has queue add its commands for each key to a pipeline, runs them in one round trip, and returns a proof for
+// each key. The commands must be for the key's master, and their errors are the caller's to check. They are queued
+// and run once more if a master has lost its recent history. With an error, none has run.
+func (r *Reader) Read(ctx context.Context, keys []string, queue func(pipe redis.Pipeliner, i int)) ([]Proof, error) {
+	proofs, err := r.read(ctx, keys, queue)
+	if slices.ContainsFunc(proofs, func(p Proof) bool { return errors.Is(p.err, errWitnessGone) }) {
+		return r.read(ctx, keys, queue)
+	}
+	return proofs, err
+}
+
+// share is one master's part of a read.
+type share struct {
+	master *master
+	pipe   redis.Pipeliner
+	prove  func() Proof
+	proof  Proof
+}
+
+func (r *Reader) read(ctx context.Context, keys []string, queue func(redis.Pipeliner, int)) ([]Proof, error) {
+	var shares []*share
+	var pipes []redis.Pipeliner
+	shareOf := make([]*share, len(keys))
+	for i, key := range keys {
+		addr, via, err := r.route(ctx, key)
+		if err != nil {
+			return nil, err
+		}
+		at := slices.IndexFunc(shares, func(s *share) bool { return s.master.addr == addr })
+		if at < 0 {
+			if r.ring != nil || len(pipes) == 0 {
+				pipes = append(pipes, via.Pipeline())
+			}
+			s := &share{master: r.masterAt(addr), pipe: pipes[len(pipes)-1]}
+			s.prove = r.queueProof(ctx, s.pipe, s.master)
+			at, shares = len(shares), append(shares, s)
+		}
+		shareOf[i] = shares[at]
+		queue(shares[at].pipe, i)
+	}
+	runAll(ctx, pipes)
+	for _, s := range shares {
+		s.proof = s.prove()
+	}
+	proofs := make([]Proof, len(keys))
+	for i, s := range shareOf {
+		proofs[i] = s.proof
+	}
+	return proofs, nil
+}
+
+// runAll leaves the errors in the commands.
+func runAll(ctx context.Context, pipes []redis.Pipeliner) {
+	var others sync.WaitGroup
+	for i, pipe := range pipes {
+		if i < len(pipes)-1 {
+			others.Go(func() { _, _ = pipe.Exec(ctx) })
+		} else {
+			_, _ = pipe.Exec(ctx)
+		}
+	}
+	others.Wait()
+}
+
+// route returns the address of key's master, and what to reach it through. A Cluster's own pipeline follows a
+// failover. A Ring's would send every shard's mark, which has one name, to one shard.
+func (r *Reader) route(ctx context.Context, key string) (addr string, via redis.Cmdable, err error) {
+	var node *redis.Client
+	switch {
+	case r.cluster != nil:
+		node, err = r.cluster.MasterForKey(ctx, key)
+		via = r.client
+	case r.ring != nil:
+		node, err = r.ring.GetShardClientForKey(key)
+		via = node
+	default:
+		return "", r.client, nil
+	}
+	if err != nil {
+		return "", nil, err
+	}
+	return node.Options().Addr, via, nil
+}
+
+func (r *Reader) masterAt(addr string) *master {
+	m, known := r.masters.Load(addr)
+	if !known {
+		m, _ = r.masters.LoadOrStore(addr, &master{addr: addr})
+	}
+	return m.(*master)
+}
+
+// hashTag returns the tag of the master's mark.
+func (r *Reader) hashTag(ctx context.Context, m *master) (string, error) {
+	if r.cluster == nil {
+		return "0", nil
+	}
+	const tagsForEverySlot = 110_000
+	for tag := range tagsForEverySlot {
+		if addr, _, err := r.route(ctx, strconv.Itoa(tag)); err != nil || addr == m.addr {
+			return strconv.Itoa(tag), err
+		}
+	}
+	return "", errors.New("the cluster's slots are not settled")
+}

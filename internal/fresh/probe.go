@@ -1,0 +1,124 @@
+package fresh
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/cachecanal/cachecanal/internal/mark"
+)
+
+const (
+	// probeEvery is how often one read takes the marks again. Daemons write them four times a second.
+	probeEvery = 100 * time.Millisecond
+	// probeLife is when a probe is too old to use while the next is under way, as after an idle spell.
+	probeLife = time.Second
+	// witnessTTL leaves a slow read time to arrive.
+	witnessTTL = 5 * time.Second
+	// rounding covers times that were cut to whole milliseconds.
+	rounding = 2 * time.Millisecond
+)
+
+// probeScript is a script so that a Cluster routes the keyless commands with the marks. It returns the server's
+// run_id, its time and the marks, and leaves a witness.
+const probeScript = `local reply = {string.match(redis.call('INFO','server'),'run_id:(%w+)')}
+local now = redis.call('TIME')
+reply[2] = now[1]..string.format('%03d',now[2]/1000)
+for _, mark in ipairs(redis.call('HVALS',KEYS[1])) do reply[#reply+1] = mark end
+redis.call('SET',KEYS[2],'','PX',ARGV[1])
+return reply`
+
+// probe is one reading of a master's marks.
+type probe struct {
+	marks
+	// sent is by this machine's clock, which gives only durations.
+	sent time.Time
+	// witness is a key that was written as the marks were read. A server that has it has those marks' deletes.
+	witness string
+	// refused is set, and nothing else but sent, if the server would not run the probe.
+	refused error
+	// renewAt is when, since sent, the next read probes again.
+	renewAt atomic.Int64
+}
+
+// usable reports whether a read may lean on p. One read in each period is told no, and so renews it.
+func (p *probe) usable() bool {
+	if p == nil {
+		return false
+	}
+	age, due := time.Since(p.sent), p.renewAt.Load()
+	return age < probeLife && (int64(age) < due || !p.renewAt.CompareAndSwap(due, int64(age+probeEvery)))
+}
+
+// Proof says how far the daemons had got on the master that answered a read.
+type Proof struct {
+	marks *marks
+	// since is the time from the reading of the marks to the read.
+	since time.Duration
+	err   error
+}
+
+// Lag returns a time such that every change that was visible that long before the read had had its deletes done,
+// for a key, a tag or a template's prefix. The error says why no such time is known.
+func (p Proof) Lag(name string) (time.Duration, error) {
+	if p.err != nil {
+		return 0, p.err
+	}
+	lag, err := p.marks.lag(name)
+	return lag + p.since + rounding, err
+}
+
+var errWitnessGone = errors.New("this Redis has restarted, failed over or evicted keys since the daemon's mark was read")
+
+// queueProof queues what ties the commands after it to the marks. Call prove once pipe has run.
+func (r *Reader) queueProof(ctx context.Context, pipe redis.Pipeliner, m *master) (prove func() Proof) {
+	p := m.probe.Load()
+	if !p.usable() {
+		return r.queueProbe(ctx, pipe, m)
+	}
+	if p.refused != nil {
+		return func() Proof { return Proof{err: p.refused} }
+	}
+	here, left := time.Since(p.sent), pipe.PTTL(ctx, p.witness)
+	return func() Proof {
+		if left.Err() != nil || left.Val() < 0 {
+			m.probe.CompareAndSwap(p, nil)
+			if left.Err() != nil {
+				return Proof{err: left.Err()}
+			}
+			return Proof{err: errWitnessGone}
+		}
+		// Either clock can lose time: this one while the machine is suspended, Redis's when it is set back.
+		return Proof{marks: &p.marks, since: max(here, witnessTTL-left.Val())}
+	}
+}
+
+func (r *Reader) queueProbe(ctx context.Context, pipe redis.Pipeliner, m *master) (prove func() Proof) {
+	tag, err := r.hashTag(ctx, m)
+	if err != nil {
+		return func() Proof { return Proof{err: err} }
+	}
+	p := &probe{sent: time.Now(), witness: mark.Prefix + "witness:1:{" + tag + "}:" + rand.Text()}
+	p.renewAt.Store(int64(probeEvery))
+	script := pipe.Eval(ctx, probeScript, []string{mark.Key(r.pipeline, tag), p.witness}, witnessTTL.Milliseconds())
+	return func() Proof {
+		switch reply, err := script.StringSlice(); {
+		case errors.As(err, new(redis.Error)):
+			p.refused = fmt.Errorf("cannot read the daemon's mark: %w; fix: use a master with free memory, "+
+				"and allow EVAL, INFO, TIME, HVALS, SET and PTTL on %s*", err, mark.Prefix)
+		case err != nil:
+			return Proof{err: err}
+		default:
+			now, _ := strconv.ParseInt(reply[1], 10, 64) // Zero would make every mark one from the future.
+			p.marks = parseMarks(r.pipeline, reply[0], now, reply[2:])
+		}
+		m.probe.Store(p)
+		return Proof{marks: &p.marks, err: p.refused}
+	}
+}
