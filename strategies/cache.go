@@ -12,7 +12,11 @@ import (
 var ErrNotFound = errors.New("not found")
 
 // Cache is a Redis cache of values of type T. It is safe for concurrent use.
-type Cache[T any] struct{ env *Env }
+type Cache[T any] struct {
+	env *Env
+	// sharded is set if keys live on several servers.
+	sharded bool
+}
 
 // New returns a cache on a standalone, Sentinel, Cluster or Ring client. It fails only on bad options: it does
 // not contact Redis.
@@ -20,7 +24,15 @@ func New[T any](client redis.Cmdable, options Options) (*Cache[T], error) {
 	if client == nil {
 		return nil, errors.New("strategies: the client is nil: give a go-redis client")
 	}
-	return NewOnStore[T](NewRedisStore(client), options)
+	if cluster, ok := client.(*redis.ClusterClient); ok && cluster.Options().ReadOnly && options.MaxStaleness > 0 {
+		return nil, errors.New("strategies: MaxStaleness cannot hold for reads from Redis replicas; " +
+			"fix: turn off the client's ReadOnly, RouteByLatency and RouteRandomly")
+	}
+	cache, err := NewOnStore[T](NewRedisStore(client), options)
+	if err == nil {
+		_, cache.sharded = client.(shardedClient)
+	}
+	return cache, err
 }
 
 // NewOnStore returns a cache on any Store.
@@ -29,7 +41,7 @@ func NewOnStore[T any](store Store, options Options) (*Cache[T], error) {
 	if err := options.validate(); err != nil {
 		return nil, fmt.Errorf("strategies: %w", err)
 	}
-	return &Cache[T]{newEnv(store, options)}, nil
+	return &Cache[T]{env: newEnv(store, options)}, nil
 }
 
 // Get returns key's value from the cache, or else from load, which runs on the caller's goroutine.
@@ -37,7 +49,11 @@ func NewOnStore[T any](store Store, options Options) (*Cache[T], error) {
 // load must read what is committed now: from the primary, and not inside a transaction that began earlier.
 // Its error or panic is passed on and not cached, except for [ErrNotFound]. Get does not fail because Redis does.
 func (c *Cache[T]) Get(ctx context.Context, key string, load func(context.Context) (T, error)) (T, error) {
-	stored, err := c.env.lookUp(ctx, key)
+	return c.get(ctx, key, nil, load)
+}
+
+func (c *Cache[T]) get(ctx context.Context, key string, tags []string, load func(context.Context) (T, error)) (T, error) {
+	stored, err := c.env.lookUp(ctx, key, tags)
 	if err == nil && stored != nil && KindOf(stored) == KindValue {
 		// A hit needs none of the bookkeeping of a batch.
 		if value, err := decodeOwned[T](c.env.options.Codec, stored); err == nil {
@@ -50,7 +66,7 @@ func (c *Cache[T]) Get(ctx context.Context, key string, load func(context.Contex
 	}
 	var none T
 	batch := c.newBatch(loadOne(key, load))
-	if err := c.env.read(ctx, batch, []string{key}, [][]byte{stored}, err); err != nil {
+	if err := c.env.read(ctx, batch, []string{key}, tags, [][]byte{stored}, err); err != nil {
 		return none, err
 	}
 	if value, found := batch.values[key]; found {
@@ -69,14 +85,15 @@ func (c *Cache[T]) GetMany(
 		return batch.values, nil
 	}
 	keys = distinct(keys)
-	stored, err := c.env.lookUpMany(ctx, keys)
-	if err := c.env.read(ctx, batch, keys, stored, err); err != nil {
+	stored, err := c.env.lookUpMany(ctx, keys, nil)
+	if err := c.env.read(ctx, batch, keys, nil, stored, err); err != nil {
 		return nil, err
 	}
 	return batch.values, nil
 }
 
 // Write runs update, which must commit before it returns, and invalidates keys in the strategy's order.
+// A tag among them invalidates every key that was read under it with [Cache.GetTagged].
 //
 // It returns update's error and no other, so nil always means that the database was written. A cache operation
 // that fails goes to [Hooks].Error, and is the daemon's to make good. The keys are invalidated even if ctx has

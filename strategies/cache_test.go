@@ -94,6 +94,6 @@ func TestImportingPullsInNoOtherBackend(t *testing.T) {
 	require.NoError(t, err, "%s", output)
 	require.Contains(t, string(output), "go-redis")
 	for dependency := range strings.Lines(string(output)) {
-		assert.NotRegexp(t, `zookeeper|kafka|franz|mysql|redsync|cachecanal/(internal|canal|retry|invalidator)`, dependency)
+		assert.NotRegexp(t, `zookeeper|kafka|franz|mysql|redsync|cachecanal/(internal/(sim|servers|config)|canal|retry|invalidator)`, dependency)
 	}
 }

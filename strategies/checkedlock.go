@@ -99,7 +99,7 @@ func (e *Env) lockInStore(ctx context.Context, name string, deadline time.Time) 
 	var err error
 	try := func() bool {
 		var stored [][]byte
-		stored, err = e.claim(ctx, keys, placeholder)
+		stored, err = e.claim(ctx, keys, nil, placeholder)
 		return err != nil || bytes.Equal(stored[0], placeholder)
 	}
 	if settled := try() || e.poll(ctx, deadline, try); !settled || err != nil {

@@ -111,6 +111,14 @@ func (s reportingStore) GetMany(ctx context.Context, keys []string) ([][]byte, e
 	return values, s.env.report("get", err)
 }
 
+func (s reportingStore) Inspect(ctx context.Context, query Query) ([]Finding, error) {
+	found, err := s.store.Inspect(ctx, query)
+	if len(found) != len(query.Keys) {
+		found = make([]Finding, len(query.Keys))
+	}
+	return found, s.env.report("get", err)
+}
+
 func (s reportingStore) Set(ctx context.Context, entries []Entry) error {
 	if len(entries) == 0 {
 		return nil

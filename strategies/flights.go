@@ -3,6 +3,7 @@ package strategies
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 )
@@ -14,6 +15,7 @@ type flight struct {
 	// These are guarded by the mutex of flights.
 	rows   map[string]row
 	voided map[string]bool
+	tags   []string
 	err    error
 }
 
@@ -92,6 +94,11 @@ func (fs *flights) void(keys []string) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	for _, f := range fs.byName {
+		if slices.ContainsFunc(f.tags, func(tag string) bool { return slices.Contains(keys, tag) }) {
+			for key := range f.voided {
+				f.voided[key] = true
+			}
+		}
 		for _, key := range keys {
 			if _, loading := f.voided[key]; loading {
 				f.voided[key] = true
@@ -100,11 +107,11 @@ func (fs *flights) void(keys []string) {
 	}
 }
 
-// cover names the keys that a flight loads, so that void can find them.
-func (fs *flights) cover(f *flight, keys []string) {
+// cover names the keys that a flight loads, and their tags, so that void can find them.
+func (fs *flights) cover(f *flight, keys, tags []string) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	f.voided = make(map[string]bool, len(keys))
+	f.voided, f.tags = make(map[string]bool, len(keys)), tags
 	for _, key := range keys {
 		f.voided[key] = false
 	}

@@ -59,6 +59,10 @@ func (m *memory) GetMany(ctx context.Context, keys []string) ([][]byte, error) {
 	return call(ctx, m, "get", func() ([][]byte, error) { return m.store.GetMany(ctx, keys) })
 }
 
+func (m *memory) Inspect(ctx context.Context, query strategies.Query) ([]strategies.Finding, error) {
+	return call(ctx, m, "get", func() ([]strategies.Finding, error) { return m.store.Inspect(ctx, query) })
+}
+
 func (m *memory) Set(ctx context.Context, entries []strategies.Entry) error {
 	_, err := call(ctx, m, "set", func() (any, error) { return nil, m.store.Set(ctx, entries) })
 	return err

@@ -17,10 +17,10 @@ const (
 )
 
 // claim puts placeholder into each key that is absent, and returns what the keys hold.
-func (e *Env) claim(ctx context.Context, keys []string, placeholder []byte) ([][]byte, error) {
+func (e *Env) claim(ctx context.Context, keys, tags []string, placeholder []byte) ([][]byte, error) {
 	entries := make([]Entry, len(keys))
 	for i, key := range keys {
-		entries[i] = Entry{Key: key, Value: placeholder, TTL: e.options.LeaseTTL}
+		entries[i] = Entry{Key: key, Value: placeholder, TTL: e.options.LeaseTTL, Tags: tags, TagTTL: e.tagTTL()}
 	}
 	stored, err := e.Store.Claim(ctx, entries)
 	if err != nil {

@@ -2,6 +2,7 @@ package strategies
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -20,7 +21,7 @@ import (
 // Hits are still stale between a commit and its delete. No lease helps a loader that reads an old row after the
 // delete: from a lagging replica that the daemon does not watch, or inside a transaction that began earlier.
 func Lease() Strategy {
-	return Strategy{Name: "lease", Daemon: true, Fill: leasedFill, Write: updateThenDelete}
+	return Strategy{Name: "lease", Daemon: true, Leased: true, Fill: leasedFill, Write: updateThenDelete}
 }
 
 func leasedFill(ctx context.Context, m *Miss) error {
@@ -60,11 +61,14 @@ func (m *Miss) leaseAndLoad(ctx context.Context, keys []string) (cacheOK bool, e
 	// The flight exists before anyone can see its placeholder.
 	f, _ := m.flights.join(m.Runtime, string(placeholder))
 	defer m.flights.land(string(placeholder), f)
-	m.flights.cover(f, keys)
+	m.flights.cover(f, keys, m.tags)
 
-	stored, err := m.claim(ctx, keys, placeholder)
+	stored, err := m.claim(ctx, keys, m.tags, placeholder)
 	if err != nil {
 		return false, nil
+	}
+	if m.options.MaxStaleness > 0 {
+		m.vouchFor(ctx, keys, stored, placeholder)
 	}
 	m.accept(ctx, keys, stored)
 	mine := slices.DeleteFunc(keys, func(key string) bool { return !bytes.Equal(m.open[key], placeholder) })
@@ -85,6 +89,9 @@ func (m *Miss) fill(ctx context.Context, f *flight, keys []string, placeholder [
 	for i, key := range keys {
 		if r, ok, _ := m.flights.outcome(f, key); ok {
 			swaps[i].Entry = m.entry(key, r)
+		}
+		if len(m.tags) > 0 { // Nothing would remove a value whose tag has gone.
+			swaps[i].TTL = cmp.Or(swaps[i].TTL, m.tagTTL())
 		}
 	}
 	made, err := m.Store.Swap(ctx, swaps)

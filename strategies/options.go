@@ -36,14 +36,22 @@ type Options struct {
 	// Filter keeps reads of rows that do not exist away from the database.
 	Filter Filter
 
+	// MaxStaleness bounds how old an answer can be: it was the row's at some time no earlier than this before the
+	// read began. A read uses the cache only if the daemon has shown that it has done all older deletes, and otherwise
+	// goes to the database, so a daemon that is down or behind costs load and not correctness. Give at least the
+	// daemon's second_delete plus a second. It needs the [Lease] strategy. The default is no bound.
+	MaxStaleness time.Duration
+	// Pipeline is the name in the configuration of the daemons that MaxStaleness relies on. The default is "default".
+	Pipeline string
+
 	// LeaseTTL is how soon others take over from a loader whose process died. A live one renews its lease, so this
 	// need not exceed the slowest load. The default is 3 seconds.
 	LeaseTTL time.Duration
 	// MaxWait is how long a reader waits for others' loads before it reads the database itself. The default is 10
 	// seconds, which leaves time for a takeover.
 	MaxWait time.Duration
-	// MaxFallbackLoads bounds the loads that run at once outside the strategy: while Redis is down, after MaxWait,
-	// and for early refreshes. Further readers queue until their context ends. The default is 32.
+	// MaxFallbackLoads bounds the loads that run at once outside the strategy: while Redis is down, past MaxWait or
+	// MaxStaleness, and for early refreshes. Further readers queue until their context ends. The default is 32.
 	MaxFallbackLoads int
 
 	// Hooks observe the cache.
@@ -96,6 +104,7 @@ func (o Options) withDefaults() Options {
 	if o.Jitter == Off {
 		o.Jitter = 0
 	}
+	o.Pipeline = cmp.Or(o.Pipeline, "default")
 	o.LeaseTTL = cmp.Or(o.LeaseTTL, 3*time.Second)
 	o.MaxWait = cmp.Or(o.MaxWait, 10*time.Second)
 	o.MaxFallbackLoads = cmp.Or(o.MaxFallbackLoads, 32)
@@ -130,6 +139,12 @@ func (o Options) validate() error {
 		return fmt.Errorf("strategy %q needs both Fill and Write: start from one such as Lease()", o.Strategy.Name)
 	case !(o.Jitter >= 0 && o.Jitter < 1):
 		return fmt.Errorf("the Jitter is %g: give a share of the TTL below 1, or Off", o.Jitter)
+	case o.MaxStaleness != 0 && o.MaxStaleness < leastStaleness:
+		return fmt.Errorf("MaxStaleness is %s, which no daemon can keep up with: give at least %s, and a second more "+
+			"than its second_delete", o.MaxStaleness, leastStaleness)
+	case o.MaxStaleness != 0 && !o.Strategy.Leased:
+		return fmt.Errorf("MaxStaleness cannot hold under %s, where a slow reader can cache an old row: use Lease()",
+			o.Strategy.Name)
 	case o.MaxFallbackLoads < 0:
 		return fmt.Errorf("MaxFallbackLoads is %d: give at least 1", o.MaxFallbackLoads)
 	case o.EarlyRefresh > 0 && o.TTL == Off:

@@ -13,6 +13,7 @@ type Miss struct {
 	*Env
 
 	keys    []string
+	tags    []string
 	answers answers
 	// open has each unanswered key, with the placeholder that it held when it was last read, or nil.
 	open     map[string][]byte
@@ -48,7 +49,7 @@ func (m *Miss) Recheck(ctx context.Context) error {
 	if len(keys) == 0 {
 		return nil
 	}
-	stored, err := m.Store.GetMany(ctx, keys)
+	stored, err := m.getMany(ctx, keys, m.tags)
 	m.accept(ctx, keys, stored)
 	return err
 }
@@ -87,7 +88,11 @@ func (m *Miss) accept(ctx context.Context, keys []string, stored [][]byte) {
 
 // applyFilter answers the keys that cannot have a row.
 func (m *Miss) applyFilter(ctx context.Context) {
-	keys := m.Keys()
+	// A filter may be fed by the very daemon that is behind.
+	keys := slices.DeleteFunc(m.Keys(), func(key string) bool { return string(m.open[key]) == behindMarker })
+	if len(keys) == 0 {
+		return
+	}
 	maybe, err := m.options.Filter.MayContain(ctx, keys)
 	if err == nil && len(maybe) != len(keys) {
 		err = fmt.Errorf("MayContain gave %d answers for %d keys", len(maybe), len(keys))
@@ -103,8 +108,8 @@ func (m *Miss) applyFilter(ctx context.Context) {
 }
 
 // read answers keys, given what looking them up in the cache returned.
-func (e *Env) read(ctx context.Context, a answers, keys []string, stored [][]byte, lookUpErr error) error {
-	m := &Miss{Env: e, keys: keys, answers: a, open: map[string][]byte{}}
+func (e *Env) read(ctx context.Context, a answers, keys, tags []string, stored [][]byte, lookUpErr error) error {
+	m := &Miss{Env: e, keys: keys, tags: tags, answers: a, open: map[string][]byte{}}
 	m.accept(ctx, keys, stored)
 	for i, key := range keys {
 		_, missed := m.open[key]
@@ -113,7 +118,7 @@ func (e *Env) read(ctx context.Context, a answers, keys []string, stored [][]byt
 			e.refresh(ctx, key, stored[i], a.fresh())
 		}
 	}
-	if len(m.open) > 0 && lookUpErr == nil && e.options.Filter != nil {
+	if len(m.open) > 0 && lookUpErr == nil && e.options.Filter != nil && len(tags) == 0 {
 		m.applyFilter(ctx)
 	}
 	if len(m.open) > 0 && lookUpErr == nil {
@@ -143,7 +148,11 @@ func (e *Env) load(ctx context.Context, a answers, keys []string) ([]row, error)
 }
 
 // lookUp is a read's first step. Its error sends the read past the cache, to the database.
-func (e *Env) lookUp(ctx context.Context, key string) ([]byte, error) {
+func (e *Env) lookUp(ctx context.Context, key string, tags []string) ([]byte, error) {
+	if len(tags) > 0 || e.options.MaxStaleness > 0 {
+		stored, err := e.lookUpMany(ctx, []string{key}, tags)
+		return stored[0], err
+	}
 	if !e.health.worthTrying() {
 		return nil, errRedisDown
 	}
@@ -152,15 +161,27 @@ func (e *Env) lookUp(ctx context.Context, key string) ([]byte, error) {
 	return stored, err
 }
 
-func (e *Env) lookUpMany(ctx context.Context, keys []string) ([][]byte, error) {
+func (e *Env) lookUpMany(ctx context.Context, keys, tags []string) ([][]byte, error) {
 	if !e.health.worthTrying() {
 		return make([][]byte, len(keys)), errRedisDown
 	}
-	stored, err := e.Store.GetMany(ctx, keys)
+	stored, err := e.getMany(ctx, keys, tags)
 	if slices.ContainsFunc(stored, func(value []byte) bool { return value != nil }) {
 		e.health.observe(nil) // Some shard answered.
 	} else {
 		e.health.observe(err)
 	}
 	return stored, err
+}
+
+// getMany returns what the keys hold as far as this read may use it.
+func (e *Env) getMany(ctx context.Context, keys, tags []string) ([][]byte, error) {
+	query := Query{Keys: keys, Tags: tags}
+	if e.options.MaxStaleness > 0 {
+		query.Pipeline = e.options.Pipeline
+	} else if len(tags) == 0 {
+		return e.Store.GetMany(ctx, keys)
+	}
+	found, err := e.Store.Inspect(ctx, query)
+	return e.withinBound(found), err
 }

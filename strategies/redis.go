@@ -3,17 +3,23 @@ package strategies
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
 // NewRedisStore returns the Store on a standalone, Sentinel, Cluster or Ring client. Each operation is one round trip.
-func NewRedisStore(client redis.Cmdable) Store { return redisStore{client} }
+func NewRedisStore(client redis.Cmdable) Store {
+	return redisStore{client: client, freshness: new(sync.Map)}
+}
 
 // redisStore pipelines one key per command, because a Cluster refuses commands that span slots and a Ring sends
 // them whole to the first key's shard. Every command is safe to repeat, since go-redis resends after a lost reply.
-type redisStore struct{ client redis.Cmdable }
+type redisStore struct {
+	client    redis.Cmdable
+	freshness *sync.Map // of *fresh.Reader, by pipeline
+}
 
 // writePatience ends go-redis's retries of the writes that outlive their caller's context. On a hung server they
 // would otherwise hold the caller for several read timeouts.
@@ -54,6 +60,10 @@ func (s redisStore) Claim(ctx context.Context, entries []Entry) ([][]byte, error
 	pipe := s.client.Pipeline()
 	gets := make([]*redis.StringCmd, len(entries))
 	for i, entry := range entries {
+		if len(entry.Tags) > 0 {
+			gets[i] = queueTaggedClaim(ctx, pipe, entry)
+			continue
+		}
 		// The GET decides who won: a resent SET NX reports its own first attempt as someone else's.
 		pipe.Do(ctx, append(appendValue([]any{"set", entry.Key}, entry), "nx")...)
 		gets[i] = pipe.Get(ctx, entry.Key)

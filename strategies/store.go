@@ -15,9 +15,12 @@ type Store interface {
 	Get(ctx context.Context, key string) ([]byte, error)
 	// GetMany returns what each key holds. With an error it may still return the values that it could read.
 	GetMany(ctx context.Context, keys []string) ([][]byte, error)
+	// Inspect is GetMany for reads with tags or a bound on staleness. It returns a Finding for each key.
+	Inspect(ctx context.Context, query Query) ([]Finding, error)
 	// Set stores each entry.
 	Set(ctx context.Context, entries []Entry) error
-	// Claim stores each entry whose key is absent, and returns what each key holds afterwards.
+	// Claim stores each entry whose key is absent, and returns what each key holds afterwards. A key that is not in
+	// all of its entry's Tags counts as absent, and joins them in the same step.
 	Claim(ctx context.Context, entries []Entry) ([][]byte, error)
 	// Swap makes each swap whose condition holds, and reports which it made.
 	Swap(ctx context.Context, swaps []Swap) ([]bool, error)
@@ -33,6 +36,28 @@ type Entry struct {
 	Value []byte
 	// TTL is how long the entry lives. Zero is forever.
 	TTL time.Duration
+	// Tags are for Claim alone. TagTTL is the life of a tag that it creates.
+	Tags   []string
+	TagTTL time.Duration
+}
+
+// Query is what Inspect looks up.
+type Query struct {
+	Keys []string
+	// Tags make a key that is not in all of them count as absent.
+	Tags []string
+	// Pipeline, unless empty, asks for the Lag of the daemons with this name.
+	Pipeline string
+}
+
+// Finding is what Inspect found for one key.
+type Finding struct {
+	Value []byte
+	// Lag says that every change that was visible this long ago has had its deletes done, in the store that gave
+	// Value. It is that of the furthest behind of the Query's tags, or with none that of the key.
+	Lag time.Duration
+	// LagUnknown, unless nil, says why there is no Lag.
+	LagUnknown error
 }
 
 // Swap replaces Old with Entry, or deletes the key if Entry's Value is nil. It does nothing unless the key holds Old.

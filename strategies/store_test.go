@@ -44,6 +44,7 @@ func TestStoreContract(t *testing.T) {
 			store := open(t)
 			testOperations(t, store)
 			testExpiry(t, store)
+			testTags(t, store)
 			for _, strategy := range strategies.All() {
 				t.Run(strategy.Name, func(t *testing.T) { testReadWriteRead(t, store, strategy) })
 			}

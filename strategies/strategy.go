@@ -14,6 +14,9 @@ type Strategy struct {
 	// Daemon says that the strategy counts on `cachecanal run` to delete the keys of each committed change.
 	// The simulator then runs a model of the daemon beside it.
 	Daemon bool
+	// Leased says that Fill is [Lease]'s, which never caches a row that was loaded before a delete. Tags and
+	// MaxStaleness rest on that.
+	Leased bool
 	// Fill is the read path after a miss. Its error is the caller's, so it should return only Load's.
 	Fill func(ctx context.Context, miss *Miss) error
 	// Write is the write path. It must call Run.

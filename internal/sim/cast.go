@@ -2,8 +2,10 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/cachecanal/cachecanal/strategies"
 )
@@ -25,6 +27,23 @@ func (p *play) cast(strategy strategies.Strategy) error {
 	options := strategies.Options{
 		Strategy: strategy, Runtime: p.world, Hooks: strategies.Hooks{Error: func(string, error) {}},
 	}
+	if p.scenario.Bounded && strategy.Leased {
+		options.MaxStaleness, p.bounded = maxStaleness, true
+	}
+	if p.scenario.DaemonDown && strategy.Daemon {
+		p.enter(daemonLane, &part{}, func() {
+			p.record(Step{Lane: daemonLane, Action: "goes down"})
+			p.world.sleep(maxStaleness + time.Second)
+		})
+	}
+	if p.scenario.Tagged {
+		if !strategy.Leased {
+			return errors.New("tags need a leased strategy")
+		}
+		p.enter("redis", &part{}, func() {
+			_ = p.step(internal, "evicts the tag", func() error { return p.servers.Store.Delete(p.ctx, p.tags()) })
+		})
+	}
 	var previous *part
 	for i := range p.scenario.Readers + p.scenario.Writers {
 		cache, err := strategies.NewOnStore[int](p.store, options)
@@ -34,7 +53,7 @@ func (p *play) cast(strategy strategies.Strategy) error {
 		if writer := i - p.scenario.Readers; writer >= 0 {
 			p.writing++
 			p.enter(laneName("writer", writer, p.scenario.Writers), &part{writer: true}, func() {
-				p.write(cache, InitialStock-1-writer, strategy.Daemon)
+				p.write(cache, InitialStock-1-writer, strategy.Daemon && !p.scenario.DaemonDown)
 			})
 			continue
 		}
@@ -60,7 +79,13 @@ func (p *play) read(cache *strategies.Cache[int]) {
 	if p.scenario.ReadFrom == Snapshot {
 		_ = p.step(internal, "BEGIN", func() error { return database.CopyTo(p.ctx, Snapshot) })
 	}
-	stock, err := cache.Get(p.ctx, stockKey, func(context.Context) (stock int, err error) {
+	get := cache.Get
+	if p.scenario.Tagged {
+		get = func(ctx context.Context, key string, load func(context.Context) (int, error)) (int, error) {
+			return cache.GetTagged(ctx, key, p.tags(), load)
+		}
+	}
+	stock, err := get(p.ctx, stockKey, func(context.Context) (stock int, err error) {
 		err = p.perform(operation{
 			kind: databaseRead,
 			apply: func() (err error) {
@@ -81,6 +106,10 @@ func (p *play) read(cache *strategies.Cache[int]) {
 
 func (p *play) write(cache *strategies.Cache[int], stock int, daemon bool) {
 	defer func() { p.writing-- }()
+	if p.scenario.Tagged {
+		_ = cache.Write(p.ctx, p.tags(), func(context.Context, *strategies.Change[int]) error { return p.commit(stock, daemon) })
+		return
+	}
 	// The only error is a commit's lost reply, which the history shows.
 	_ = cache.Write(p.ctx, []string{stockKey}, func(_ context.Context, change *strategies.Change[int]) error {
 		change.Set(stockKey, stock)
@@ -124,12 +153,41 @@ func (p *play) invalidate(visible, replicated strategies.Signal) {
 	if p.scenario.DaemonWaits {
 		visible.Wait(p.ctx, never)
 	}
+	if p.scenario.Tagged {
+		p.emptyTag()
+		return
+	}
 	deleteWithRetry(p.ctx, p.world, p.store, stockKey)
 	if p.scenario.DaemonWaits && p.scenario.ReadFrom == Replica {
 		replicated.Wait(p.ctx, never)
 		deleteWithRetry(p.ctx, p.world, p.store, stockKey)
 	}
 	p.world.sleep(secondDelete)
+	deleteWithRetry(p.ctx, p.world, p.store, stockKey)
+}
+
+func (p *play) tags() []string {
+	if p.scenario.Tagged {
+		return []string{stockTag}
+	}
+	return nil
+}
+
+// emptyTag is the daemon's first pass over a tag. Under a lease, that has to be enough.
+func (p *play) emptyTag() {
+	member := false
+	_ = p.step(internal, "SSCAN", func() error {
+		member = p.memory.find(stockTag).members[stockKey]
+		return nil
+	})
+	if !member {
+		return
+	}
+	deleteWithRetry(p.ctx, p.world, p.store, stockKey)
+	_ = p.step(internal, "SREM", func() error {
+		delete(p.memory.find(stockTag).members, stockKey)
+		return nil
+	})
 	deleteWithRetry(p.ctx, p.world, p.store, stockKey)
 }
 

@@ -29,16 +29,17 @@ func explore(t *testing.T, strategy strategies.Strategy, scenario Scenario) Resu
 func TestVerdicts(t *testing.T) {
 	t.Parallel()
 	// Whether a value can get stuck, in the order of Scenarios: the five races and crashes; warm-reader,
-	// cache-write-fails, lost-reply, stampede; replica-lag and early-event, each unguarded and guarded; old-transaction.
+	// cache-write-fails, lost-reply, stampede; replica-lag and early-event, each unguarded and guarded; old-transaction;
+	// daemon-down, without and with a bound.
 	want := map[string]string{
-		"db-then-set":         "YYYYY ---- YYYYY",
-		"set-then-db":         "YYYYY ---- YYYYY",
-		"delete-then-db":      "-YY-Y YY-- YYYYY",
-		"double-delete":       "-Y--Y ---- YYYYY",
-		"db-then-delete":      "-YYYY -Y-- YYYYY",
-		"double-checked-lock": "-YYYY -Y-- YYYYY",
-		"binlog":              "-Y--- ---- Y-Y-Y",
-		"lease":               "----- ---- Y-Y-Y",
+		"db-then-set":         "YYYYY ---- YYYYY YY",
+		"set-then-db":         "YYYYY ---- YYYYY YY",
+		"delete-then-db":      "-YY-Y YY-- YYYYY YY",
+		"double-delete":       "-Y--Y ---- YYYYY YY",
+		"db-then-delete":      "-YYYY -Y-- YYYYY YY",
+		"double-checked-lock": "-YYYY -Y-- YYYYY YY",
+		"binlog":              "-Y--- ---- Y-Y-Y YY",
+		"lease":               "----- ---- Y-Y-Y Y-",
 	}
 	results, err := Matrix(t.Context(), strategies.All(), Scenarios(), DefaultLimit)
 	require.NoError(t, err)
@@ -46,7 +47,7 @@ func TestVerdicts(t *testing.T) {
 	for i, result := range results {
 		require.True(t, result.Complete)
 		got[result.Strategy] += map[bool]string{true: "Y", false: "-"}[*result.Stuck]
-		if length := len(got[result.Strategy]); length == 5 || length == 10 {
+		if length := len(got[result.Strategy]); length == 5 || length == 10 || length == 16 {
 			got[result.Strategy] += " "
 		}
 		if result.Scenario == "stampede" {
@@ -75,6 +76,9 @@ func TestTheLeaseIsShownHonestly(t *testing.T) {
 	assert.Equal(t, Heals, window.Verdict)
 	assert.True(t, window.Example.HasStaleRead(), "a read between the commit and the delete is stale")
 	assert.True(t, explore(t, strategies.Lease(), scenarioNamed("slow-reader")).Example.RefusesStaleFill())
+	bounded := explore(t, strategies.Lease(), scenarioNamed("daemon-down-bounded"))
+	assert.True(t, bounded.Example.BypassesOldValue())
+	assert.Positive(t, bounded.StaleReadSchedules, "reads within the bound can be stale")
 }
 
 // withStore returns the strategy with its reads going through a faulty store.
@@ -220,4 +224,11 @@ func TestJudge(t *testing.T) {
 	h.Steps = h.Steps[:5]
 	h.judge()
 	assert.True(t, h.Stuck)
+
+	h.Steps[4].PastBound = true
+	h.judge()
+	assert.False(t, h.Stuck, "the read began within the bound")
+	h.Steps[3].PastBound = true
+	h.judge()
+	assert.True(t, h.Stuck, "the read broke the bound")
 }

@@ -31,8 +31,10 @@ type Step struct {
 	// Cache is the key's value, "lease", "no row", or empty.
 	Cache    string `json:"cache"`
 	Database int    `json:"database"`
+	// PastBound says that the daemon is further behind than MaxStaleness, so readers must not use the cache.
+	PastBound bool `json:"past_bound,omitempty"`
 
-	// Stale says that the cache holds a value other than the row's.
+	// Stale says that the cache holds a value other than the row's, and that readers may use it.
 	Stale bool `json:"stale"`
 	// StaleRead says that the value returned was not the row's at any time during the read.
 	StaleRead bool `json:"stale_read,omitempty"`
@@ -40,17 +42,31 @@ type Step struct {
 
 // judge derives Stale, StaleRead and Stuck from the rest.
 func (h *History) judge() {
+	boundBroken := false
 	for i := range h.Steps {
 		step := &h.Steps[i]
-		step.Stale = step.Cache != "" && step.Cache != "lease" && step.Cache != strconv.Itoa(step.Database)
+		step.Stale = step.holdsOldValue() && !step.PastBound
 		if step.Returned != nil {
 			began := slices.IndexFunc(h.Steps, func(s Step) bool { return s.Lane == step.Lane })
 			step.StaleRead = !slices.ContainsFunc(h.Steps[began:i+1], func(s Step) bool {
 				return s.Database == *step.Returned
 			})
+			boundBroken = boundBroken || step.StaleRead && h.Steps[began].PastBound
 		}
 	}
-	h.Stuck = !h.CutShort && h.Last().Stale
+	h.Stuck = !h.CutShort && (h.Last().Stale || boundBroken)
+}
+
+func (s Step) holdsOldValue() bool {
+	return s.Cache != "" && s.Cache != "lease" && s.Cache != strconv.Itoa(s.Database)
+}
+
+// BypassesOldValue reports whether MaxStaleness sent a reader past an old value, to the database.
+func (h History) BypassesOldValue() bool {
+	return slices.ContainsFunc(h.Steps, func(s Step) bool {
+		return s.Returned != nil && !s.StaleRead && s.PastBound && s.holdsOldValue() &&
+			*s.Returned == s.Database && h.Last().holdsOldValue()
+	})
 }
 
 // Last returns the final step.
@@ -97,7 +113,7 @@ func (h History) severity(scenario Scenario) int {
 	switch {
 	case h.Stuck:
 		return 4
-	case scenario.SlowReaders && h.RefusesStaleFill(): // The race that the scenario is about, and its defeat.
+	case scenario.SlowReaders && h.RefusesStaleFill(), h.BypassesOldValue(): // The race that the scenario is about, and its defeat.
 		return 3
 	case h.HasStaleRead():
 		return 2

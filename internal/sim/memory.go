@@ -3,6 +3,8 @@ package sim
 import (
 	"bytes"
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/cachecanal/cachecanal/strategies"
@@ -18,6 +20,8 @@ type MemoryStore struct {
 type memoryEntry struct {
 	value   []byte
 	expires time.Duration
+	// members is set for a tag.
+	members map[string]bool
 }
 
 // NewMemoryStore returns an empty store whose entries expire by the given clock.
@@ -33,11 +37,41 @@ func (s *MemoryStore) find(key string) memoryEntry {
 }
 
 func (s *MemoryStore) put(entry strategies.Entry) {
-	expires := never
-	if entry.TTL > 0 {
-		expires = s.now() + max(entry.TTL, time.Millisecond).Truncate(time.Millisecond)
+	s.entries[entry.Key] = memoryEntry{value: append([]byte{}, entry.Value...), expires: s.expiry(entry.TTL)}
+}
+
+func (s *MemoryStore) expiry(ttl time.Duration) time.Duration {
+	if ttl <= 0 {
+		return never
 	}
-	s.entries[entry.Key] = memoryEntry{append([]byte{}, entry.Value...), expires}
+	return s.now() + max(ttl, time.Millisecond).Truncate(time.Millisecond)
+}
+
+// tagged returns what key holds, if it is in all the tags.
+func (s *MemoryStore) tagged(key string, tags []string) []byte {
+	if slices.ContainsFunc(tags, func(tag string) bool { return !s.find(tag).members[key] }) {
+		return nil
+	}
+	return bytes.Clone(s.find(key).value)
+}
+
+func (s *MemoryStore) join(key, tag string, ttl time.Duration) {
+	if s.find(tag).members == nil {
+		s.entries[tag] = memoryEntry{members: map[string]bool{}, expires: s.expiry(ttl)}
+	}
+	s.entries[tag].members[key] = true
+}
+
+// Inspect implements [strategies.Store].
+func (s *MemoryStore) Inspect(_ context.Context, query strategies.Query) ([]strategies.Finding, error) {
+	found := make([]strategies.Finding, len(query.Keys))
+	for i, key := range query.Keys {
+		found[i].Value = s.tagged(key, query.Tags)
+		if query.Pipeline != "" {
+			found[i].LagUnknown = errors.New("no daemon has left a mark")
+		}
+	}
+	return found, nil
 }
 
 // Get implements [strategies.Store].
@@ -66,8 +100,11 @@ func (s *MemoryStore) Set(_ context.Context, entries []strategies.Entry) error {
 func (s *MemoryStore) Claim(_ context.Context, entries []strategies.Entry) ([][]byte, error) {
 	values := make([][]byte, len(entries))
 	for i, entry := range entries {
-		if s.find(entry.Key).value == nil {
+		if s.tagged(entry.Key, entry.Tags) == nil {
 			s.put(entry)
+			for _, tag := range entry.Tags {
+				s.join(entry.Key, tag, entry.TagTTL)
+			}
 		}
 		values[i] = bytes.Clone(s.find(entry.Key).value)
 	}
@@ -101,10 +138,30 @@ func (s *MemoryStore) Delete(_ context.Context, keys []string) error {
 // Expiry implements [strategies.Store].
 func (s *MemoryStore) Expiry(_ context.Context, key string) (strategies.Expiry, error) {
 	entry := s.find(key)
-	if entry.value == nil || entry.expires == never {
+	if entry.expires == 0 || entry.expires == never {
 		return strategies.Expiry{}, nil
 	}
 	return strategies.Expiry{Deadline: entry.expires.Milliseconds(), Left: entry.expires - s.now()}, nil
+}
+
+// WithLag returns store with a model in place of the daemon's marks.
+func WithLag(store strategies.Store, lag func() time.Duration) strategies.Store {
+	return laggingStore{store, lag}
+}
+
+type laggingStore struct {
+	strategies.Store
+	lag func() time.Duration
+}
+
+func (s laggingStore) Inspect(ctx context.Context, query strategies.Query) ([]strategies.Finding, error) {
+	found, err := s.Store.Inspect(ctx, strategies.Query{Keys: query.Keys, Tags: query.Tags})
+	for i := range found {
+		if query.Pipeline != "" {
+			found[i].Lag = s.lag()
+		}
+	}
+	return found, err
 }
 
 // Source is a place from which the row can be read.

@@ -91,6 +91,16 @@ func (s scheduledStore) GetMany(ctx context.Context, keys []string) ([][]byte, e
 		func(values [][]byte) string { return describeGet(first(keys), first(values)) })
 }
 
+func (s scheduledStore) Inspect(ctx context.Context, query strategies.Query) ([]strategies.Finding, error) {
+	return schedule(s, cacheRead, func() ([]strategies.Finding, error) { return s.store.Inspect(ctx, query) },
+		func(found []strategies.Finding) string {
+			if lag := first(found).Lag; lag > 0 {
+				return describeGet(first(query.Keys), first(found).Value) + ", lag " + lag.String()
+			}
+			return describeGet(first(query.Keys), first(found).Value)
+		})
+}
+
 func (s scheduledStore) Set(ctx context.Context, entries []strategies.Entry) error {
 	return s.perform(operation{cacheWrite, func() error { return s.store.Set(ctx, entries) },
 		func() string { return "SET " + nameOf(entries[0].Key) + show(entries[0].Value) }})

@@ -28,11 +28,14 @@ type play struct {
 	scenario Scenario
 	world    *world
 	servers  Servers
-	store    strategies.Store
-	actors   []*actor
-	writing  int
-	faulted  bool
-	history  History
+	// memory is the simulated cache, which servers has unless it was given another.
+	memory  *MemoryStore
+	store   strategies.Store
+	actors  []*actor
+	writing int
+	faulted bool
+	bounded bool
+	history History
 	// err is a failure of the real servers or of the chooser.
 	err error
 }
@@ -73,11 +76,13 @@ func runPlay(
 ) (History, error) {
 	p := &play{ctx: ctx, scenario: scenario}
 	p.world = &world{random: rand.New(rand.NewPCG(1, 1)), workers: ws, onSpawn: p.admit, onExit: func(*actor) {}}
+	now := func() time.Duration { return p.world.now }
+	p.memory = NewMemoryStore(now)
 	p.servers = *cmp.Or(servers, &Servers{
-		Store:    NewMemoryStore(func() time.Duration { return p.world.now }),
+		Store:    p.memory,
 		Database: &memoryDatabase{stock: [3]int{InitialStock, InitialStock, InitialStock}},
 	})
-	p.store = scheduledStore{p.servers.Store, p.perform}
+	p.store = scheduledStore{WithLag(p.servers.Store, now), p.perform} // Only a daemon that went down at the start is asked.
 	p.history.Steps = make([]Step, 0, 16)
 	defer p.dismiss()
 	if err := p.cast(strategy); err != nil {
@@ -230,10 +235,11 @@ func (p *play) perform(o operation) error {
 
 // record adds a step, with what the servers hold after it.
 func (p *play) record(step Step) {
-	stored, cacheErr := p.servers.Store.Get(p.ctx, stockKey)
+	found, cacheErr := p.servers.Store.Inspect(p.ctx, strategies.Query{Keys: []string{stockKey}, Tags: p.tags()})
 	stock, databaseErr := p.servers.Database.Read(p.ctx, Primary)
 	p.err = cmp.Or(p.err, cacheErr, databaseErr)
-	step.Cache, step.Database = show(stored), stock
+	step.Cache, step.Database = show(first(found).Value), stock
+	step.PastBound = p.bounded && p.world.now > maxStaleness
 	p.history.Steps = append(p.history.Steps, step)
 }
 

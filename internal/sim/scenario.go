@@ -32,12 +32,20 @@ type Scenario struct {
 	EarlyEvent bool `json:"early_event"`
 	// DaemonWaits turns on the daemon's barrier and its `replicas`.
 	DaemonWaits bool `json:"daemon_waits"`
+	// DaemonDown stops the daemon at the start, for good.
+	DaemonDown bool `json:"daemon_down"`
+	// Bounded sets a MaxStaleness of five seconds, under a strategy that can have one.
+	Bounded bool `json:"bounded"`
+	// Tagged reads the key under a tag, and has writers and the daemon invalidate that. Redis may evict the tag once.
+	Tagged bool `json:"-"`
 }
 
 const (
 	// InitialStock is the row before any write.
 	InitialStock = 100
 	stockKey     = "stock"
+	stockTag     = "tag"
+	maxStaleness = 5 * time.Second
 
 	// The daemon's default second_delete, and its pause before it tries a failed delete again.
 	secondDelete = time.Second
@@ -55,6 +63,7 @@ var Assumptions = []string{
 // Scenarios returns the built-in scenarios, in the matrix's order.
 func Scenarios() []Scenario {
 	const races, faults, sources = "Races and crashes", "Windows, faults and load", "Old rows from the database"
+	const down = "The daemon is down"
 	return []Scenario{
 		{
 			Name: "two-writers", Group: races, Writers: 2, Warm: true,
@@ -113,6 +122,15 @@ func Scenarios() []Scenario {
 			Name: "old-transaction", Group: sources, Writers: 1, Readers: 1, SlowReaders: true, ReadFrom: Snapshot,
 			Story: "The loader runs inside a transaction that may have begun before the write.",
 		},
+		{
+			Name: "daemon-down", Group: down, Writers: 1, Readers: 1, Warm: true, Fault: Crash, DaemonDown: true,
+			Story: "The daemon is down, the cache is warm, and the writer may die.",
+		},
+		{
+			Name: "daemon-down-bounded", Group: down, Writers: 1, Readers: 1, Warm: true, Fault: Crash, DaemonDown: true,
+			Bounded: true,
+			Story:   "As daemon-down, with a MaxStaleness of 5s under lease, the one strategy that can have it.",
+		},
 	}
 }
 
@@ -130,6 +148,10 @@ func (s Scenario) validate() error {
 		return errors.New("ReadFrom is unknown: give Primary, Replica or Snapshot")
 	case s.EarlyEvent && s.Writers > 1:
 		return errors.New("EarlyEvent takes one writer")
+	case s.Bounded && !s.DaemonDown:
+		return errors.New("a Bounded scenario needs DaemonDown, since no other lag is modelled")
+	case s.Tagged && s.Warm:
+		return errors.New("a Tagged scenario starts cold: turn off Warm")
 	case s.ReadFrom == Snapshot && s.Readers > 1:
 		return errors.New("reading from a Snapshot takes one reader")
 	}

@@ -26,7 +26,9 @@ func (s *prefixedStore) key(key string) string {
 }
 
 func (s *prefixedStore) entry(entry strategies.Entry) strategies.Entry {
-	return strategies.Entry{Key: s.key(entry.Key), Value: entry.Value, TTL: scratchTTL}
+	return strategies.Entry{
+		Key: s.key(entry.Key), Value: entry.Value, TTL: scratchTTL, Tags: each(entry.Tags, s.key), TagTTL: scratchTTL,
+	}
 }
 
 func (s *prefixedStore) clear(ctx context.Context) error {
@@ -39,6 +41,11 @@ func (s *prefixedStore) Get(ctx context.Context, key string) ([]byte, error) {
 
 func (s *prefixedStore) GetMany(ctx context.Context, keys []string) ([][]byte, error) {
 	return s.Store.GetMany(ctx, each(keys, s.key))
+}
+
+func (s *prefixedStore) Inspect(ctx context.Context, query strategies.Query) ([]strategies.Finding, error) {
+	query.Keys, query.Tags = each(query.Keys, s.key), each(query.Tags, s.key)
+	return s.Store.Inspect(ctx, query)
 }
 
 func (s *prefixedStore) Set(ctx context.Context, entries []strategies.Entry) error {

@@ -78,6 +78,8 @@ func narrate(step sim.Step) string {
 	switch {
 	case step.StaleRead:
 		return "The reader was given a stale value. " + state
+	case step.PastBound:
+		return state + " The daemon is further behind than MaxStaleness, so reads go to the database."
 	case step.Cache == "lease":
 		return fmt.Sprintf("The cache holds a lease, which any delete voids. The database holds %d.", step.Database)
 	case step.Stale:

@@ -159,6 +159,8 @@ func (t Terminal) state(step sim.Step) string {
 		note = " stale read"
 	} else if step.Stale {
 		note = " stale"
+	} else if step.PastBound {
+		return "  " + pad(cache, 8) + pad(row, 9) + t.paint(faint, " cache not used")
 	}
 	if !step.Stale {
 		return "  " + pad(cache, 8) + pad(row, 9) + t.paint(bad, note)

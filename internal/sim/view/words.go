@@ -62,6 +62,8 @@ func summary(r sim.Result, scenario sim.Scenario) string {
 		return fmt.Sprintf("At most %s in %s. This is the shortest with that many.", plural(r.MaxLoads, "load"), schedules)
 	case scenario.SlowReaders && r.Example.RefusesStaleFill():
 		return fmt.Sprintf("Never stuck in %s. This is the shortest in which a stale fill is refused.", schedules)
+	case r.Example.BypassesOldValue():
+		return fmt.Sprintf("Never stuck in %s. This is the shortest in which a reader passes over an old value.", schedules)
 	case r.StaleReadSchedules > 0:
 		return fmt.Sprintf("Never stuck in %s. A read is stale in %s, and this is the shortest.",
 			schedules, number(r.StaleReadSchedules))
@@ -79,6 +81,8 @@ func ending(h sim.History) string {
 		return "The schedule was cut short."
 	case h.Stuck:
 		return fmt.Sprintf("The cache says %s and the database says %d, until the TTL.", last.Cache, last.Database)
+	case h.BypassesOldValue():
+		return "The stale window closed at MaxStaleness. Reads go to the database until the daemon is back."
 	case h.EverStale():
 		return "The stale window closed."
 	}
