@@ -26,7 +26,7 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	// root.AddCommand(newInitCommand())
+	root.AddCommand(newInitCommand())
 	root.AddCommand(newRunCommand(), newCheckCommand(), newRetryCommand())
 	root.AddCommand(newSweepCommand(), newSimCommand(), newVersionCommand())
 	// root.AddCommand(newReportCommand(), newWhyCommand(), newBigkeysCommand())

@@ -1,0 +1,170 @@
+package discover
+
+import (
+	"math/big"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cachecanal/cachecanal/canal"
+)
+
+// comparison judges whether a cached value was made from its key's rows. It does no I/O.
+type comparison struct {
+	family *family
+	// keyColumns prove nothing: whoever owns the key knows them.
+	keyColumns []string
+	// named is set when the key's words point to the table, which lets less of the value count as enough.
+	named bool
+}
+
+// agreement is how one value compares with its rows.
+type agreement struct {
+	// copied is set when the value is, in the main, the rows'.
+	copied bool
+	// columns are those whose values it holds, and extras are its fields that no column accounts for.
+	columns, extras []string
+	// counts is set when it may be a number that is kept in Redis and saved to the row now and then.
+	counts bool
+}
+
+func (c comparison) compare(v value, rows []row) (best agreement) {
+	if !c.family.Identifies(c.keyColumns) {
+		if v.form == numeric {
+			return agreement{copied: c.named && v.text == strconv.Itoa(len(rows)), counts: true}
+		}
+		if best = c.compareList(v, rows); best.copied || v.form == array {
+			return best
+		}
+	}
+	for _, r := range rows {
+		if a := c.compareRow(v, r); a.copied {
+			return a
+		}
+	}
+	return agreement{}
+}
+
+func (c comparison) compareRow(v value, r row) agreement {
+	switch {
+	case v.form == object:
+		return c.compareObject(v, r)
+	case v.redisType != "string" && v.redisType != "":
+		return agreement{}
+	}
+	if column := c.idColumn(v.text, r); column != "" {
+		return agreement{copied: true, columns: []string{column}}
+	}
+	if column := c.columnWith(v.text, r); column != "" && (c.named || v.form != numeric) {
+		return agreement{copied: true, columns: []string{column}, counts: v.form == numeric}
+	}
+	var a agreement
+	searched := 0
+	for _, column := range c.family.Columns {
+		if text := r[column.Name]; column.Kind() == canal.KindText && distinctive(text) && !slices.Contains(c.keyColumns, column.Name) {
+			if searched++; strings.Contains(v.text, text) {
+				a.columns = append(a.columns, column.Name)
+			}
+		}
+	}
+	found := len(a.columns)
+	a.copied = c.named && found > 0 && 2*found >= searched || found > 1 && found == searched
+	return a
+}
+
+func (c comparison) compareObject(v value, r row) (a agreement) {
+	differing, explained, onlyNumbers := 0, 0, true
+	for _, f := range v.fields {
+		column := c.family.columns[plainName(f.name)]
+		if column == "" && distinctive(f.text) {
+			column = c.columnWith(f.text, r)
+		}
+		stored, present := r[column]
+		switch isKey := slices.Contains(c.keyColumns, column); {
+		case (isKey || column == "") && slices.ContainsFunc(c.keyColumns, func(name string) bool { return strings.EqualFold(r[name], f.text) }):
+			continue
+		case column == "" && c.family.columns[plainName(f.top)] == "":
+			a.extras = append(a.extras, f.name)
+			continue
+		case !present || isKey:
+		case equal(f.text, stored):
+			a.columns, onlyNumbers = append(a.columns, column), onlyNumbers && numberText.MatchString(stored)
+		case c.family.Identifies([]string{column}) && c.family.Column(column).Kind() == canal.KindInteger:
+			return agreement{} // It is another row.
+		case slices.Contains([]canal.Kind{canal.KindText, canal.KindInteger, canal.KindEnum}, c.family.Column(column).Kind()):
+			// Programs write the other kinds in many ways.
+			differing++
+			a.counts = a.counts || compareNumbers(f.text, stored) > 0
+		}
+		explained++
+	}
+	// A hash can be added to in place, with HINCRBY. A string is written whole.
+	a.counts = v.redisType == "hash" && (a.counts || onlyNumbers)
+	mostlyRow := explained > len(a.extras)
+	if !c.named {
+		mostlyRow = explained >= 4*len(a.extras)
+	}
+	a.copied = len(a.columns) > 0 && len(a.columns) >= differing && mostlyRow
+	return a
+}
+
+// compareList is for the keys of a column that rows share, which hold those rows or their ids.
+func (c comparison) compareList(v value, rows []row) (a agreement) {
+	const itemsToCompare = 20
+	items, matched := v.items[:min(len(v.items), itemsToCompare)], 0
+	for _, item := range items {
+		for _, r := range rows {
+			one := agreement{columns: []string{c.idColumn(item.text, r)}}
+			if one.copied = one.columns[0] != ""; item.form == object {
+				one = c.compareObject(item, r)
+			}
+			if one.copied {
+				a.columns, a.extras, matched = one.columns, one.extras, matched+1
+				break
+			}
+		}
+	}
+	a.copied = matched > 0 && 5*matched >= 4*len(items)
+	// Redis's own collections also serve as queues and histories, which hold some of the rows and not all.
+	if v.redisType != "string" {
+		a.copied = matched == len(items) && matched > 0 && min(len(v.items), maxItems) == min(len(rows), maxItems)
+	}
+	return a
+}
+
+// idColumn returns the column of a unique key that has this text, or nothing.
+func (c comparison) idColumn(text string, r row) string {
+	for _, column := range slices.Concat(c.family.UniqueKeys...) {
+		if text != "" && r[column] == text && !slices.Contains(c.keyColumns, column) {
+			return column
+		}
+	}
+	return ""
+}
+
+// columnWith returns any column that has this text, or nothing.
+func (c comparison) columnWith(text string, r row) string {
+	for _, column := range c.family.Columns {
+		if stored, present := r[column.Name]; present && text != "" && equal(text, stored) && !slices.Contains(c.keyColumns, column.Name) {
+			return column.Name
+		}
+	}
+	return ""
+}
+
+// distinctive text does not turn up in a value by chance.
+func distinctive(text string) bool { return len(text) >= 4 && !numberText.MatchString(text) }
+
+func equal(cached, stored string) bool {
+	return cached == stored || numberText.MatchString(cached) && numberText.MatchString(stored) && compareNumbers(cached, stored) == 0
+}
+
+// compareNumbers returns zero if either text is not a number.
+func compareNumbers(a, b string) int {
+	if !numberText.MatchString(a) || !numberText.MatchString(b) {
+		return 0
+	}
+	x, _ := new(big.Rat).SetString(a)
+	y, _ := new(big.Rat).SetString(b)
+	return x.Cmp(y)
+}

@@ -1,0 +1,185 @@
+package discover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/time/rate"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/text"
+)
+
+// Every query for rows has a LIMIT, and any condition in it is on the start of an index.
+const (
+	maxTables        = 5000
+	queriesPerSecond = 500
+	maxRows          = 1000
+)
+
+// database reads MySQL at a gentle pace.
+type database struct {
+	source   *canal.Source
+	catalog  *canal.Catalog
+	families []*family
+	pace     *rate.Limiter
+	queries  int
+	// first has the first rows of the families that have been asked for them.
+	first map[*family][]row
+}
+
+func openDatabase(ctx context.Context, source *canal.Source, patterns []canal.Pattern) (*database, error) {
+	everything, _ := canal.ParsePattern("*.*")
+	visible, err := source.TableNames(ctx, everything)
+	if err != nil {
+		return nil, err
+	}
+	var watches []canal.Watch
+	for _, pattern := range patterns {
+		watches = append(watches, canal.Watch{Tables: pattern})
+	}
+	wanted := func(name canal.TableName) bool {
+		return slices.ContainsFunc(patterns, func(p canal.Pattern) bool { return p.Matches(name, true) })
+	}
+	if n := count(visible, wanted); n > maxTables {
+		return nil, fmt.Errorf("there are %s, and %s is the most; fix: name the cached ones with --tables, as in shop.*",
+			text.Count(n, "table"), text.Number(maxTables))
+	}
+	db := &database{source: source, pace: rate.NewLimiter(queriesPerSecond, 1), first: map[*family][]row{}}
+	if db.catalog, err = source.Describe(ctx, watches); err != nil {
+		return nil, err
+	}
+	var tables []*canal.Table
+	for _, table := range db.catalog.Matching(everything) {
+		if wanted(table.Name) {
+			tables = append(tables, table)
+		}
+	}
+	if len(tables) == 0 {
+		return nil, errors.New("the MySQL account can read none of the tables; fix: GRANT SELECT on them, or correct --tables")
+	}
+	db.families = familiesOf(tables, visible, db.catalog.FoldCase)
+	return db, nil
+}
+
+func count[T any](items []T, test func(T) bool) (n int) {
+	for _, item := range items {
+		if test(item) {
+			n++
+		}
+	}
+	return n
+}
+
+func (db *database) wait(ctx context.Context) error {
+	db.queries++
+	return db.pace.Wait(ctx)
+}
+
+// indexes returns the column lists by which a family's rows can be found without a scan, unique ones first.
+func (db *database) indexes(ctx context.Context, f *family) ([][]string, error) {
+	if f.indexes != nil {
+		return f.indexes, nil
+	}
+	if err := db.wait(ctx); err != nil {
+		return nil, err
+	}
+	// SHOW INDEX and this table call a hidden index by different names on each server, so the columns are read by name.
+	rows, err := db.source.DB().QueryContext(ctx, "SELECT * FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = ? "+
+		"AND TABLE_NAME = ? AND INDEX_TYPE = 'BTREE' ORDER BY INDEX_NAME, SEQ_IN_INDEX", f.Name.Database, f.Name.Table)
+	if err != nil {
+		return nil, fmt.Errorf("read the indexes of %s: %w", f.Name, err)
+	}
+	defer rows.Close()
+	names, err := rows.Columns()
+	if err != nil {
+		return nil, err
+	}
+	cells, targets := map[string]*[]byte{}, make([]any, len(names))
+	for i, name := range names {
+		cells[name] = new([]byte)
+		targets[i] = cells[name]
+	}
+	is := func(name, want string) bool { return cells[name] != nil && string(*cells[name]) == want }
+	var prefix []string
+	f.indexes = [][]string{}
+	for rows.Next() {
+		if err := rows.Scan(targets...); err != nil {
+			return nil, err
+		}
+		if is("SEQ_IN_INDEX", "1") {
+			prefix = nil
+		}
+		prefix = append(slices.Clip(prefix), string(*cells["COLUMN_NAME"])) // An expression has no name.
+		known := slices.ContainsFunc(f.indexes, func(have []string) bool { return slices.Equal(have, prefix) })
+		if !known && !slices.Contains(prefix, "") && !is("IS_VISIBLE", "NO") && !is("IGNORED", "YES") {
+			f.indexes = append(f.indexes, prefix)
+		}
+	}
+	unique := slices.DeleteFunc(slices.Clone(f.indexes), func(index []string) bool { return !f.Identifies(index) })
+	f.indexes = append(unique, slices.DeleteFunc(f.indexes, f.Identifies)...)
+	return f.indexes, rows.Err()
+}
+
+// row has the values that are not NULL, by column.
+type row map[string]string
+
+// readable returns the columns that are cheap to read from this many rows.
+func readable(f *family, many bool) (names []string) {
+	for _, c := range f.Columns {
+		large := strings.HasSuffix(c.Type, "blob") || c.Type == "mediumtext" || c.Type == "longtext"
+		if !large && (!many || c.Type != "text" && c.Type != "json") {
+			names = append(names, c.Name)
+		}
+	}
+	return names
+}
+
+func named(columns []string, found []canal.Row) (rows []row) {
+	for _, values := range found {
+		r := row{}
+		for i, v := range values {
+			if v.State == canal.Known {
+				r[columns[i]] = string(v.Text)
+			}
+		}
+		rows = append(rows, r)
+	}
+	return rows
+}
+
+// find returns the rows in which an index has these values, from all shards. It stops at maxRows.
+func (db *database) find(ctx context.Context, f *family, index []string, tuples []canal.Row) (rows []row, err error) {
+	columns := readable(f, !f.Identifies(index))
+	for _, shard := range f.shards {
+		if err := db.wait(ctx); err != nil {
+			return nil, err
+		}
+		found, err := db.source.FindFirst(ctx, canal.Lookup{Table: shard, By: index, Tuples: tuples, Select: columns}, maxRows-len(rows))
+		if rows = append(rows, named(columns, found)...); err != nil || len(rows) == maxRows {
+			return rows, err
+		}
+	}
+	return rows, nil
+}
+
+// firstRows returns up to maxRows rows of a family.
+func (db *database) firstRows(ctx context.Context, f *family) ([]row, error) {
+	rows, done := db.first[f]
+	columns := readable(f, true)
+	for i := 0; !done && i < len(f.shards) && len(rows) < maxRows; i++ {
+		if err := db.wait(ctx); err != nil {
+			return nil, err
+		}
+		found, err := db.source.Sample(ctx, f.shards[i], columns, maxRows-len(rows))
+		if err != nil {
+			return nil, err
+		}
+		rows = append(rows, named(columns, found)...)
+	}
+	db.first[f] = rows
+	return rows, nil
+}

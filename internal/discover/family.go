@@ -1,0 +1,92 @@
+package discover
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/cachecanal/cachecanal/canal"
+)
+
+// family is a table, or all the shards of one. Its Table is the first shard.
+type family struct {
+	*canal.Table
+	shards []*canal.Table
+	// patterns name the shards and no other table.
+	patterns []string
+	// columns are by plainName.
+	columns map[string]string
+	indexes [][]string
+}
+
+func (f *family) String() string {
+	if len(f.patterns) > 1 {
+		return f.patterns[0] + " and its sister shards"
+	}
+	return f.patterns[0]
+}
+
+var shardNumber = regexp.MustCompile(`\d+$`)
+
+// familiesOf joins the tables that have the same columns, and names that differ only in a closing number.
+func familiesOf(tables []*canal.Table, visible []canal.TableName, foldCase bool) (families []*family) {
+	byLayout := map[string]*family{}
+	for _, table := range tables {
+		layout := []string{shardNumber.ReplaceAllString(table.Name.Database, "*"), shardNumber.ReplaceAllString(table.Name.Table, "*")}
+		columns := map[string]string{}
+		for _, column := range table.Columns {
+			layout, columns[plainName(column.Name)] = append(layout, column.Name), column.Name
+		}
+		id := strings.Join(layout, "\x00")
+		if byLayout[id] == nil {
+			byLayout[id] = &family{Table: table, columns: columns}
+			families = append(families, byLayout[id])
+		}
+		byLayout[id].shards = append(byLayout[id].shards, table)
+	}
+	for _, f := range families {
+		f.patterns = f.name(visible, foldCase)
+	}
+	return families
+}
+
+// name prefers a glob, which also covers the shards that are created later.
+func (f *family) name(visible []canal.TableName, foldCase bool) (patterns []string) {
+	for _, wildcard := range []func(string) string{
+		func(string) string { return "*" },
+		func(digits string) string { return strings.Repeat("?", len(digits)) },
+	} {
+		glob := f.Name
+		for _, shard := range f.shards {
+			if shard.Name.Database != f.Name.Database {
+				glob.Database = shardNumber.ReplaceAllStringFunc(f.Name.Database, wildcard)
+			}
+			if shard.Name.Table != f.Name.Table {
+				glob.Table = shardNumber.ReplaceAllStringFunc(f.Name.Table, wildcard)
+			}
+		}
+		pattern, _ := canal.ParsePattern(patternText(glob))
+		matches := func(name canal.TableName) bool { return pattern.Matches(name, foldCase) }
+		if len(f.shards) > 1 && count(visible, matches) == len(f.shards) &&
+			!slices.ContainsFunc(f.shards, func(t *canal.Table) bool { return !matches(t.Name) }) {
+			return []string{patternText(glob)}
+		}
+	}
+	for _, shard := range f.shards {
+		patterns = append(patterns, patternText(shard.Name))
+	}
+	return patterns
+}
+
+func patternText(name canal.TableName) string {
+	if strings.ContainsAny(name.Database+name.Table, ".` ") {
+		return name.Quoted()
+	}
+	return name.String()
+}
+
+// namedBy reports whether a key's words have the noun of the table's name: user for wp_users, item for order_items.
+func (f *family) namedBy(keyWords []string) bool {
+	words := wordsOf(f.Name.Table)
+	return len(words) > 0 && hasWord(keyWords, words[len(words)-1])
+}

@@ -1,0 +1,246 @@
+package discover
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/cachecanal/cachecanal/canal"
+)
+
+// probes is how many keys of a shape are compared with their rows.
+const probes = 20
+
+// fit is how well some columns of one table account for a shape.
+type fit struct {
+	group  group
+	family *family
+	bound  []binding
+	// Of the probed keys, withRows have a row, and copies are the values that were made from it.
+	probed, withRows int
+	copies           []value
+	// agreed counts the column values in the copies. columns and extras are as in an agreement.
+	agreed          int
+	columns, extras []string
+	counts          bool
+	// loose is set when no column gives one of the slots, so that no template can name the keys.
+	loose bool
+}
+
+// holds reports whether the shape is a cache of the table. It allows for stale values and for rows that are gone.
+func (f *fit) holds() bool {
+	enough := 3
+	if f.named() {
+		enough = 1
+	}
+	return len(f.copies) >= enough && 2*len(f.copies) > f.withRows && 2*f.withRows >= f.probed
+}
+
+// named reports whether the key's words name the table, or a column such as sku that the key is made from.
+func (f *fit) named() bool {
+	words := slices.DeleteFunc(f.group.words(), func(word string) bool { return word == "id" })
+	return f.family.namedBy(words) || slices.ContainsFunc(f.keyColumns(), func(column string) bool { return hasWord(words, plainName(column)) })
+}
+
+func (f *fit) keyColumns() (columns []string) {
+	for _, b := range f.bound {
+		columns = append(columns, b.column.Name)
+	}
+	return columns
+}
+
+var literalBraces = strings.NewReplacer("{", "{{", "}", "}}")
+
+func (f *fit) template() string {
+	return f.group.write(literalBraces.Replace, func(position int) string {
+		if i := slices.IndexFunc(f.bound, func(b binding) bool { return b.position == position }); i >= 0 {
+			return f.bound[i].String()
+		}
+		return f.group[0].parts[position].text
+	})
+}
+
+// trial tries one table against one shape.
+type trial struct {
+	*explorer
+	group  group
+	family *family
+	// probed are the keys whose values have been read.
+	probed []key
+	values map[string]value
+}
+
+// fits returns a fit for each way in which an index of the table gives the shape's keys. An index that is not
+// unique can return many rows, so it is tried only if something hints at the table.
+func (t trial) fits(ctx context.Context, hinted bool) (fits []*fit, err error) {
+	indexes, err := t.db.indexes(ctx, t.family)
+	if err != nil {
+		return nil, err
+	}
+	for _, index := range indexes {
+		for _, bound := range assignments(t.group, t.group.slots(), t.family, index) {
+			if slices.ContainsFunc(bound, binding.hashed) || !hinted && !t.family.Identifies(index) {
+				continue
+			}
+			found, err := t.byIndex(ctx, index, bound)
+			if fits = append(fits, found); err != nil {
+				return nil, err
+			}
+		}
+	}
+	for _, position := range t.group.slots() {
+		if t.group[0].parts[position].class == digest {
+			found, err := t.byHash(ctx, position, indexes)
+			if fits = append(fits, found); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return slices.DeleteFunc(fits, func(f *fit) bool { return f == nil }), nil
+}
+
+func (t trial) byIndex(ctx context.Context, index []string, bound []binding) (*fit, error) {
+	var rows []row
+	for {
+		tuples := make([]canal.Row, len(t.probed))
+		for i, k := range t.probed {
+			for _, b := range bound {
+				tuples[i] = append(tuples[i], b.lookupValue(k))
+			}
+		}
+		var err error
+		if rows, err = t.db.find(ctx, t.family, index, tuples); err != nil || len(rows) == 0 {
+			return nil, err
+		}
+		if len(rows) < maxRows || len(t.probed) == 1 {
+			break
+		}
+		t.probed = t.probed[:(len(t.probed)+3)/4] // Each key must have all its rows.
+	}
+	for i, b := range bound {
+		// A look-up on a column that heeds case finds only the rows that no filter would change.
+		spelt := rows
+		if b.column.Kind() == canal.KindText {
+			first, err := t.db.firstRows(ctx, t.family)
+			if spelt = slices.Concat(rows, first); err != nil {
+				return nil, err
+			}
+		}
+		bound[i], _ = likeliest(t.group, slices.DeleteFunc(bindings(t.group, b.position, b.column), binding.hashed), spelt)
+	}
+	return t.judge(bound, rows), nil
+}
+
+// byHash works from rows to keys, since no index finds a hash. It has the table's first rows, and those whose
+// primary key is in a value.
+func (t trial) byHash(ctx context.Context, position int, indexes [][]string) (*fit, error) {
+	rows, err := t.db.firstRows(ctx, t.family)
+	if err != nil || len(indexes) == 0 {
+		return nil, err
+	}
+	for _, index := range indexes {
+		var ids []canal.Row
+		for _, k := range t.probed {
+			for _, f := range t.values[k.name].fields {
+				if len(index) == 1 && t.family.Identifies(index) && plainName(f.name) == plainName(index[0]) {
+					ids = append(ids, canal.Row{{State: canal.Known, Text: []byte(f.text)}})
+				}
+			}
+		}
+		if len(ids) > 0 {
+			more, err := t.db.find(ctx, t.family, index, ids)
+			if rows = slices.Concat(more, rows); err != nil {
+				return nil, err
+			}
+			break
+		}
+	}
+	var ways []binding
+	for _, index := range indexes {
+		ways = append(ways, bindings(t.group, position, t.family.Column(index[len(index)-1]))...)
+	}
+	if ways = slices.DeleteFunc(ways, func(b binding) bool { return !b.hashed() }); len(ways) == 0 {
+		return nil, nil
+	}
+	best, hits := likeliest(t.group, ways, rows)
+	if hits == 0 {
+		return nil, nil
+	}
+	hashes := map[string]bool{}
+	for _, r := range rows {
+		text, _ := best.render(r)
+		hashes[text] = true
+	}
+	t.probed = slices.DeleteFunc(slices.Clone(t.group), func(k key) bool { return !hashes[k.parts[position].text] })
+	if t.probed, t.values, err = t.probe(ctx, t.probed); err != nil {
+		return nil, err
+	}
+	return t.judge([]binding{best}, rows), nil
+}
+
+// judge finds columns for the slots that are not bound yet, and compares each probed key's value with its rows.
+func (t trial) judge(bound []binding, rows []row) *fit {
+	rowsOf, loose := map[string][]row{}, false
+	for _, k := range t.probed {
+		rowsOf[k.name] = slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !gives(r, k, bound...) })
+	}
+	for _, position := range t.group.slots() {
+		if slices.ContainsFunc(bound, func(b binding) bool { return b.position == position }) {
+			continue
+		}
+		b, found := t.bindRest(position, rowsOf)
+		if found {
+			bound = append(bound, b)
+			for _, k := range t.probed {
+				rowsOf[k.name] = slices.DeleteFunc(rowsOf[k.name], func(r row) bool { return !gives(r, k, b) })
+			}
+		} else if t.group[0].parts[position].class != number || !t.group.constant(position) {
+			loose = true // Only a number that never varies, such as a version, can stay as it is.
+		}
+	}
+	f := &fit{group: t.group, family: t.family, bound: bound, probed: len(t.probed), loose: loose}
+	c := comparison{t.family, f.keyColumns(), f.named()}
+	columns, extras := map[string]bool{}, map[string]bool{}
+	for _, k := range t.probed {
+		if len(rowsOf[k.name]) == 0 {
+			continue
+		}
+		f.withRows++
+		if a := c.compare(t.values[k.name], rowsOf[k.name]); a.copied {
+			f.copies, f.agreed, f.counts = append(f.copies, t.values[k.name]), f.agreed+len(a.columns), f.counts || a.counts
+			addAll(columns, a.columns)
+			addAll(extras, a.extras)
+		}
+	}
+	f.columns, f.extras = slices.Sorted(maps.Keys(columns)), slices.Sorted(maps.Keys(extras))
+	return f
+}
+
+func addAll(set map[string]bool, names []string) {
+	for _, name := range names {
+		set[name] = true
+	}
+}
+
+// bindRest looks for a column that gives a slot for nearly all the keys that have rows.
+func (t trial) bindRest(position int, rowsOf map[string][]row) (best binding, found bool) {
+	withRows := count(t.probed, func(k key) bool { return len(rowsOf[k.name]) > 0 })
+	words, bestScore := t.group.words(), 0
+	for i := range t.family.Columns {
+		column := &t.family.Columns[i]
+		named := sharedWords(words, column.Name)
+		if t.group.constant(position) && named == 0 {
+			continue // Any flag equals the 1 of a version.
+		}
+		for _, way := range bindings(t.group, position, column) {
+			hits := count(t.probed, func(k key) bool {
+				return slices.ContainsFunc(rowsOf[k.name], func(r row) bool { return gives(r, k, way) })
+			})
+			if score := 1000*hits + named; hits > 0 && 5*hits >= 4*withRows && score > bestScore {
+				best, bestScore = way, score
+			}
+		}
+	}
+	return best, bestScore > 0
+}

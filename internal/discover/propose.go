@@ -1,0 +1,73 @@
+package discover
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cachecanal/cachecanal/internal/text"
+)
+
+// propose puts a fit into words. rival, if there is one, is a table that fits just as well.
+func propose(f *fit, rival *family) *Proposal {
+	p := &Proposal{Tables: f.family.patterns, Template: f.template(), Keys: len(f.group), Doubt: f.doubt(rival), fit: f}
+	rows, holds := "their row", "the row's "+listOf(f.columns)
+	if !f.family.Identifies(f.keyColumns()) {
+		rows, holds = "their rows", "the rows' "+listOf(f.columns)
+	}
+	if len(f.columns) == 0 {
+		holds = "the number of rows"
+	}
+	p.Evidence = []string{fmt.Sprintf("Of %d compared with %s by %s, %d hold %s.",
+		f.probed, rows, listOf(f.keyColumns()), len(f.copies), holds)}
+	if len(f.family.shards) > 1 {
+		p.Evidence = append(p.Evidence, fmt.Sprintf("The table has %d shards.", len(f.family.shards)))
+	}
+	if len(f.extras) > 0 && p.Doubt == "" {
+		p.Evidence = append(p.Evidence, fmt.Sprintf("No column accounts for %s: if that comes from another table, "+
+			"give that table a rule for these keys too.", listOf(f.extras)))
+	}
+	for _, position := range f.group.slots() {
+		if !slices.ContainsFunc(f.bound, func(b binding) bool { return b.position == position }) {
+			p.Evidence = append(p.Evidence, fmt.Sprintf("The %s is in every key; if it can change, so must the rule.", f.group[0].parts[position].text))
+		}
+	}
+	return p
+}
+
+// doubt says why keys that hold a row may still be the only copy of something.
+func (f *fit) doubt(rival *family) string {
+	// The auth of auth_user says nothing of the keys. The session of user_sessions does.
+	tableWords := wordsOf(f.family.Name.Table)
+	qualifiers := tableWords[:max(len(tableWords)-1, 0)]
+	keyWord := ownerWord(slices.DeleteFunc(f.group.words(), func(word string) bool { return hasWord(qualifiers, word) }))
+	fieldWord := ownerWord(wordsOf(strings.Join(f.extras, " ")))
+	switch {
+	case keyWord != "":
+		return fmt.Sprintf("Keys with %q in their name are often kept nowhere else.", keyWord)
+	case fieldWord != "":
+		return fmt.Sprintf("The values hold a %q that is not in the row, as sessions do.", fieldWord)
+	case f.counts:
+		return "These may be counters that Redis keeps ahead of the database."
+	case len(f.extras) > 0 && f.copies[0].redisType == "hash":
+		return fmt.Sprintf("The hashes also hold %s, which may be kept nowhere else.", listOf(f.extras))
+	case rival != nil:
+		return fmt.Sprintf("%s fits just as well: make sure of the table.", rival)
+	}
+	return ""
+}
+
+func listOf(names []string) string {
+	const most = 6
+	shown := make([]string, min(len(names), most))
+	for i := range shown {
+		shown[i] = text.Key(names[i])
+	}
+	if len(names) > most {
+		shown = append(shown, fmt.Sprint(len(names)-most, " more"))
+	}
+	if last := len(shown) - 1; last > 0 {
+		return strings.Join(shown[:last], ", ") + " and " + shown[last]
+	}
+	return strings.Join(shown, "")
+}

@@ -1,0 +1,215 @@
+package discover
+
+import (
+	"cmp"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+)
+
+// class is what a part of a key looks like.
+type class string
+
+const (
+	separator class = ""
+	anyText   class = "text"
+	number    class = "number"
+	uuid      class = "uuid"
+	digest    class = "hex"
+	date      class = "date"
+	email     class = "email"
+)
+
+const (
+	uuidPattern = `[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`
+	datePattern = `\d{4}-\d\d-\d\d`
+	// separators always end a part. Others, such as _ and -, are as often inside a value: see [group.peel].
+	separators = ":/|{}"
+)
+
+var classes = []struct {
+	class
+	*regexp.Regexp
+}{
+	{number, regexp.MustCompile(`^(0|-?[1-9]\d{0,19})$`)},
+	{uuid, regexp.MustCompile(`^` + uuidPattern + `$`)},
+	{digest, regexp.MustCompile(`^(?i)[0-9a-f]{32}([0-9a-f]{8}|[0-9a-f]{32})?$`)},
+	{date, regexp.MustCompile(`^` + datePattern + `$`)},
+	{email, regexp.MustCompile(`^[^@\s]+@[^@\s]+$`)},
+}
+
+type part struct {
+	class class
+	text  string
+}
+
+func classify(text string) part {
+	for _, c := range classes {
+		if c.MatchString(text) {
+			return part{c.class, text}
+		}
+	}
+	return part{anyText, text}
+}
+
+// key is a sampled key.
+type key struct {
+	name   string
+	master *redisstore.Master
+	parts  []part
+}
+
+func newKey(name string, master *redisstore.Master) key {
+	k := key{name: name, master: master}
+	for rest := name; rest != ""; {
+		end := len(rest) - len(strings.TrimLeft(rest, separators))
+		if end > 0 {
+			k.parts = append(k.parts, part{separator, rest[:end]})
+		} else {
+			end = strings.IndexAny(rest+":", separators)
+			k.parts = append(k.parts, classify(rest[:end]))
+		}
+		rest = rest[end:]
+	}
+	return k
+}
+
+// group is keys with the same separators, between parts of the same classes.
+type group []key
+
+func groupByShape(keys []key) []group {
+	return groupBy(keys, func(k key) (shape string) {
+		for _, p := range k.parts {
+			shape += "\x00" + cmp.Or(string(p.class), p.text)
+		}
+		return shape
+	})
+}
+
+// groupBy returns the largest groups first, and keeps the order of the keys.
+func groupBy(keys []key, label func(key) string) (groups []group) {
+	byLabel := map[string]group{}
+	for _, k := range keys {
+		name := label(k)
+		byLabel[name] = append(byLabel[name], k)
+	}
+	for _, name := range slices.Sorted(maps.Keys(byLabel)) {
+		groups = append(groups, byLabel[name])
+	}
+	slices.SortStableFunc(groups, func(a, b group) int { return len(b) - len(a) })
+	return groups
+}
+
+func (g group) constant(position int) bool {
+	return !slices.ContainsFunc(g, func(k key) bool { return k.parts[position] != g[0].parts[position] })
+}
+
+// plainWords are what a programmer types, as opposed to a token or an id.
+var plainWords = regexp.MustCompile(`^([A-Z]?[a-z]+|v\d+|[_. -])+$`)
+
+// slots returns the positions that may hold a value. The others are literal text.
+func (g group) slots() (positions []int) {
+	// A few keys can share a token, which must not end up in a file.
+	const keysForAnyLiteral = 5
+	for i, p := range g[0].parts {
+		typed := plainWords.MatchString(p.text) || len(g) >= keysForAnyLiteral && text.Key(p.text) == p.text
+		if p.class != separator && (p.class != anyText || !typed || !g.constant(i)) {
+			positions = append(positions, i)
+		}
+	}
+	return positions
+}
+
+// write returns the shape with literal applied to its literal parts, and slot giving the others.
+func (g group) write(literal func(string) string, slot func(position int) string) (shape string) {
+	slots := g.slots()
+	for i, p := range g[0].parts {
+		if slices.Contains(slots, i) {
+			shape += slot(i)
+		} else {
+			shape += literal(p.text)
+		}
+	}
+	return shape
+}
+
+// String returns a shape such as user:<number>, which holds none of the keys' values.
+func (g group) String() string {
+	return g.write(strings.Clone, func(i int) string { return "<" + string(g[0].parts[i].class) + ">" })
+}
+
+func (g group) words() []string {
+	return wordsOf(g.write(strings.Clone, func(int) string { return " " }))
+}
+
+// split divides the keys by the text part that has the fewest values, which is likeliest to be several literals.
+// Keys whose text is theirs alone stay together. It returns nil if there is no such part.
+func (g group) split() (groups []group) {
+	for _, position := range g.slots() {
+		if g[0].parts[position].class != anyText {
+			continue
+		}
+		by := groupBy(g, func(k key) string { return k.parts[position].text })
+		if len(by) > 1 && len(by[0]) > 1 && (groups == nil || len(by) < len(groups)) {
+			groups = by
+		}
+	}
+	if alone := slices.IndexFunc(groups, func(g group) bool { return len(g) == 1 }); alone >= 0 {
+		groups = append(groups[:alone:alone], slices.Concat(groups[alone:]...))
+	}
+	return groups
+}
+
+// singles takes apart a few keys that have nothing in common but their shape, such as queue:mail and stats:today.
+func (g group) singles() []group {
+	const most = 200
+	groups := groupBy(g, func(k key) string { return plainWords.FindString(k.parts[0].text) })
+	if len(groups) == 1 || len(groups) > most {
+		return nil
+	}
+	return groups
+}
+
+var (
+	leadingPart   = regexp.MustCompile(`(?s)^(` + uuidPattern + `|` + datePattern + `|[[:alnum:]]+)([_.#=-]+)(.+)$`)
+	wordAndNumber = regexp.MustCompile(`^(\D+)()(\d+)$`)
+)
+
+// peel cuts the first word or id off a text part, as in user_42, where most keys gain by it. It returns nil if
+// there is no such part.
+func (g group) peel() []group {
+	for _, position := range g.slots() {
+		if c := g[0].parts[position].class; c != anyText && c != email {
+			continue
+		}
+		cuts, heads := make([][]string, len(g)), map[string]int{}
+		for i, k := range g {
+			if cuts[i] = leadingPart.FindStringSubmatch(k.parts[position].text); cuts[i] == nil {
+				cuts[i] = wordAndNumber.FindStringSubmatch(k.parts[position].text)
+			}
+			if cuts[i] != nil {
+				heads[cuts[i][1]]++
+			}
+		}
+		peeled, changed := slices.Clone(g), 0
+		for i, cut := range cuts {
+			if cut == nil {
+				continue
+			}
+			if head := classify(cut[1]); head.class != anyText || heads[head.text] > 1 {
+				parts := g[i].parts
+				peeled[i].parts = slices.Concat(parts[:position], []part{head, {separator, cut[2]}, classify(cut[3])}, parts[position+1:])
+				changed++
+			}
+		}
+		// Random tokens hold a - here and there. At the start of a key nothing is lost by trying.
+		if changed*2 >= len(g) || changed > 0 && position == 0 {
+			return groupByShape(peeled)
+		}
+	}
+	return nil
+}
