@@ -75,7 +75,8 @@ func (c *consumer) takePart(ctx context.Context) error {
 		} else if err != nil {
 			return c.explain(err)
 		}
-		if err := c.createTopicsAgain(ctx); err != nil {
+		// Someone may have deleted them.
+		if err := c.requestTopics(ctx, false); err != nil {
 			return err
 		}
 		c.kafkaTrouble.Set(nil)
@@ -90,9 +91,6 @@ func (c *consumer) takePart(ctx context.Context) error {
 		}
 	}
 }
-
-// createTopicsAgain is for topics that someone has deleted.
-func (c *consumer) createTopicsAgain(ctx context.Context) error { return c.requestTopics(ctx, false) }
 
 // leave says goodbye, so that the others take over at once. A process that is stopping does not wait long for it.
 func leave(ctx context.Context, group *kafka.ConsumerGroup) {
@@ -164,6 +162,9 @@ func (c *consumer) carryOut(ctx context.Context, expected int64, messages []kafk
 		}
 		job, err := c.decode(message.Value)
 		if keys = append(keys, job.Keys...); err == nil {
+			if len(job.Keys) == 0 {
+				lost = c.Topic() + " no longer has jobs that it had acknowledged"
+			}
 			continue
 		}
 		c.config.Logger.Error("moving a message to the dead letters", "partition", message.Partition, "offset", message.Offset, "error", err)
@@ -173,22 +174,20 @@ func (c *consumer) carryOut(ctx context.Context, expected int64, messages []kafk
 			lost = fmt.Sprintf("offset %d in partition %d of %s: %v", message.Offset, message.Partition, c.Topic(), err)
 		}
 	}
-	if len(dead) > 0 {
-		if err := c.write(ctx, dead...); err != nil {
-			return err
-		}
-	}
-	if lost != "" {
-		if err := c.requestSweep(ctx, lost); err != nil {
-			return err
-		}
-	}
-	return c.persist(ctx, func() (err error) {
+	// The deletes come first: a Redis that is full takes those, and no request.
+	err := c.persist(ctx, func() (err error) {
 		if len(keys) > 0 {
 			keys, err = c.cache.Delete(ctx, keys)
 		}
 		return err
 	})
+	if err == nil && lost != "" {
+		err = c.requestSweep(ctx, lost)
+	}
+	if err == nil && len(dead) > 0 {
+		err = c.write(ctx, dead...)
+	}
+	return err
 }
 
 // persist tries until it succeeds, or ctx ends.

@@ -19,7 +19,7 @@ const (
 	maxJobBytes = 256 << 10
 )
 
-// Job is keys that are still to be deleted. A key may hold any bytes.
+// Job is keys that are still to be deleted. A key may hold any bytes. With no keys, it says that jobs were lost.
 type Job struct {
 	Pipeline string
 	Created  time.Time

@@ -41,12 +41,6 @@ type Status struct {
 	Partitions  []Partition `json:"partitions"`
 }
 
-// Drained reports whether every job that was published before the call is done.
-func (q *Queue) Drained(ctx context.Context) (bool, error) {
-	partitions, err := q.offsets(ctx, q.Topic())
-	return err == nil && !slices.ContainsFunc(partitions, func(p Partition) bool { return p.Next != p.End }), err
-}
-
 // Status reads the backlog. It changes nothing.
 func (q *Queue) Status(ctx context.Context) (status Status, err error) {
 	if status.Partitions, err = q.offsets(ctx, q.Topic()); err != nil {

@@ -6,9 +6,11 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/segmentio/kafka-go"
@@ -45,13 +47,14 @@ type Queue struct {
 	client    *kafka.Client
 	writer    *kafka.Writer
 	// created is set while the topics are known to exist.
-	created atomic.Bool
+	created  atomic.Bool
+	receipts receipts
 }
 
 // Open prepares a queue. It does not connect yet.
 func Open(config Config) *Queue {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	q := &Queue{config: config}
+	q := &Queue{config: config, receipts: receipts{ends: map[int]int64{}}}
 	// A failed write does not refresh the metadata, so its lifetime is how long a change of leader hurts.
 	q.transport = &kafka.Transport{
 		ClientID: "cachecanal", DialTimeout: dialTimeout, MetadataTTL: 2 * time.Second, TLS: config.TLS, SASL: config.SASL,
@@ -64,6 +67,11 @@ func Open(config Config) *Queue {
 		MaxAttempts: 1, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout,
 		// A batch is compared with the broker's limit as a whole.
 		BatchBytes: 3 * maxJobBytes,
+		Completion: func(messages []kafka.Message, err error) {
+			if err == nil && messages[0].Topic == q.Topic() {
+				q.receipts.note(messages)
+			}
+		},
 	}
 	return q
 }
@@ -86,7 +94,10 @@ func (q *Queue) Publish(ctx context.Context, keys []string) error {
 	for _, group := range splitKeys(keys) {
 		messages = append(messages, kafka.Message{Topic: q.Topic(), Value: Job{q.config.Pipeline, time.Now(), group}.Encode()})
 	}
-	return q.write(ctx, messages...)
+	if err := q.write(ctx, messages...); err != nil {
+		return err
+	}
+	return q.announceLoss(ctx)
 }
 
 func (q *Queue) write(ctx context.Context, messages ...kafka.Message) error {
@@ -168,7 +179,7 @@ func (q *Queue) Check(ctx context.Context) error {
 	if err := q.requestTopics(ctx, true); err != nil {
 		return err
 	}
-	_, err := q.Drained(ctx)
+	_, err := q.offsets(ctx, q.Topic())
 	return err
 }
 
@@ -189,6 +200,12 @@ func (q *Queue) explain(err error) error {
 		fix = fmt.Sprintf("create the topics %s and %s yourself", q.Topic(), q.DeadTopic())
 	case errors.As(err, new(*tls.CertificateVerificationError)):
 		fix = "set kafka.tls.ca_file to the brokers' authority, and kafka.tls.server_name to a name in their certificates"
+	case errors.As(err, new(tls.RecordHeaderError)):
+		fix = "remove kafka.tls, or give kafka.brokers the brokers' TLS port"
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET):
+		// A broker that expects another protocol hangs up just as one that is stopping does.
+		return fmt.Errorf("Kafka at %s is %w: it hung up (%w); fix: if it is running, make kafka.tls and kafka.sasl "+
+			"match its listener", brokers, ErrUnreachable, err)
 	default:
 		return fmt.Errorf("Kafka at %s is %w: %w", brokers, ErrUnreachable, err)
 	}

@@ -5,6 +5,7 @@ package servertest
 import (
 	"errors"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -75,6 +76,24 @@ func Kafka(t testing.TB, options ...kfake.Opt) *servers.Kafka {
 	Started(t, err)
 	t.Cleanup(broker.Kill)
 	return broker
+}
+
+// KafkaBrokers returns the brokers that CACHECANAL_TEST_KAFKA lists, with commas between them, or else starts a kfake
+// one. It is for tests that need no faults, and that name their topics at random.
+func KafkaBrokers(t testing.TB) []string {
+	t.Helper()
+	if brokers := os.Getenv("CACHECANAL_TEST_KAFKA"); brokers != "" {
+		return strings.Split(brokers, ",")
+	}
+	return []string{Kafka(t).Addr}
+}
+
+// Certificate makes a certificate for TLS on the loopback address.
+func Certificate(t testing.TB) *servers.Certificate {
+	t.Helper()
+	certificate, err := servers.NewCertificate(t.TempDir())
+	require.NoError(t, err)
+	return certificate
 }
 
 // Link starts a relay to target that the test can break.

@@ -1,0 +1,144 @@
+package retry
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cachecanal/cachecanal/internal/servers"
+	"github.com/cachecanal/cachecanal/internal/servertest"
+)
+
+// These tests break the broker, so they always run on kfake.
+
+func onFakeBroker(t *testing.T) (*rig, *servers.Kafka) {
+	t.Parallel()
+	broker := servertest.Kafka(t)
+	return newRig(t, Config{Brokers: []string{broker.Addr}}), broker
+}
+
+func TestPublishNeedsEveryReplicasAcknowledgement(t *testing.T) {
+	r, broker := onFakeBroker(t)
+	broker.Fault(kfake.Fault{
+		Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.NotEnoughReplicas,
+		When: func(request kmsg.Request) bool { return request.(*kmsg.ProduceRequest).Acks == -1 },
+	})
+	err := r.Publish(t.Context(), []string{"a"})
+	require.ErrorIs(t, err, ErrUnreachable)
+	require.ErrorContains(t, err, "Not Enough Replicas")
+}
+
+func TestTheBrokerIsDownAtFirstAndRestartsLater(t *testing.T) {
+	r, broker := onFakeBroker(t)
+	broker.Kill()
+	r.consume()
+	require.ErrorIs(t, r.Check(t.Context()), ErrUnreachable)
+	require.ErrorIs(t, r.Publish(t.Context(), []string{"a"}), ErrUnreachable)
+	require.NoError(t, broker.Start())
+	r.publish("a")
+	r.expect(0, "a")
+
+	r.cache.refuse("b")
+	r.publish("b")
+	r.awaitRefusals(1)
+	broker.Kill()
+	r.cache.refuse()
+	require.NoError(t, broker.Start())
+	r.publish("c")
+	r.expect(0, "a", "b", "c")
+}
+
+func TestLeadersMove(t *testing.T) {
+	r, broker := onFakeBroker(t)
+	r.consume()
+	r.publish("a")
+	r.awaitDrained()
+	node, _, err := broker.AddNode(-1, 0)
+	require.NoError(t, err)
+	require.NoError(t, broker.MoveTopicPartition(r.Topic(), 0, node))
+	r.publish("b")
+	r.expect(0, "a", "b")
+}
+
+func TestARetentionGapIsCommittedOnlyAfterASweepRequest(t *testing.T) {
+	r, broker := onFakeBroker(t)
+	r.publish("dropped")
+	r.publish("kept")
+	require.NoError(t, broker.DeleteRecords(r.Topic(), 0, 1))
+	r.cache.refuse(sweepRequests)
+	r.consume()
+	r.awaitRefusals(3)
+	require.True(t, r.status().Partitions[0].HasGap())
+	r.cache.refuse()
+	r.expect(1, "kept")
+}
+
+func TestRetentionOfFinishedJobsIsNoGap(t *testing.T) {
+	r, broker := onFakeBroker(t)
+	stop := r.consume()
+	r.publish("a")
+	r.awaitDrained()
+	stop()
+	require.NoError(t, broker.DeleteRecords(r.Topic(), 0, 1))
+	r.publish("b")
+	r.consume()
+	r.expect(0, "a", "b")
+}
+
+func TestJobsThatVanishWithTheirTopicCauseASweep(t *testing.T) {
+	for name, next := range map[string]func(r *rig) (_ *rig, keys []string){
+		"and nothing follows": func(r *rig) (*rig, []string) { return r, nil },
+		"and others take their offsets": func(r *rig) (*rig, []string) {
+			r.publish("a")
+			return r, []string{"a"}
+		},
+		"while the publisher restarts": func(r *rig) (*rig, []string) { return newRig(r.t, r.config), nil },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, broker := onFakeBroker(t)
+			r.publish("lost")
+			require.NoError(t, broker.DeleteTopic(r.Topic()))
+			r, keys := next(r)
+			r.consume()
+			r.expect(1, keys...)
+		})
+	}
+}
+
+func TestATopicThatIsDeletedWithNothingWaitingComesBack(t *testing.T) {
+	r, broker := onFakeBroker(t)
+	r.consume()
+	r.publish("a")
+	r.awaitDrained()
+	require.NoError(t, broker.DeleteTopic(r.Topic()))
+	r.publish("b")
+	r.awaitDrained()
+	deleted, _ := r.cache.seen()
+	require.Equal(t, []string{"a", "b"}, deleted)
+}
+
+func TestRefusalsNameTheirFix(t *testing.T) {
+	for fix, fault := range map[string]kfake.Fault{
+		"allow Read, Write, Describe and Create": {Keys: []kmsg.Key{kmsg.CreateTopics}, Err: kerr.TopicAuthorizationFailed},
+		"yourself":                               {Keys: []kmsg.Key{kmsg.CreateTopics}, Err: kerr.PolicyViolation},
+	} {
+		t.Run(fix, func(t *testing.T) {
+			r, broker := onFakeBroker(t)
+			fault.Count = -1
+			broker.Fault(fault)
+			err := r.Check(t.Context())
+			require.ErrorContains(t, err, fix)
+			require.NotErrorIs(t, err, ErrUnreachable)
+
+			// An account need not be allowed to create topics that are there.
+			require.NoError(t, broker.CreateTopic(r.Topic(), 1, nil))
+			require.NoError(t, broker.CreateTopic(r.DeadTopic(), 1, nil))
+			r = newRig(t, r.config)
+			require.NoError(t, r.Check(t.Context()))
+			require.NoError(t, r.Publish(t.Context(), []string{"a"}))
+		})
+	}
+}

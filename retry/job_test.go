@@ -1,0 +1,60 @@
+package retry
+
+import (
+	"bytes"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+var storedJob = Job{
+	Pipeline: "default", Created: time.UnixMilli(1_700_000_000_123),
+	Keys: []string{"user:1", "file:\xff\x00\n", "name:库存", "long:" + strings.Repeat("x", 130)},
+}
+
+// Jobs outlive the program that wrote them, so this file must never change.
+func TestVersion1IsStillRead(t *testing.T) {
+	stored, err := os.ReadFile("testdata/job-v1.bin")
+	require.NoError(t, err)
+	job, err := DecodeJob(stored)
+	require.NoError(t, err)
+	require.Equal(t, storedJob, job)
+	require.Equal(t, stored, storedJob.Encode())
+}
+
+func TestDamageIsNeverReadAsAJob(t *testing.T) {
+	whole := storedJob.Encode()
+	for i := range whole {
+		_, err := DecodeJob(whole[:i])
+		require.Error(t, err, "cut at %d", i)
+		flipped := bytes.Clone(whole)
+		flipped[i] ^= 0x10
+		_, err = DecodeJob(flipped)
+		require.Error(t, err, "flipped at %d", i)
+	}
+}
+
+func TestSplitKeysKeepsEveryKeyAndTheBound(t *testing.T) {
+	keys := append(slices.Repeat([]string{strings.Repeat("k", 1000)}, 1000), strings.Repeat("l", maxJobBytes), "last")
+	groups := splitKeys(keys)
+	require.Equal(t, keys, slices.Concat(groups...))
+	for _, group := range groups {
+		require.Less(t, len(Job{Keys: group}.Encode()), maxJobBytes+100)
+	}
+}
+
+func FuzzDecodeJob(f *testing.F) {
+	f.Add(storedJob.Encode())
+	f.Add(Job{}.Encode())
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if job, err := DecodeJob(data); err == nil {
+			again, err := DecodeJob(job.Encode())
+			require.NoError(t, err)
+			require.Equal(t, job, again)
+		}
+	})
+}
