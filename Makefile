@@ -1,9 +1,9 @@
 BIN := $(or $(CACHECANAL_TOOLS),$(HOME)/.cache/cachecanal)/bin
 
-TEST_PROGRAMS := mysql mariadb redis zookeeper chromium kcat python promtool docker-compose systemd
+TEST_PROGRAMS := mysql mariadb redis zookeeper chromium kcat python promtool docker-compose kustomize systemd
 LINT_PROGRAMS := golangci-lint shellcheck ruff mypy
 
-.PHONY: build programs test lint bench dist test-dist
+.PHONY: build programs test lint demo bench dist test-dist
 
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/cachecanal
@@ -20,6 +20,15 @@ lint:
 	@scripts/install.sh $(LINT_PROGRAMS)
 	$(BIN)/golangci-lint run --build-tags dist ./...
 	$(BIN)/shellcheck scripts/*.sh .ci/run deploy/debian/*
+	$(BIN)/ruff check --no-cache examples/pythonshop
+	$(BIN)/ruff format --no-cache --diff examples/pythonshop
+	$(BIN)/mypy --cache-dir /dev/null --config-file examples/pythonshop/pyproject.toml examples/pythonshop
+
+# The daemon on real servers, under a small shop. ARGS=-keep leaves it running for your own SQL.
+demo: build
+	@scripts/install.sh database redis
+	@go build -o bin/ ./examples/demo
+	@bin/demo $(ARGS)
 
 bench:
 	@scripts/install.sh mysql mariadb redis sysbench
@@ -30,7 +39,8 @@ dist:
 	@scripts/install.sh goreleaser
 	$(BIN)/goreleaser release --snapshot --clean --parallelism 1
 
-# Installs that package, and the last commit with go install, outside the checkout, and runs both.
+# Installs that package, and the last commit with go install, outside the checkout, and runs both. It also
+# gives the Kubernetes manifests to a real API server.
 test-dist: dist
-	@scripts/install.sh mariadb redis python
-	CI=true go test -tags dist -count 1 -timeout 30m -run Installed ./deploy
+	@scripts/install.sh mariadb redis python kustomize kubectl kube-apiserver etcd
+	CI=true go test -tags dist -count 1 -timeout 30m -run Dist ./deploy

@@ -19,11 +19,16 @@ sysbench        sysbench         apt:sysbench brew:sysbench
 python          python3          apt:python3-pymysql,python3-redis conda:pymysql,redis-py
 promtool        promtool         apt:prometheus brew:prometheus
 docker-compose  docker-compose   conda:docker-compose brew:docker-compose
+kustomize       kustomize        conda:kustomize brew:kustomize
+kubectl         kubectl          conda:kubernetes-client
+kube-apiserver  kube-apiserver   conda:kubernetes-server
+etcd            etcd             conda:etcd
 systemd         systemd-analyze  apt:systemd
 goreleaser      goreleaser       conda:goreleaser=2.11.2 brew:goreleaser
 golangci-lint   golangci-lint    conda:golangci-lint=2.12.2 brew:golangci-lint
 shellcheck      shellcheck       apt:shellcheck conda:shellcheck brew:shellcheck
 ruff            ruff             conda:ruff brew:ruff
+deno            deno             conda:deno brew:deno
 mypy            mypy             apt:mypy,python3-typeshed
 '
 
