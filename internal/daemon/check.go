@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/bigkeys"
 	"github.com/cachecanal/cachecanal/internal/state"
 	"github.com/cachecanal/cachecanal/invalidator"
 )
@@ -96,6 +97,10 @@ func (c *Clients) checkCache(ctx context.Context, rules []Finding) Finding {
 	}
 	finding := Finding{Subject: "Redis at " + strings.Join(c.Config.Cache.Addrs, ", ")}
 	finding.Summary, finding.Problems = c.Cache.Check(ctx, c.Config.Name, slices.Sorted(maps.Keys(samples)))
+	if len(finding.Problems) == 0 {
+		notes, _ := bigkeys.MemoryNotes(ctx, c.Cache) // The check has just shown that INFO works.
+		finding.Notes = append(finding.Notes, notes...)
+	}
 	return finding
 }
 

@@ -1,0 +1,216 @@
+package audit
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/strategies"
+)
+
+// BatchSize is how many keys to check at once.
+const BatchSize = 500
+
+// Config wires an [Auditor].
+type Config struct {
+	Source *canal.Source
+	Cache  *redisstore.Store
+	// Templates are those whose keys are audited.
+	Templates []*invalidator.Template
+	Verify    map[*invalidator.Template]Verify
+	Catalog   *canal.Catalog
+	Shapes    invalidator.Shapes
+	// StatedZone is set if the source's time zone was configured.
+	StatedZone bool
+}
+
+// Auditor checks keys against the tables of one catalog. It is for one goroutine at a time.
+type Auditor struct {
+	Config
+	// Problems keep some templates from being checked. Each names its fix.
+	Problems []error
+	Notes    []string
+
+	matcher *invalidator.Matcher
+	plans   map[*invalidator.Template]*plan
+	// touches is set once Redis has refused to leave the keys' idle times alone.
+	touches bool
+}
+
+// New works out how to check each template.
+func New(ctx context.Context, config Config) (*Auditor, error) {
+	config.Templates = slices.DeleteFunc(slices.Clone(config.Templates), func(t *invalidator.Template) bool {
+		return t.Target != invalidator.WholeKey
+	})
+	a := &Auditor{Config: config, plans: map[*invalidator.Template]*plan{}, matcher: invalidator.NewMatcher(config.Templates, config.Shapes)}
+	zone, err := a.Source.TimeZone(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, template := range a.Templates {
+		if err := a.addPlan(ctx, template, a.Catalog, clock{zone, a.StatedZone}); err != nil {
+			return nil, err
+		}
+	}
+	return a, nil
+}
+
+// ScanPattern returns a pattern for SCAN that finds at least the templates' keys.
+func (a *Auditor) ScanPattern() string { return a.matcher.ScanPattern() }
+
+// Check takes one look at each key, and returns a finding for each in order. The cache is read before the database,
+// so a value that was right at any time in between can still be a [Mismatch].
+func (a *Auditor) Check(ctx context.Context, targets []Target) ([]Finding, error) {
+	if len(targets) == 0 {
+		return nil, nil
+	}
+	entries, err := a.locate(ctx, targets)
+	if err == nil {
+		err = a.measure(ctx, entries)
+	}
+	findings := make([]Finding, 0, len(targets))
+	for err == nil && len(entries) > 0 {
+		count, bytes := 0, int64(0)
+		for ; count < len(entries) && bytes < chunkBytes; count++ {
+			bytes += entries[count].bytes()
+		}
+		findings, err = a.checkChunk(ctx, entries[:count], findings)
+		clear(entries[:count])
+		entries = entries[count:]
+	}
+	return findings, err
+}
+
+// question is one key as one template reads it. Several rules can share a key, as for a join.
+type question struct {
+	*plan
+	content
+	matches []invalidator.Match
+	// miss is set for a cached miss.
+	miss bool
+	answer
+}
+
+type answer struct {
+	// reason is why there is no answer or, if compared is set, only part of one.
+	reason   string
+	compared bool
+	wrong    []Difference
+	// right names the fields that agree, and RowIsGone or RowExists where that is not so.
+	right []string
+}
+
+func (a *Auditor) checkChunk(ctx context.Context, entries []*entry, findings []Finding) ([]Finding, error) {
+	if err := a.read(ctx, entries); err != nil {
+		return nil, err
+	}
+	byKey, byPlan := make([][]*question, len(entries)), map[*plan][]*question{}
+	for i, e := range entries {
+		byKey[i] = a.questions(e)
+		for _, q := range byKey[i] {
+			if q.reason == "" && !isAbsent(e) {
+				byPlan[q.plan] = append(byPlan[q.plan], q)
+			}
+		}
+	}
+	for p, questions := range byPlan {
+		answer := a.answerFromRows
+		if p.Query != "" {
+			answer = a.answerFromQuery
+		}
+		if err := answer(ctx, p, questions); err != nil {
+			return nil, err
+		}
+	}
+	for i, e := range entries {
+		findings = append(findings, conclude(e, byKey[i]))
+	}
+	return findings, nil
+}
+
+func isAbsent(e *entry) bool {
+	return e.kind == kindNone || strategies.KindOf(e.text) == strategies.KindLease
+}
+
+func (a *Auditor) questions(e *entry) (questions []*question) {
+	for _, match := range a.matcher.Match(e.Key) {
+		if n := len(questions); n == 0 || questions[n-1].template != match.Template {
+			questions = append(questions, newQuestion(a.plans[match.Template], e))
+		}
+		last := questions[len(questions)-1]
+		last.matches = append(last.matches, match)
+	}
+	return questions
+}
+
+func newQuestion(p *plan, e *entry) *question {
+	q := &question{plan: p}
+	kind := strategies.KindOf(e.text)
+	var found bool
+	q.content, found = open(e, p.Path)
+	q.miss = kind == strategies.KindMiss || e.kind == "string" && slices.Contains(p.Miss, e.text) ||
+		found && q.single && q.form != formString && q.value.text == "null" && p.Column == "" && p.Query == "" && p.oneRow
+	switch {
+	case p.obstacle != "":
+		q.reason = p.obstacle
+	case e.tooLarge():
+		q.reason = reasonTooLarge
+	case kind == strategies.KindUnknown:
+		q.reason = reasonNewFormat
+	case !found && !q.miss:
+		q.reason = reasonNoPath
+	}
+	return q
+}
+
+// doubtful reports whether the key is the template's only if a row says so.
+func (q *question) doubtful() bool {
+	return !slices.ContainsFunc(q.matches, func(m invalidator.Match) bool { return !m.Doubtful })
+}
+
+// conclude weighs the templates' answers. Only the best informed count, and a field is wrong only if none of them
+// agrees with it: the tables of a join each have an id.
+func conclude(e *entry, questions []*question) Finding {
+	finding := Finding{Target: e.Target, TTL: e.ttl}
+	if len(questions) == 0 {
+		return finding
+	}
+	weight := func(q *question) int {
+		switch {
+		case q.compared:
+			return 2 + q.rank()
+		case q.doubtful():
+			return 0
+		}
+		return 1
+	}
+	best := slices.MaxFunc(questions, func(a, b *question) int { return cmp.Compare(weight(a), weight(b)) })
+	if finding.Template = best.template; isAbsent(e) {
+		return finding
+	}
+	for _, q := range questions {
+		if weight(q) < weight(best) {
+			continue
+		}
+		finding.Reason = cmp.Or(finding.Reason, q.reason)
+		for _, d := range q.wrong {
+			if !slices.ContainsFunc(questions, func(other *question) bool {
+				return other != q && other.rank() >= q.rank() && slices.Contains(other.right, d.Field)
+			}) && !slices.ContainsFunc(finding.Differences, func(have Difference) bool { return have.Field == d.Field }) {
+				finding.Template, finding.Differences = q.template, append(finding.Differences, d)
+			}
+		}
+	}
+	switch {
+	case len(finding.Differences) > 0:
+		finding.Verdict, finding.Reason = Mismatch, ""
+	case finding.Reason != "":
+		finding.Verdict = Unverifiable
+	default:
+		finding.Verdict = Consistent
+	}
+	return finding
+}

@@ -1,0 +1,100 @@
+package audit
+
+import (
+	"time"
+
+	"github.com/cachecanal/cachecanal/invalidator"
+)
+
+// Target is a key to check.
+type Target struct {
+	Key string
+	// Shard is the server that holds it, in a ring. There, each can have a copy of its own.
+	Shard string
+}
+
+// Verdict is what became of a key.
+type Verdict uint8
+
+// The verdicts.
+const (
+	// Absent keys are not cached, hold a lease, or are no rule's.
+	Absent Verdict = iota
+	Consistent
+	Unverifiable
+	// Mismatch is a difference at one look. A [Watch] turns it into Healed or Stuck.
+	Mismatch
+	// Healed keys were wrong, and then the wrong value went away.
+	Healed
+	// Stuck keys held the same wrong value at every look.
+	Stuck
+)
+
+func (v Verdict) String() string {
+	return [...]string{"absent", "consistent", "unverifiable", "mismatch", "healed", "stuck"}[v]
+}
+
+// Finding is the result of checking one key.
+type Finding struct {
+	Target
+	// Template is nil for a key that no rule matches.
+	Template *invalidator.Template
+	Verdict  Verdict
+	// Reason says why a key is unverifiable. It comes from a small set, and holds no value.
+	Reason      string
+	Differences []Difference
+	// TTL is negative for a key that never expires.
+	TTL time.Duration
+	// WrongFor is the time from the first look at a healed or stuck key to the last.
+	WrongFor time.Duration
+}
+
+// Difference is one way in which a cached value is wrong.
+type Difference struct {
+	// Field is a field's name, or one of the constants below.
+	Field string
+	// Cached and Database are for people, and may be cut short.
+	Cached, Database string
+
+	// mark stays the same for as long as the cached side does.
+	mark uint64
+}
+
+// The differences that are not in one field.
+const (
+	RowIsGone  = "(row is gone)"
+	RowExists  = "(cached as missing)"
+	WholeValue = "(value)"
+)
+
+// The reasons why a key is unverifiable.
+const (
+	reasonHashed    = "the key is hashed, so its row cannot be found"
+	reasonEncoding  = "the value is neither a JSON object nor a hash; fix: for a plain value or a list, set verify.column or verify.query"
+	reasonNotPlain  = "the value is not a plain one of its column's type; fix: correct verify.column, or list it under verify.miss"
+	reasonNoFields  = "the value has no field to compare with a column; fix: set verify.rename or verify.path"
+	reasonNoPath    = "the value has nothing at verify.path"
+	reasonForeign   = "no row has the key's values, and it may be someone else's key; fix: list it under exclude, or write {column|any}"
+	reasonManyRows  = "the key does not name one row; fix: set verify.query"
+	reasonNoIndex   = "no index finds the key's row, and each look-up would read the whole table; fix: add one, or set verify.query"
+	reasonTooLarge  = "the value, or the query's result, is over 4 MiB or 10,000 elements"
+	reasonShape     = "the value does not have the shape of verify.query's result"
+	reasonBroken    = "the rule does not fit its table; fix: run cachecanal check"
+	reasonNewFormat = "a newer version of the library wrote the value; fix: upgrade cachecanal"
+)
+
+func reasonUnreadable(column string) string {
+	return "what is cached for " + column + " cannot be read as that column's type; fix: list it under verify.ignore"
+}
+
+func reasonZone(column string) string {
+	return "what is cached for " + column + " may be in another time zone; fix: set mysql.time_zone"
+}
+
+// Fields names what differs.
+func (f Finding) Fields() (names []string) {
+	for _, d := range f.Differences {
+		names = append(names, shorten(d.Field))
+	}
+	return names
+}

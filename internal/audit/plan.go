@@ -1,0 +1,217 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/suggest"
+	"github.com/cachecanal/cachecanal/invalidator"
+)
+
+// plan is how one template's keys are checked.
+type plan struct {
+	Verify
+	template *invalidator.Template
+	comparer comparer
+	tables   []*tablePlan
+	// oneRow is set if a key names one row at most.
+	oneRow bool
+	// obstacle, if set, is why none of the keys can be checked.
+	obstacle string
+	// sql is the query, and parameters the placeholder for each of its values.
+	sql        string
+	parameters []int
+}
+
+// tablePlan pairs field names with one table's columns.
+type tablePlan struct {
+	*canal.Table
+	names namer
+	// compared and inKey have an element for each column.
+	compared, inKey []bool
+}
+
+// rank is higher for a plan that knows more about what the key holds.
+func (p *plan) rank() int {
+	switch {
+	case p.Query != "" || p.Column != "":
+		return 2
+	case p.oneRow:
+		return 1
+	}
+	return 0
+}
+
+func (a *Auditor) addPlan(ctx context.Context, template *invalidator.Template, catalog *canal.Catalog, clock clock) error {
+	p := &plan{Verify: a.Verify[template], template: template, oneRow: template.NamesOneRow(catalog)}
+	p.comparer, a.plans[template] = comparer{clock, p.NullAsZero}, p
+	problem := func(err error) {
+		if p.obstacle = reasonBroken; !slices.ContainsFunc(a.Problems, func(have error) bool { return have.Error() == err.Error() }) {
+			a.Problems = append(a.Problems, err)
+		}
+	}
+	tables := catalog.Matching(template.Rule.Tables)
+	if len(tables) == 0 {
+		problem(a.Source.ExplainMissing(ctx, template.Rule.Tables))
+		return nil
+	}
+	for _, table := range tables {
+		if err := p.misfit(table); err != nil {
+			problem(err)
+			return nil
+		}
+		p.tables = append(p.tables, p.planTable(table))
+	}
+	for _, placeholder := range template.Placeholders {
+		if tables[0].Column(placeholder.Column).IgnoresCase() && !placeholder.ChangesCase() {
+			a.Notes = append(a.Notes, fmt.Sprintf("%s: %s ignores case, so a row can be cached under spellings that are "+
+				"never deleted; have the application lower it, and write {%[2]s|lower}", template.Text, placeholder.Column))
+		}
+	}
+	if p.Query != "" {
+		err := a.prepareQuery(ctx, p)
+		if errors.As(err, new(*mysql.MySQLError)) {
+			problem(fmt.Errorf("the database refuses the query for %s: %w; fix: correct verify.query", template.Text, err))
+			return nil
+		}
+		return err
+	}
+	return a.findObstacle(ctx, p)
+}
+
+// misfit returns what the table lacks.
+func (p *plan) misfit(table *canal.Table) error {
+	missing := func(name, usedIn string) error {
+		if name == "" || table.Column(name) != nil {
+			return nil
+		}
+		var names []string
+		for _, column := range table.Columns {
+			names = append(names, column.Name)
+		}
+		return fmt.Errorf("%s has no column %s%s; fix: correct it in %s", table.Name, name, suggest.Clause(name, names), usedIn)
+	}
+	problems := []error{missing(p.Column, "verify.column")}
+	for _, placeholder := range p.template.Placeholders {
+		problems = append(problems, missing(placeholder.Column, p.template.Text))
+		switch column := table.Column(placeholder.Column); {
+		case column == nil:
+		case column.Kind() == canal.KindOther:
+			return fmt.Errorf("%s.%s is %s, which cannot be in the key %s; fix: use another column",
+				table.Name, column.Name, strings.ToUpper(column.Type), p.template.Text)
+		case column.Kind() == canal.KindTimestamp && p.comparer.zone == nil:
+			return fmt.Errorf("%s has a TIMESTAMP, and the server is not on UTC; fix: set mysql.time_zone", p.template.Text)
+		}
+	}
+	for _, name := range p.template.Rule.Columns {
+		problems = append(problems, missing(name, "columns"))
+	}
+	for _, name := range slices.Sorted(maps.Values(p.Rename)) {
+		if p.Query == "" {
+			problems = append(problems, missing(name, "verify.rename, which gives each field its column"))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+func (p *plan) planTable(table *canal.Table) *tablePlan {
+	t := &tablePlan{Table: table, names: newNamer(table.Columns, p.Verify)}
+	only := p.template.Rule.Columns
+	for _, column := range table.Columns {
+		named := func(name string) bool { return strings.EqualFold(name, column.Name) }
+		t.compared = append(t.compared, len(only) == 0 || slices.ContainsFunc(only, named) || named(p.Column))
+		t.inKey = append(t.inKey, slices.ContainsFunc(p.template.TracedColumns(), named))
+	}
+	return t
+}
+
+// findObstacle keeps the audit from look-ups that would hurt the database.
+func (a *Auditor) findObstacle(ctx context.Context, p *plan) error {
+	if len(p.template.TracedColumns()) < len(p.template.Placeholders) {
+		p.obstacle = reasonHashed
+		return nil
+	}
+	if len(p.template.Placeholders) == 0 {
+		return nil
+	}
+	for _, table := range p.tables {
+		var usable []string
+		for _, placeholder := range p.template.Placeholders {
+			if !placeholder.ChangesCase() || table.Column(placeholder.Column).IgnoresCase() {
+				usable = append(usable, placeholder.Column)
+			}
+		}
+		if table.Identifies(usable) {
+			continue
+		}
+		if quick, err := a.Source.FindsQuickly(ctx, table.Table, usable); err != nil || !quick {
+			p.obstacle = reasonNoIndex
+			return err
+		}
+	}
+	return nil
+}
+
+// namer finds the column that a field stands for.
+type namer struct {
+	// exact is by name, and folded has noColumn where two columns fold alike.
+	exact, folded map[string]int
+	ignored       map[string]bool
+}
+
+const noColumn, ignoredField = -1, -2
+
+// fold makes userName, UserName and user_name the same.
+func fold(name string) string {
+	return strings.Map(func(r rune) rune {
+		if r == '_' || r == '-' {
+			return -1
+		}
+		return r
+	}, strings.ToLower(name))
+}
+
+func newNamer(columns []canal.Column, verify Verify) namer {
+	n := namer{map[string]int{}, map[string]int{}, map[string]bool{}}
+	for _, name := range verify.Ignore {
+		n.ignored[fold(name)] = true
+	}
+	for i, column := range columns {
+		if n.ignored[fold(column.Name)] {
+			i = ignoredField
+		}
+		_, taken := n.folded[fold(column.Name)]
+		if n.exact[column.Name], n.folded[fold(column.Name)] = i, i; taken {
+			n.folded[fold(column.Name)] = noColumn
+		}
+	}
+	renamed := map[string]int{}
+	for field, column := range verify.Rename {
+		renamed[field] = n.column(column)
+	}
+	for field, i := range renamed {
+		n.exact[field], n.folded[fold(field)] = i, i
+	}
+	return n
+}
+
+func (n namer) column(field string) int {
+	if i, ok := n.exact[field]; ok {
+		return i
+	}
+	folded := fold(field)
+	if n.ignored[folded] {
+		return ignoredField
+	}
+	if i, ok := n.folded[folded]; ok {
+		return i
+	}
+	return noColumn
+}

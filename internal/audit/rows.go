@@ -1,0 +1,180 @@
+package audit
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator"
+)
+
+// binding is a cached object's fields, paired with one table's columns.
+type binding struct {
+	// pairs are the fields to compare.
+	pairs []pair
+	// telling is set if there is more to compare than the key itself says.
+	telling bool
+	// isRow is set if the object can be taken for a row, and identified if it also says which one it is.
+	isRow, identified bool
+}
+
+type pair struct {
+	field
+	column int
+}
+
+func (p *plan) bind(table *tablePlan, fields []field) (b binding) {
+	var held []string
+	onlyColumns, onlyKey := true, true
+	for _, f := range fields {
+		i := table.names.column(f.name)
+		if onlyColumns = onlyColumns && i != noColumn; i < 0 {
+			continue
+		}
+		if onlyKey = onlyKey && table.inKey[i]; !p.oneRow {
+			held = append(held, table.Columns[i].Name)
+		}
+		if table.compared[i] {
+			b.pairs, b.telling = append(b.pairs, pair{f, i}), b.telling || !table.inKey[i]
+		}
+	}
+	b.telling = b.telling || onlyColumns && onlyKey
+	// Under a key that many rows can share, an object may as well be their parent, or their total.
+	holdsKey := !slices.ContainsFunc(p.template.Placeholders, func(placeholder invalidator.Placeholder) bool {
+		return !slices.Contains(held, table.Column(placeholder.Column).Name)
+	})
+	b.identified = p.oneRow || p.Column != "" || table.Identifies(held) && (holdsKey || onlyColumns)
+	b.isRow = b.identified || onlyColumns
+	return b
+}
+
+// inquiry gathers what the tables have for one question.
+type inquiry struct {
+	*question
+	fields []field
+	// binding is for the table that is being read.
+	binding
+	// asked is set once a table could be asked, and identified once the object has said which row it is.
+	asked, identified bool
+	rows              int
+	best              answer
+}
+
+func (a *Auditor) answerFromRows(ctx context.Context, p *plan, questions []*question) error {
+	var inquiries []*inquiry
+	for _, q := range questions {
+		in, ok := &inquiry{question: q}, true
+		switch {
+		case q.miss:
+		case p.Column != "":
+			if in.fields = []field{{p.Column, q.value}}; !q.single || !p.plausible(q.value) {
+				q.reason = reasonNotPlain
+			}
+		default:
+			if in.fields, ok = q.object(); !ok {
+				q.reason = reasonEncoding
+			}
+		}
+		if q.reason == "" {
+			inquiries = append(inquiries, in)
+		}
+	}
+	for _, table := range p.tables {
+		if err := a.readTable(ctx, p, table, inquiries); err != nil {
+			return err
+		}
+	}
+	for _, in := range inquiries {
+		in.answer = in.conclude()
+	}
+	return nil
+}
+
+// plausible reports whether a plain value can be its column's at all. One that cannot may be someone else's.
+func (p *plan) plausible(cached value) bool {
+	column, anyValue := p.tables[0].Column(p.Column), "0"
+	if isTime(column) {
+		anyValue = "2000-01-01"
+	} else if column.Kind() != canal.KindInteger && column.Kind() != canal.KindDecimal {
+		return true
+	}
+	return p.comparer.compare(column, cached, canal.Value{State: canal.Known, Text: []byte(anyValue)}) != unreadable
+}
+
+func (a *Auditor) readTable(ctx context.Context, p *plan, table *tablePlan, inquiries []*inquiry) error {
+	s := newSearch(a.Source, p.template, table.Table)
+	var owners []*inquiry
+	// place has the position in a fetched row of each column that is wanted.
+	place := map[int]int{}
+	for _, in := range inquiries {
+		if in.binding = p.bind(table, in.fields); !in.miss && (len(in.pairs) == 0 || !in.isRow) {
+			continue
+		}
+		in.asked, in.identified = true, in.identified || in.binding.identified
+		for _, pair := range in.pairs {
+			if _, ok := place[pair.column]; !ok {
+				place[pair.column] = len(s.By) + len(s.Select)
+				s.Select = append(s.Select, table.Columns[pair.column].Name)
+			}
+		}
+		for _, match := range in.matches {
+			s.tuples, owners = append(s.tuples, match.Values), append(owners, in)
+		}
+	}
+	return s.run(ctx, func(tuple int, row canal.Row) {
+		in := owners[tuple]
+		found := answer{compared: in.telling, right: append(make([]string, 0, 1+len(in.pairs)), RowIsGone)}
+		for _, pair := range in.pairs {
+			found.add(p.comparer, pair.field, &table.Columns[pair.column], row[place[pair.column]])
+		}
+		if !in.telling {
+			found = answer{reason: reasonNoFields, right: []string{RowIsGone}}
+		}
+		if in.rows++; in.rows == 1 || cmp.Or(len(found.wrong)-len(in.best.wrong), len(found.reason)-len(in.best.reason)) < 0 {
+			in.best = found
+		}
+	})
+}
+
+func (a *answer) add(c comparer, cached field, column *canal.Column, stored canal.Value) {
+	switch result := c.compare(column, cached.value, stored); result {
+	case equal:
+		a.right = append(a.right, cached.name)
+	case different:
+		a.wrong = append(a.wrong, newDifference(cached.name, cached.text, show(stored)))
+	default:
+		a.reason = cmp.Or(a.reason, result.reason(column))
+	}
+}
+
+func (in *inquiry) conclude() answer {
+	switch {
+	case !in.asked && len(in.pairs) == 0:
+		return answer{reason: reasonNoFields}
+	case !in.asked:
+		return answer{reason: reasonManyRows}
+	case in.rows == 0 && in.doubtful():
+		return answer{reason: reasonForeign}
+	case in.miss:
+		return missAnswer(in.rows > 0)
+	case in.rows == 1, in.rows > 1 && len(in.best.wrong) == 0:
+		return in.best
+	case !in.identified, in.rows > maxRowsPerKey:
+		return answer{reason: reasonManyRows}
+	case in.rows == 0:
+		return goneAnswer()
+	}
+	return in.best
+}
+
+func missAnswer(exists bool) answer {
+	if exists {
+		return answer{compared: true, wrong: []Difference{newDifference(RowExists, "a miss", "a row")}}
+	}
+	return answer{compared: true, right: []string{RowExists}}
+}
+
+func goneAnswer() answer {
+	return answer{compared: true, wrong: []Difference{newDifference(RowIsGone, "a value", "no row")}}
+}

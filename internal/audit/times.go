@@ -1,0 +1,154 @@
+package audit
+
+import (
+	"cmp"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cachecanal/cachecanal/canal"
+)
+
+const (
+	zeroDate   = "0000-00-00"
+	goZeroTime = "0001-01-01T00:00:00Z"
+)
+
+// clock is the time zone of the application's wall-clock times.
+type clock struct {
+	// zone is nil if it is not known, and stated is set if it was configured rather than taken from the server.
+	zone   *time.Location
+	stated bool
+}
+
+func isTime(column *canal.Column) bool {
+	kind := column.Kind()
+	return kind == canal.KindDate || kind == canal.KindDateTime || kind == canal.KindTimestamp
+}
+
+// moment is a cached time.
+type moment struct {
+	time.Time
+	// absolute is set for an instant. Otherwise the time is a wall clock's, written as if in UTC.
+	absolute bool
+	// step is the finest that the cached form can tell.
+	step time.Duration
+}
+
+var (
+	timeText  = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(:\d\d)?(\.\d{1,9})? ?(Z|UTC|[-+]\d\d(?::?\d\d)?)?(?: [A-Z]+|\[.*\])?)?$`)
+	epochText = regexp.MustCompile(`^(-?\d{1,19})(?:\.(\d{1,9}))?$`)
+	clockText = regexp.MustCompile(`^(-?\d{1,3}):(\d\d)(?::(\d\d(?:\.\d{1,9})?))?$`)
+)
+
+// stepOf rounds a fraction's digits up to threes, since writers drop the zeros at its end.
+func stepOf(digits int) time.Duration {
+	return [...]time.Duration{time.Second, time.Millisecond, time.Microsecond, time.Nanosecond}[(digits+2)/3]
+}
+
+func parseMoment(text string) (m moment, ok bool) {
+	parts := timeText.FindStringSubmatch(text)
+	if parts == nil {
+		return m, false
+	}
+	offset := "Z"
+	if given := strings.ReplaceAll(parts[5], ":", ""); len(given) > 1 && given != "UTC" {
+		offset = (given + "00")[:5]
+	}
+	t, err := time.Parse("2006-01-02 15:04:05Z0700", parts[1]+" "+cmp.Or(parts[2], "00:00")+cmp.Or(parts[3], ":00")+parts[4]+offset)
+	return moment{t, parts[5] != "", stepOf(max(len(parts[4])-1, 0))}, err == nil
+}
+
+// parseEpoch returns what a number can mean as a Unix time: seconds, or milli-, micro- or nanoseconds.
+func parseEpoch(text string) (moments []moment) {
+	parts := epochText.FindStringSubmatch(text)
+	if parts == nil {
+		return nil
+	}
+	n, err := strconv.ParseInt(parts[1], 10, 64)
+	if err != nil {
+		return nil
+	}
+	nanoseconds, _ := strconv.ParseInt((parts[2] + "000000000")[:9], 10, 64)
+	if text[0] == '-' {
+		nanoseconds = -nanoseconds
+	}
+	return []moment{
+		{time.Unix(n, nanoseconds).UTC(), true, stepOf(len(parts[2]))}, {time.UnixMilli(n).UTC(), true, time.Millisecond},
+		{time.UnixMicro(n).UTC(), true, time.Microsecond}, {time.Unix(0, n).UTC(), true, time.Nanosecond},
+	}
+}
+
+func (c clock) compareTime(column *canal.Column, cached value, text string) likeness {
+	if strings.HasPrefix(text, zeroDate) {
+		return equalIf(strings.HasPrefix(cached.text, zeroDate) || cached.text == goZeroTime || cached.text == "" || cached.text == "0")
+	}
+	stored, ok := parseMoment(text)
+	if !ok {
+		return unreadable
+	}
+	stored.absolute = column.Kind() == canal.KindTimestamp
+	readings := parseEpoch(cached.text)
+	if m, ok := parseMoment(cached.text); ok {
+		readings = []moment{m}
+	} else if cached.text == "" || strings.HasPrefix(cached.text, zeroDate) {
+		return different
+	} else if readings == nil {
+		return unreadable
+	}
+	result := different
+	for _, m := range readings {
+		if found := c.compareMoments(m, stored, column.Kind() == canal.KindDate); found == equal {
+			return equal
+		} else if found == otherZone {
+			result = otherZone
+		}
+	}
+	return result
+}
+
+func wallClock(t time.Time) time.Time {
+	_, offset := t.Zone()
+	return t.UTC().Add(time.Duration(offset) * time.Second)
+}
+
+func (c clock) compareMoments(cached, stored moment, isDate bool) likeness {
+	// Whichever side is coarser has cut off, or rounded, the other's last digits.
+	same := func(a, b time.Time) bool {
+		step := max(cached.step, stored.step)
+		return a.Truncate(step).Equal(b.Truncate(step)) || a.Round(step).Equal(b.Round(step))
+	}
+	a, b, zone := cached.Time, stored.Time, cmp.Or(c.zone, time.UTC)
+	switch {
+	case cached.absolute == stored.absolute:
+		return equalIf(same(a, b))
+	case cached.absolute:
+		a = wallClock(a.In(zone))
+	default:
+		b = wallClock(b.In(zone))
+	}
+	sameWallClock := cached.absolute && same(wallClock(cached.Time), stored.Time)
+	const quarter, widestZone = 15 * time.Minute, 14 * time.Hour
+	switch apart := a.Sub(b).Round(quarter); {
+	case same(a, b), isDate && sameWallClock:
+		return equal
+	case !c.stated && sameWallClock, c.zone == nil && apart.Abs() <= widestZone && same(a.Add(-apart), b):
+		return otherZone
+	}
+	return different
+}
+
+// compareClock compares with a TIME.
+func compareClock(cached, stored string) likeness {
+	var durations [2]time.Duration
+	for i, text := range []string{cached, stored} {
+		parts := clockText.FindStringSubmatch(text)
+		if parts == nil {
+			return unreadable
+		}
+		durations[i], _ = time.ParseDuration(parts[1] + "h" + parts[2] + "m" + cmp.Or(parts[3], "0") + "s")
+	}
+	_, fraction, _ := strings.Cut(cached, ".")
+	return equalIf(durations[0] == durations[1].Truncate(stepOf(len(fraction))))
+}

@@ -1,0 +1,51 @@
+package bigkeys
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+)
+
+// MemoryNotes says what each master will do wrong once it is full. It reads INFO, since managed services disable CONFIG.
+func MemoryNotes(ctx context.Context, cache *redisstore.Store) (notes []string, err error) {
+	masters, err := cache.Masters(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, master := range masters {
+		info := master.Client.InfoMap(ctx)
+		if info.Err() != nil {
+			return notes, fmt.Errorf("read INFO from Redis at %s: %w", master.Addr, info.Err())
+		}
+		limit, policy := info.Item("Memory", "maxmemory"), info.Item("Memory", "maxmemory_policy")
+		if limit == "0" {
+			notes = append(notes, fmt.Sprintf("Redis at %s has no maxmemory, so it grows until the system kills it; "+
+				"fix: set maxmemory to about 75%% of its machine's memory", master.Addr))
+		}
+		const fix = "; fix: set maxmemory-policy to allkeys-lru or allkeys-lfu, if it holds nothing but a cache"
+		switch lasting := keysWithNoTTL(info.Val()["Keyspace"]); {
+		case policy == "noeviction":
+			notes = append(notes, fmt.Sprintf("Redis at %s has maxmemory-policy noeviction, so it refuses writes once it is full"+fix, master.Addr))
+		case strings.HasPrefix(policy, "volatile-") && lasting > 0.5:
+			notes = append(notes, fmt.Sprintf("Redis at %s has maxmemory-policy %s, which cannot evict the %.0f%% of its keys that have no TTL, "+
+				"so it refuses writes once those fill it"+fix, master.Addr, policy, 100*lasting))
+		}
+	}
+	return notes, nil
+}
+
+// keysWithNoTTL returns their share, from lines such as keys=5,expires=2.
+func keysWithNoTTL(keyspace map[string]string) float64 {
+	sums := map[string]float64{}
+	for _, database := range keyspace {
+		for item := range strings.SplitSeq(database, ",") {
+			name, value, _ := strings.Cut(item, "=")
+			n, _ := strconv.ParseFloat(value, 64)
+			sums[name] += n
+		}
+	}
+	return (sums["keys"] - sums["expires"]) / max(sums["keys"], 1)
+}

@@ -1,0 +1,98 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/internal/theme"
+)
+
+// WriteText writes the result for a terminal, with the verdict last.
+func (r *Result) WriteText(out io.Writer) {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	row := func(name string, f Figures) {
+		share := f.Consistency.Percent()
+		if f.AtLeast != nil {
+			share += " (≥ " + f.AtLeast.Percent() + ")"
+		}
+		fmt.Fprintf(table, "%s\t%10s\t%6s\t%6s\t%12s\t%9s\t%s\t%s\n", name, text.Number(f.Checked), text.Number(f.Stuck),
+			text.Number(f.Healed), text.Number(f.Unverifiable), text.Number(f.NoTTL), share, f.Consistency.InNines())
+	}
+	fmt.Fprintf(table, "\t%10s\t%6s\t%6s\t%12s\t%9s\tconsistent\t\n", "checked", "stuck", "healed", "unverifiable", "no TTL")
+	for _, rule := range r.Rules {
+		if len(rule.Templates) == 1 {
+			row(rule.Table+" "+text.Key(rule.Templates[0].Text), rule.Figures)
+			continue
+		}
+		row(rule.Table, rule.Figures)
+		for _, template := range rule.Templates {
+			row("  "+text.Key(template.Text), template.Figures)
+		}
+	}
+	if len(r.Rules) > 1 {
+		row("all", r.Figures)
+	}
+	_ = table.Flush()
+
+	r.writeStuck(out)
+	r.writeGaps(out)
+	fmt.Fprintf(out, "\n%s. %s\n", r.Headline(), r.Summary())
+	if r.Healed > 0 {
+		fmt.Fprintf(out, "%s had a delete in flight, and healed within %s.\n", text.Count(r.Healed, "key"), theme.Duration(r.SlowestHeal.Duration()))
+	}
+	if r.Stuck > 0 {
+		fmt.Fprintln(out, r.Advice())
+	}
+}
+
+func (r *Result) writeStuck(out io.Writer) {
+	const listed = 50
+	if r.Stuck == 0 {
+		return
+	}
+	fmt.Fprintln(out, "\nStuck:")
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	shown := r.Details[:min(len(r.Details), listed)]
+	for _, detail := range shown {
+		var differences []string
+		for _, d := range detail.Differences {
+			if r.showValues {
+				d.Field += fmt.Sprintf(": cached %s, database %s", d.Cached, d.Database)
+			}
+			differences = append(differences, d.Field)
+		}
+		fmt.Fprintf(table, "  %s\t%s\t%s\n", strings.TrimSpace(text.Key(detail.Key)+" "+detail.Shard), theme.TTL(detail.TTL.Duration()), strings.Join(differences, "; "))
+	}
+	_ = table.Flush()
+	if more := r.Stuck - int64(len(shown)); more > 0 {
+		fmt.Fprintf(out, "  ... and %s more (--json lists them)\n", text.Number(more))
+	}
+}
+
+func (r *Result) writeGaps(out io.Writer) {
+	explain := func(lead, message string) {
+		cause, fix, hasFix := strings.Cut(message, "; fix: ")
+		if fmt.Fprintf(out, "%s%s\n", lead, cause); hasFix {
+			fmt.Fprintf(out, "      fix: %s\n", fix)
+		}
+	}
+	if r.Unverifiable > 0 {
+		fmt.Fprintln(out, "\nUnverifiable:")
+	}
+	for _, rule := range r.Rules {
+		for _, template := range rule.Templates {
+			for _, reason := range template.Reasons {
+				explain(fmt.Sprintf("  %s of %s, such as %s\n    ", text.Count(reason.Keys, "key"), text.Key(template.Text), text.Key(reason.Examples[0])), reason.Text)
+			}
+		}
+	}
+	for _, problem := range r.Problems {
+		explain("\nproblem: ", problem)
+	}
+	for _, note := range r.Notes {
+		explain("\nnote: ", note)
+	}
+}

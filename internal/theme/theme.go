@@ -1,0 +1,49 @@
+// Package theme has what the report and the dashboard share: their style, and their way of writing figures.
+package theme
+
+import (
+	_ "embed"
+	"fmt"
+	"html/template"
+	"strings"
+	"time"
+
+	"github.com/cachecanal/cachecanal/internal/text"
+)
+
+//go:embed theme.css
+var style string
+
+// Functions are for page templates.
+var Functions = template.FuncMap{
+	"style": func() template.CSS { return template.CSS(style) }, "number": text.Number[int64], "count": text.Count[int64],
+	"key": text.Key, "duration": Duration, "join": strings.Join, "ttl": TTL,
+	"cause": func(message string) string { cause, _, _ := strings.Cut(message, "; fix: "); return cause },
+	"fix":   func(message string) string { _, fix, _ := strings.Cut(message, "; fix: "); return fix },
+}
+
+// Duration writes a duration with two or three digits.
+func Duration(d time.Duration) string {
+	for _, unit := range []struct {
+		size, from time.Duration
+		name       string
+	}{
+		{24 * time.Hour, 48 * time.Hour, "d"}, {time.Hour, 2 * time.Hour, "h"}, {time.Minute, 2 * time.Minute, "min"},
+		{time.Second, time.Second, "s"}, {time.Millisecond, 1, "ms"},
+	} {
+		if n := float64(d) / float64(unit.size); d >= unit.from && n >= 10 {
+			return fmt.Sprintf("%.0f %s", n, unit.name)
+		} else if d >= unit.from {
+			return strings.TrimSuffix(fmt.Sprintf("%.1f", n), ".0") + " " + unit.name
+		}
+	}
+	return "0 s"
+}
+
+// TTL writes the time that a key has left, which is negative if it never expires.
+func TTL(d time.Duration) string {
+	if d < 0 {
+		return "no TTL"
+	}
+	return "expires in " + Duration(d)
+}
