@@ -46,16 +46,20 @@ type Change struct {
 	Before Row `json:"before"`
 	After  Row `json:"after"`
 	// Cascade is set when a foreign key made the change, and its rows can be told from the unchanged ones.
-	Cascade *Cascade `json:"cascade,omitempty"`
+	Cascade *Trace `json:"cascade,omitempty"`
+	// Partial is set when a logged row has an Unknown value, and can be told from the unchanged ones.
+	Partial *Trace `json:"partial,omitempty"`
 	// Transaction is an index into the batch's Transactions.
 	Transaction int `json:"-"`
 }
 
-// Cascade tells which rows a foreign key may have touched: those that are gone and, if Column is set, those that
-// now have Value in it.
-type Cascade struct {
+// Trace tells which rows a change may have touched: those that are gone and, if Column is set, those that now
+// have Value in it.
+type Trace struct {
 	Column string `json:"column,omitempty"`
 	Value  Value  `json:"value"`
+	// Group has the columns of the foreign key. Rows that were equal in all of them were touched alike.
+	Group []string `json:"group,omitempty"`
 }
 
 // Transaction says where changes came from.

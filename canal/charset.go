@@ -16,6 +16,9 @@ type charsets struct {
 	pages   map[string]map[string][]string
 }
 
+// maxPages bounds what is remembered of one character set, to about 8 MB. Only GB 18030 has more pages.
+const maxPages = 1500
+
 func (c *conn) charsets(ctx context.Context) *charsets {
 	return &charsets{convert: func(charset string, prefix []byte) ([]string, error) {
 		terms := make([]string, 256)
@@ -56,6 +59,9 @@ func (c *charsets) appendUTF8(dst []byte, charset string, data []byte) (_ []byte
 		if page == nil {
 			if page, err = c.convert(charset, data[:last]); err != nil {
 				return dst, false, fmt.Errorf("convert from %s: %w", charset, err)
+			}
+			if len(pages) == maxPages {
+				clear(pages)
 			}
 			pages[string(data[:last])] = page
 		}

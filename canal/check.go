@@ -6,9 +6,6 @@ import (
 	"math/rand/v2"
 	"strings"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-	"github.com/go-mysql-org/go-mysql/replication"
-
 	"github.com/cachecanal/cachecanal/internal/suggest"
 )
 
@@ -23,6 +20,10 @@ type Inspection struct {
 	Catalog *Catalog
 	// FullRows is set when the server logs every column of a changed row.
 	FullRows bool
+	// LogsCascades is set when the server logs the rows that a foreign key changes, as MySQL 9.6 does.
+	LogsCascades bool
+	// LogsLabels is set when the log spells out the labels of an ENUM or a SET.
+	LogsLabels bool
 	// KnowsTimeZone is set when TIMESTAMP values can be written.
 	KnowsTimeZone bool
 }
@@ -38,11 +39,16 @@ func (s *Source) Inspect(ctx context.Context, watches []Watch) (*Inspection, err
 		if err != nil {
 			return nil, err
 		}
-		found := &Inspection{FullRows: settings.variables["binlog_row_image"] == "FULL", KnowsTimeZone: c.zone != nil}
+		found := &Inspection{
+			FullRows:      strings.HasPrefix(settings.variables["binlog_row_image"], "FULL"),
+			LogsCascades:  settings.variables["innodb_native_foreign_keys"] == "OFF",
+			LogsLabels:    settings.variables["binlog_row_metadata"] == "FULL",
+			KnowsTimeZone: c.zone != nil,
+		}
 		if found.Catalog, err = c.completeCatalog(ctx, nil, watches); err != nil {
 			return nil, err
 		}
-		found.Problems = settings.halting(c, watches, found.Catalog)
+		found.Problems = append(settings.halting(c, watches, found.Catalog), c.hiddenParents(ctx, found.Catalog)...)
 		if format := settings.variables["binlog_format"]; format != "ROW" {
 			fix := "SET PERSIST binlog_format = 'ROW'"
 			if c.mariaDB {
@@ -76,17 +82,42 @@ func (c *conn) product() string {
 	return "MySQL " + version
 }
 
-type discardEvents struct{}
-
-func (discardEvents) HandleEvent(*replication.BinlogEvent) error { return nil }
-
-// tryDump registers as a binlog reader, which is the one sure test of the grant. The file does not exist, so the
-// server sends nothing.
+// tryDump asks for the binlog, which is the one sure test of the grant. The file does not exist, so the server
+// sends nothing.
 func (c *conn) tryDump(ctx context.Context) error {
-	d := c.newDump(ctx, NewServerID(), discardEvents{})
-	defer d.close()
-	_, err := d.syncer.StartSync(mysql.Position{Name: "cachecanal-check.000000"})
-	return err
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	d, err := c.openDump(ctx, NewServerID())
+	if err != nil {
+		return err
+	}
+	events, err := d.from("cachecanal-check.000000", firstEvent)
+	if err != nil {
+		return err
+	}
+	if err := events.next(); errorNumber(err) != errReadingBinlog {
+		return err
+	}
+	return nil
+}
+
+// hiddenParents returns a problem for each table that cascades into the catalog and cannot be read. Its own
+// parents could change watched rows unnoticed.
+func (c *conn) hiddenParents(ctx context.Context, catalog *Catalog) (problems []error) {
+	asked := map[TableName]bool{}
+	for _, table := range catalog.sorted() {
+		for _, key := range table.ForeignKeys {
+			if catalog.Table(key.Parent) != nil || asked[key.Parent] {
+				continue
+			}
+			asked[key.Parent] = true
+			if _, err := c.rows(ctx, "SELECT * FROM "+key.Parent.Quoted()+" LIMIT 0"); isDenied(err) {
+				problems = append(problems, c.missingGrant("SELECT ON "+key.Parent.Quoted(),
+					fmt.Sprintf("read %s, whose changes cascade into %s", key.Parent, table.Name)))
+			}
+		}
+	}
+	return problems
 }
 
 // ExplainMissing says why a pattern names no table in the catalog, and how to fix that.

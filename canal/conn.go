@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -80,6 +81,12 @@ func (c *conn) identify(ctx context.Context) error {
 	}) {
 		c.statusQuery = "SHOW MASTER STATUS"
 	}
+	if !c.mariaDB {
+		// A generated primary key is a row's first column, whether or not the server shows it.
+		if _, err := c.rows(ctx, "SET autocommit = 1 /*!80030 , show_gipk_in_create_table_and_information_schema = ON */"); err != nil {
+			return err
+		}
+	}
 	c.identity, err = c.value(ctx, identityQuery(c.mariaDB))
 	return err
 }
@@ -92,7 +99,8 @@ func (c *conn) rows(ctx context.Context, query string, args ...any) ([][]string,
 	if err != nil {
 		return nil, err
 	}
-	rows, err := readRows(result)
+	defer result.Close()
+	rows, err := readRows(result, math.MaxInt)
 	texts := make([][]string, len(rows))
 	for i, row := range rows {
 		for _, value := range row {
@@ -102,8 +110,7 @@ func (c *conn) rows(ctx context.Context, query string, args ...any) ([][]string,
 	return texts, err
 }
 
-func readRows(result *sql.Rows) ([]Row, error) {
-	defer result.Close()
+func readRows(result *sql.Rows, limit int) ([]Row, error) {
 	names, err := result.Columns()
 	if err != nil {
 		return nil, err
@@ -113,7 +120,7 @@ func readRows(result *sql.Rows) ([]Row, error) {
 		targets[i] = &cells[i]
 	}
 	var rows []Row
-	for result.Next() {
+	for len(rows) < limit && result.Next() {
 		if err := result.Scan(targets...); err != nil {
 			return nil, err
 		}

@@ -1,61 +1,65 @@
 package canal
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
-	"errors"
+	"encoding/binary"
 	"fmt"
-	"log/slog"
 	"net"
-	"sync/atomic"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/go-mysql-org/go-mysql/mysql"
-	"github.com/go-mysql-org/go-mysql/replication"
+	"github.com/google/uuid"
 )
 
-// dump is the connection on which the server sends its binlog.
+const (
+	readBufferSize = 256 << 10
+	// stallLimit is how long the server waits for us to read. Were it to hang up in the middle of a large
+	// transaction, that would be read again from its start.
+	stallLimit = 10 * time.Minute
+)
+
+// dump is the connection on which the server sends its binlog. go-mysql logs in, and the events are read here:
+// its own reader holds each in memory twice, and a compressed transaction of any size is one event.
 type dump struct {
-	syncer   *replication.BinlogSyncer
-	streamer *replication.BinlogStreamer
-	// hangUp closes the socket, which ends a read at once.
-	hangUp context.CancelFunc
+	client   *client.Conn
+	mariaDB  bool
+	serverID uint32
 }
 
-func (c *conn) newDump(ctx context.Context, serverID uint32, handler replication.EventHandler) *dump {
-	ctx, hangUp := context.WithCancel(ctx)
+// openDump logs in to the same server. The connection is closed when ctx ends.
+func (c *conn) openDump(ctx context.Context, serverID uint32) (*dump, error) {
 	config := c.source.config
-	var dialed atomic.Bool
-	return &dump{hangUp: hangUp, syncer: replication.NewBinlogSyncer(replication.BinlogSyncerConfig{
-		ServerID: serverID, Flavor: c.flavor(), Host: config.Addr, User: config.User, Password: config.Password,
-		TLSConfig: c.source.dumpTLS(), Localhost: "cachecanal", Logger: slog.New(slog.DiscardHandler),
-		HeartbeatPeriod: heartbeatPeriod, ReadTimeout: silenceLimit, VerifyChecksum: true,
-		// Its own reconnection can resume in the middle of a transaction.
-		DisableRetrySync: true,
-		// The events are decoded here, and only as far as the watches need.
-		RawModeEnabled: true, DiscardGTIDSet: true, SynchronousEventHandler: handler, EventCacheCount: 1,
-		Dialer: func(_ context.Context, _, address string) (net.Conn, error) {
-			// Close dials again to KILL the old connection's id, which after a failover may be a stranger's.
-			if dialed.Swap(true) {
-				return nil, net.ErrClosed
-			}
-			socket, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, c.source.network(), address)
-			if err == nil {
-				context.AfterFunc(ctx, func() { _ = socket.Close() })
-			}
-			return socket, err
-		},
-		Option: func(second *client.Conn) error {
-			result, err := second.Execute(identityQuery(c.mariaDB))
-			if err != nil {
-				return err
-			}
-			if identity, _ := result.GetString(0, 0); identity != c.identity {
-				return fmt.Errorf("%s leads to two servers, %s and %s", config.Addr, c.identity, identity)
-			}
+	dial := func(_ context.Context, network, address string) (net.Conn, error) {
+		socket, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
+		if err == nil {
+			context.AfterFunc(ctx, func() { _ = socket.Close() })
+		}
+		return socket, err
+	}
+	second, err := client.ConnectWithDialer(ctx, c.source.network(), config.Addr, config.User, config.Password, "", dial,
+		func(second *client.Conn) error {
+			second.SetTLSConfig(c.source.dumpTLS())
+			second.ReadTimeout, second.WriteTimeout = silenceLimit, silenceLimit
 			return nil
-		},
-	})}
+		})
+	if err != nil {
+		return nil, err
+	}
+	result, err := second.Execute(identityQuery(c.mariaDB))
+	if err != nil {
+		return nil, err
+	}
+	if identity, _ := result.GetString(0, 0); identity != c.identity {
+		return nil, fmt.Errorf("%s leads to two servers, %s and %s", config.Addr, c.identity, identity)
+	}
+	// Naming a checksum says that we understand them. NONE applies only to what comes before a file's first event.
+	_, err = second.Execute(fmt.Sprintf("SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', "+
+		"@master_heartbeat_period = %[1]d, @source_heartbeat_period = %[1]d, @slave_uuid = '%[2]s', @replica_uuid = '%[2]s', "+
+		"@mariadb_slave_capability = 4, SESSION net_write_timeout = %.0[3]f", heartbeatPeriod, uuid.New(), stallLimit.Seconds()))
+	return &dump{second, c.mariaDB, serverID}, err
 }
 
 // dumpTLS names the host, which the SQL driver does for itself.
@@ -67,44 +71,73 @@ func (s *Source) dumpTLS() *tls.Config {
 	return config
 }
 
-func (c *conn) flavor() string {
-	if c.mariaDB {
-		return mysql.MariaDBFlavor
-	}
-	return mysql.MySQLFlavor
+// from asks for the log from a place on. A refusal comes in place of the first event.
+func (d *dump) from(file string, offset uint32) (*wire, error) {
+	arguments := binary.LittleEndian.AppendUint32(nil, offset)
+	arguments = binary.LittleEndian.AppendUint16(arguments, 0) // no flags
+	arguments = binary.LittleEndian.AppendUint32(arguments, d.serverID)
+	return d.send(mysql.COM_BINLOG_DUMP, append(arguments, file...))
 }
 
-func (s *session) startDump(ctx context.Context, r *reader) (*dump, error) {
-	d, from := s.conn.newDump(ctx, s.options.ServerID, r), s.queue.state.Position
-	var err error
-	if r.byGTID {
-		s.source.log.Info("another server is behind the address; resuming by GTID", "was", from.Server, "now", s.conn.identity)
-		var set mysql.GTIDSet
-		if set, err = mysql.ParseGTIDSet(s.conn.flavor(), from.GTIDs); err == nil {
-			close(r.inPlace)
-			d.streamer, err = d.syncer.StartSyncGTID(set)
+// after asks for the transactions that are not among these GTIDs.
+func (d *dump) after(gtids string) (*wire, error) {
+	if d.mariaDB {
+		position, err := parseMariaGTIDs(gtids)
+		if err != nil {
+			return nil, err
 		}
-	} else {
-		d.streamer, err = d.syncer.StartSync(mysql.Position{Name: from.File, Pos: from.Anchor})
+		if _, err := d.client.Execute(fmt.Sprintf("SET @slave_connect_state = '%s', @slave_gtid_strict_mode = 1", position)); err != nil {
+			return nil, err
+		}
+		return d.from("", firstEvent)
 	}
+	set, err := mysql.ParseMysqlGTIDSet(gtids)
 	if err != nil {
-		d.close()
 		return nil, err
 	}
-	return d, nil
+	encoded := set.Encode()
+	arguments := binary.LittleEndian.AppendUint16(nil, 0) // no flags
+	arguments = binary.LittleEndian.AppendUint32(arguments, d.serverID)
+	arguments = binary.LittleEndian.AppendUint32(arguments, 0) // the length of a file's name
+	arguments = binary.LittleEndian.AppendUint64(arguments, firstEvent)
+	arguments = binary.LittleEndian.AppendUint32(arguments, uint32(len(encoded)))
+	return d.send(mysql.COM_BINLOG_DUMP_GTID, append(arguments, encoded...))
 }
 
-// wait returns what ended the dump, and closes it. The reader's context must end once ctx does.
-func (d *dump) wait(ctx context.Context, r *reader) error {
-	_, err := d.streamer.GetEvent(ctx)
-	d.close()
-	if r.failure != nil && !errors.Is(r.failure, context.Canceled) {
-		return r.failure
+func (d *dump) send(command byte, arguments []byte) (*wire, error) {
+	d.client.ResetSequence()
+	// WritePacket fills in the first four bytes.
+	if err := d.client.WritePacket(append([]byte{0, 0, 0, 0, command}, arguments...)); err != nil {
+		return nil, err
 	}
-	return err
+	return &wire{packets: packets{in: bufio.NewReaderSize(impatient{d.client.Conn.Conn}, readBufferSize)}}, nil
 }
 
-func (d *dump) close() {
-	d.hangUp()
-	d.syncer.Close()
+// impatient fails a read from a connection that has gone silent.
+type impatient struct{ net.Conn }
+
+func (c impatient) Read(into []byte) (int, error) {
+	if err := c.SetReadDeadline(time.Now().Add(silenceLimit)); err != nil {
+		return 0, err
+	}
+	return c.Conn.Read(into)
+}
+
+// startDump returns once the server has sent the header of its first event.
+func (s *session) startDump(ctx context.Context, r *reader) (events *wire, err error) {
+	d, err := s.conn.openDump(ctx, s.options.ServerID)
+	if err != nil {
+		return nil, err
+	}
+	if from := s.queue.state.Position; r.byGTID {
+		s.source.log.Info("another server is behind the address; resuming by GTID", "was", from.Server, "now", s.conn.identity)
+		close(r.inPlace)
+		events, err = d.after(from.GTIDs)
+	} else {
+		events, err = d.from(from.File, from.Anchor)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return events, events.next()
 }

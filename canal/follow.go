@@ -3,7 +3,6 @@ package canal
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -75,11 +74,10 @@ func (s *Source) Follow(ctx context.Context, options Options) error {
 
 // isUnreadable reports whether the log is missing or damaged at the place that was asked for.
 func isUnreadable(err error) bool {
-	text := fmt.Sprint(err) // The syncer flattens its own errors.
 	if errorNumber(err) == errReadingBinlog {
-		return !strings.Contains(text, "same server_uuid/server_id")
+		return !strings.Contains(err.Error(), "same server_uuid/server_id")
 	}
-	return errors.Is(err, errMalformed) || strings.Contains(text, "failed checksum for")
+	return errors.Is(err, errMalformed)
 }
 
 // stream is what outlasts a connection.

@@ -40,16 +40,12 @@ func (s *Source) Find(ctx context.Context, lookup Lookup) ([]Row, error) {
 	if len(terms) == 0 {
 		return nil, nil
 	}
-	return s.selectRows(ctx, lookup.Table, lookup.Select, lookup.Distinct, "WHERE "+strings.Join(terms, " OR "), zone)
+	return s.selectRows(ctx, lookup.Table, lookup.Select, lookup.Distinct, "WHERE "+strings.Join(terms, " OR "))
 }
 
 // Sample returns these columns of the first rows of a table.
 func (s *Source) Sample(ctx context.Context, table *Table, columns []string, limit int) ([]Row, error) {
-	zone, err := s.zoneFor(ctx, table)
-	if err != nil {
-		return nil, err
-	}
-	return s.selectRows(ctx, table, columns, false, fmt.Sprintf("LIMIT %d", limit), zone)
+	return s.selectRows(ctx, table, columns, false, fmt.Sprintf("LIMIT %d", limit))
 }
 
 // zoneFor returns the zone of the table's TIMESTAMP values. It asks the server at most once, and only if needed.
@@ -67,9 +63,32 @@ func (s *Source) zoneFor(ctx context.Context, table *Table) (*time.Location, err
 	return zone, err
 }
 
-func (s *Source) selectRows(
-	ctx context.Context, table *Table, names []string, distinct bool, clause string, zone *time.Location,
-) ([]Row, error) {
+// selectRows takes a table or column that is gone to have no rows.
+func (s *Source) selectRows(ctx context.Context, table *Table, names []string, distinct bool, clause string) (all []Row, _ error) {
+	err := s.streamRows(ctx, table, names, distinct, clause, func(rows []Row) error {
+		all = append(all, rows...)
+		return nil
+	})
+	if slices.Contains([]uint16{errNoTable, errNoDatabase, errNoColumn}, errorNumber(err)) {
+		return nil, nil
+	}
+	return all, err
+}
+
+const rowsPerVisit = 2000
+
+// streamRows runs one query, and calls visit only when it has rows.
+func (s *Source) streamRows(ctx context.Context, table *Table, names []string, distinct bool, clause string, visit func([]Row) error) error {
+	zone, err := s.zoneFor(ctx, table)
+	if err != nil {
+		return err
+	}
+	explain := func(err error) error {
+		if errorNumber(err) == 0 {
+			return s.unreachable(err)
+		}
+		return fmt.Errorf("read %s: %w", table.Name, err)
+	}
 	terms := make([]string, len(names), len(names)+1)
 	for i, name := range names {
 		terms[i] = QuoteName(name)
@@ -83,31 +102,31 @@ func (s *Source) selectRows(
 		list = "DISTINCT " + list
 	}
 	result, err := s.db.QueryContext(ctx, fmt.Sprintf("SELECT %s FROM %s %s", list, table.Name.Quoted(), clause))
-	var rows []Row
-	if err == nil {
-		rows, err = readRows(result)
+	if err != nil {
+		return explain(err)
 	}
-	switch errorNumber(err) {
-	case errNoTable, errNoDatabase, errNoColumn:
-		return nil, nil
-	case 0:
+	defer result.Close()
+	for {
+		rows, err := readRows(result, rowsPerVisit)
 		if err != nil {
-			return nil, s.unreachable(err)
+			return explain(err)
+		} else if len(rows) == 0 {
+			return nil
 		}
-	default:
-		return nil, fmt.Errorf("read %s: %w", table.Name, err)
-	}
-	for i, name := range names {
-		if column := table.Column(name); column != nil && column.Kind() == KindTimestamp {
-			for _, row := range rows {
-				row[i] = changeZone(row[i], time.UTC, zone)
+		for i, name := range names {
+			if column := table.Column(name); column != nil && column.Kind() == KindTimestamp {
+				for _, row := range rows {
+					row[i] = changeZone(row[i], time.UTC, zone)
+				}
 			}
 		}
+		for i := range rows {
+			rows[i] = rows[i][:len(names)]
+		}
+		if err := visit(rows); err != nil || len(rows) < rowsPerVisit {
+			return err
+		}
 	}
-	for i := range rows {
-		rows[i] = rows[i][:len(names)]
-	}
-	return rows, nil
 }
 
 func changeZone(value Value, from, to *time.Location) Value {

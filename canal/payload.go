@@ -2,6 +2,7 @@ package canal
 
 import (
 	"bytes"
+	"compress/zlib"
 	"errors"
 	"io"
 
@@ -9,15 +10,23 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
+// maxWindow is what zstd's highest level needs.
+const maxWindow = 128 << 20
+
 // inflate reads a compressed transaction one event at a time, so that it is never in memory whole.
-func (r *reader) inflate(body []byte) error {
-	c, compression := cursor{data: body}, replication.NONE
+func (r *reader) inflate(payload io.Reader, size int) error {
+	// The payload starts with a few numbered fields, of at most 27 bytes each.
+	var start [128]byte
+	if _, err := io.ReadFull(payload, start[:min(size, len(start))]); err != nil {
+		return errMalformed
+	}
+	c, compression := cursor{data: start[:min(size, len(start))]}, replication.NONE
 	for name := c.packed(); name != replication.OTW_PAYLOAD_HEADER_END_MARK; name = c.packed() {
 		if value := (cursor{data: c.bytes(c.packed())}); name == replication.OTW_PAYLOAD_COMPRESSION_TYPE_FIELD {
 			compression = value.packed()
 		}
 	}
-	var events io.Reader = bytes.NewReader(c.data)
+	events := io.MultiReader(bytes.NewReader(c.data), payload)
 	switch {
 	case c.short, compression != replication.NONE && compression != replication.ZSTD:
 		return errMalformed
@@ -25,7 +34,8 @@ func (r *reader) inflate(body []byte) error {
 		var err error
 		if r.inflater == nil {
 			// With no concurrency the decoder starts no goroutine, and needs no Close.
-			if r.inflater, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true)); err != nil {
+			r.inflater, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxWindow))
+			if err != nil {
 				return err
 			}
 		}
@@ -35,20 +45,36 @@ func (r *reader) inflate(body []byte) error {
 		events = r.inflater
 	}
 
-	var event bytes.Buffer
+	var raw [replication.EventHeaderSize]byte
 	var header replication.EventHeader
 	for {
-		event.Reset()
-		if n, err := io.CopyN(&event, events, replication.EventHeaderSize); n == 0 && errors.Is(err, io.EOF) {
+		if n, err := io.ReadFull(events, raw[:]); n == 0 && errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil || header.Decode(event.Bytes()) != nil || header.EventType == replication.TRANSACTION_PAYLOAD_EVENT {
+		} else if err != nil || header.Decode(raw[:]) != nil {
 			return errMalformed
 		}
-		if _, err := io.CopyN(&event, events, int64(header.EventSize)-replication.EventHeaderSize); err != nil {
+		body, err := r.load(header.EventType, events, int(header.EventSize)-len(raw))
+		if err != nil {
 			return errMalformed
 		}
-		if err := r.dispatch(&header, r.txn.Start, event.Bytes()[replication.EventHeaderSize:]); err != nil {
+		if err := r.dispatch(&header, r.txn.Start, body); err != nil {
 			return err
 		}
 	}
+}
+
+// inflateMariaDB unpacks the rows or the statement of a compressed MariaDB event.
+func inflateMariaDB(data []byte) ([]byte, error) {
+	const lengthBytes = 0x07
+	c := cursor{data: data}
+	size := bigEndian(c.bytes(c.uint(1) & lengthBytes))
+	inflater, err := zlib.NewReader(bytes.NewReader(c.data))
+	if err != nil {
+		return nil, errMalformed
+	}
+	inflated, err := io.ReadAll(io.LimitReader(inflater, int64(size)))
+	if err != nil || uint64(len(inflated)) != size {
+		return nil, errMalformed
+	}
+	return inflated, nil
 }

@@ -19,6 +19,9 @@ type binding struct {
 	blind bool
 }
 
+// decodes reports whether such rows are worth reading. The binding may be nil.
+func (b *binding) decodes(op operation) bool { return b != nil && len(b.plans[op]) > 0 }
+
 // plan makes one change out of a logged row. Its indexes are of the logged table's columns.
 type plan struct {
 	watch int
@@ -27,11 +30,14 @@ type plan struct {
 	// ifChanged, unless nil, skips an update that changes none of these.
 	ifChanged []int
 
+	// witness, unless nil, picks one value that every changed row now has.
+	witness []pick
+
 	cascades bool
 	// unlessNull skips a parent that no row can refer to.
 	unlessNull []int
-	// witness, unless nil, picks one value that every row changed by a cascading update now has.
-	witness []pick
+	// group has the columns by which the last foreign key found its rows.
+	group []string
 }
 
 type origin uint8
@@ -49,6 +55,8 @@ type pick struct {
 	index  int
 	column *Column
 	kind   Kind
+	// loose is set when the value is a parent's, which the row may spell otherwise.
+	loose bool
 }
 
 // picks says where each known column of a row comes from, by its name in lower case.
@@ -92,11 +100,12 @@ func (b *binding) plan(catalog *Catalog, watches []Watch, table *Table) {
 	for _, i := range watchesOf(catalog, watches, table.Name) {
 		watch := watches[i]
 		oldRow, newRow := before.of(table, watch.Columns), after.of(table, watch.Columns)
-		update := plan{watch: i, before: oldRow, after: newRow}
+		witness := after.of(table, watch.identity(table))
+		update := plan{watch: i, before: oldRow, after: newRow, witness: witness}
 		if len(watch.OnlyIfChanged) > 0 && !table.Versioned {
 			update.ifChanged = before.indexes(slices.Concat(watch.OnlyIfChanged, watch.Columns))
 		}
-		b.plans[opInsert] = append(b.plans[opInsert], plan{watch: i, after: newRow})
+		b.plans[opInsert] = append(b.plans[opInsert], plan{watch: i, after: newRow, witness: witness})
 		b.plans[opUpdate] = append(b.plans[opUpdate], update)
 		b.plans[opDelete] = append(b.plans[opDelete], plan{watch: i, before: oldRow})
 	}
@@ -104,7 +113,37 @@ func (b *binding) plan(catalog *Catalog, watches []Watch, table *Table) {
 		referenced := before.indexes(reference.key.ParentColumns)
 		p.cascade(opDelete, plan{cascades: true, unlessNull: referenced}, reference, before, nil)
 		p.cascade(opUpdate, plan{cascades: true, unlessNull: referenced, ifChanged: referenced}, reference, before, after)
+		if table.Versioned {
+			p.cascade(opUpdate, plan{cascades: true, unlessNull: referenced, ifChanged: b.rowEnd(table)}, reference, before, nil)
+		}
 	}
+}
+
+// identity returns a column by which a changed row can be found again, or none. A later change to that column
+// must not go unnoticed.
+func (w Watch) identity(table *Table) []string {
+	for _, key := range table.UniqueKeys {
+		// The last column of a key is the one that fewest rows share.
+		last := key[max(len(key)-1, 0):]
+		if len(last) == 1 && table.Column(last[0]) != nil &&
+			(len(w.OnlyIfChanged) == 0 || shareName(last, w.OnlyIfChanged) || shareName(last, w.Columns)) {
+			return last
+		}
+	}
+	return nil
+}
+
+// rowEnd returns the place of the column that a delete from a versioned table sets, or nil.
+func (b *binding) rowEnd(table *Table) []int {
+	if i := table.index(table.RowEnd); table.RowEnd != "" && 0 <= i && i < len(b.fields) {
+		return []int{i}
+	}
+	for i := len(b.fields) - 1; i >= len(table.Columns); i-- {
+		if b.fields[i].kind == typeTimestamp {
+			return []int{i}
+		}
+	}
+	return nil
 }
 
 // indexes returns the places of the columns, or nil if one of them is not in the row.
@@ -132,7 +171,11 @@ func (p *planner) cascade(logged operation, base plan, via reference, parentBefo
 	before, after := picks{}, picks{}
 	for i, name := range via.key.Columns {
 		name, parent := strings.ToLower(name), strings.ToLower(via.key.ParentColumns[i])
-		before[name], after[name] = parentBefore[parent], parentAfter[parent]
+		old := parentBefore[parent]
+		if column := via.child.Column(name); column != nil && column.ComparesLoosely() {
+			old.loose = old.from != fromNowhere
+		}
+		before[name], after[name] = old, parentAfter[parent]
 		if action == ActionSetNull {
 			after[name] = pick{from: fromNull}
 		}
@@ -141,7 +184,7 @@ func (p *planner) cascade(logged operation, base plan, via reference, parentBefo
 		after = nil
 	}
 	// Foreign keys can form a cycle.
-	state := fmt.Sprint(logged, base.unlessNull, via.child.Name, via.key.Name, before, after)
+	state := fmt.Sprint(logged, base.unlessNull, base.ifChanged, via.child.Name, via.key.Name, before, after)
 	if p.seen[state] {
 		return
 	}
@@ -149,19 +192,29 @@ func (p *planner) cascade(logged operation, base plan, via reference, parentBefo
 
 	for _, i := range watchesOf(p.catalog, p.watches, via.child.Name) {
 		watch, next := p.watches[i], base
-		next.watch, next.before = i, before.of(via.child, watch.Columns)
+		next.watch, next.before, next.group = i, before.of(via.child, watch.Columns), via.key.Columns
 		if after != nil {
 			if !watch.notices(via.child, via.key.Columns) {
 				continue
 			}
 			next.after = after.of(via.child, watch.Columns)
 			for _, witness := range after.of(via.child, via.key.Columns) {
-				if witness.from != fromNowhere {
+				if witness.from != fromNowhere && witness.column != nil {
 					next.witness = []pick{witness}
 				}
 			}
 		}
 		p.binding.plans[logged] = append(p.binding.plans[logged], next)
+		// The parent's spelling is the likely one. A second change stands for the others.
+		if slices.ContainsFunc(next.before, func(p pick) bool { return p.loose }) {
+			next.before = slices.Clone(next.before)
+			for i := range next.before {
+				if next.before[i].loose {
+					next.before[i].from = fromNowhere
+				}
+			}
+			p.binding.plans[logged] = append(p.binding.plans[logged], next)
+		}
 	}
 	for _, further := range p.catalog.references(via.child.Name) {
 		if after == nil || shareName(further.key.ParentColumns, via.key.Columns) {

@@ -53,9 +53,10 @@ type State struct {
 // IsZero reports whether there is nothing to resume from.
 func (s State) IsZero() bool { return s.Position.File == "" }
 
-// Rewind returns a state from which the log is read again from an earlier position.
+// Rewind returns a state from which the log is read again from an earlier position. It has no prepared XA
+// transactions: an XID may have stood for other rows back then.
 func (s State) Rewind(to Position) State {
-	return State{Position: to, Prepared: s.Prepared, Catalog: s.Catalog.edit(func(table *Table) {
+	return State{Position: to, Catalog: s.Catalog.edit(func(table *Table) {
 		table.Ahead, table.Signature = true, 0
 	})}
 }

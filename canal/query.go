@@ -1,21 +1,19 @@
 package canal
 
 import (
+	"bytes"
 	"database/sql"
 	"errors"
 	"slices"
-	"strings"
 	"unicode/utf8"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
 )
 
 func (r *reader) readQuery(kind replication.EventType, body []byte) error {
 	if kind == replication.EXECUTE_LOAD_QUERY_EVENT {
 		r.doubt(Doubt{AllWatches, CauseStatement, "LOAD DATA was logged as a statement"})
-		r.endStatement()
-		return nil
+		return r.endStatement()
 	}
 	c := cursor{data: body}
 	c.bytes(8) // the thread and the duration
@@ -29,8 +27,8 @@ func (r *reader) readQuery(kind replication.EventType, body []byte) error {
 	text := c.data
 	if kind == replication.MARIADB_QUERY_COMPRESSED_EVENT {
 		var err error
-		if text, err = mysql.DecompressMariadbData(text); err != nil {
-			return errMalformed
+		if text, err = inflateMariaDB(text); err != nil {
+			return err
 		}
 	}
 	switch string(text) {
@@ -39,15 +37,20 @@ func (r *reader) readQuery(kind replication.EventType, body []byte) error {
 		return nil
 	case "COMMIT", "ROLLBACK":
 		// Rows before a ROLLBACK are there because a table without transactions kept them.
-		r.commit()
-		return nil
+		return r.commit()
+	}
+	if r.txn.void {
+		return r.endStatement()
 	}
 	return r.readStatement(text, string(database), status)
 }
 
-func (r *reader) readStatement(text []byte, database string, status []byte) error {
+func (r *reader) readStatement(logged []byte, database string, status []byte) error {
 	mode, collation := readSessionSettings(status)
-	text, readable, err := r.toUTF8(text, collation)
+	if !r.conn.mariaDB {
+		mode |= modeNotMariaDB
+	}
+	text, readable, err := r.toUTF8(logged, collation)
 	if err != nil {
 		return err
 	}
@@ -59,6 +62,14 @@ func (r *reader) readStatement(text []byte, database string, status []byte) erro
 	if !readable && s.effect != noEffect {
 		s.effect = unknownEffect
 	}
+	// What the server writes in a client's name, such as the CREATE of CREATE ... SELECT, may be UTF-8 regardless.
+	if !bytes.Equal(text, logged) && utf8.Valid(logged) {
+		if other := classify(*newParser(string(logged), mode), database); other.effect == s.effect && !slices.Equal(other.tables, s.tables) {
+			if err := r.tracker.apply(other, tokens); err != nil {
+				return err
+			}
+		}
+	}
 	if err := r.tracker.apply(s, tokens); err != nil {
 		return err
 	}
@@ -66,8 +77,7 @@ func (r *reader) readStatement(text []byte, database string, status []byte) erro
 	if end := (parser{tokens: tokens.tokens[max(len(tokens.tokens)-2, 0):]}); s.effect == createsTable && end.accept("START", "TRANSACTION") {
 		r.txn.explicit = true
 	}
-	r.endStatement()
-	return nil
+	return r.endStatement()
 }
 
 // readSessionSettings returns the sql_mode and the client's collation. Both servers write them near the start.
@@ -78,7 +88,7 @@ func readSessionSettings(status []byte) (mode, collation int) {
 		case flags, autoIncrement:
 			c.bytes(4)
 		case sqlMode:
-			mode = c.uint(8)
+			mode = c.uint(8) & (modeANSIQuotes | modeNoBackslashEscapes)
 		case catalog:
 			c.bytes(c.uint(1))
 		case charset:
@@ -105,7 +115,7 @@ func (r *reader) toUTF8(text []byte, collation int) (_ []byte, ok bool, err erro
 		if err != nil {
 			return nil, false, err
 		}
-		r.clientCharsets[collation] = strings.ToLower(charset)
+		r.clientCharsets[collation] = charset
 	}
 	converted, ok, err := r.rows.text.charsets.appendUTF8(nil, charset, text)
 	if !ok {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 )
 
 // Replica is a server that applies the source's log, and that the application reads from.
@@ -13,6 +14,8 @@ import (
 type Replica struct {
 	source *Source
 	conn   *conn
+	// connectedAt is kept because the address may come to lead to another server, while the old one stays up.
+	connectedAt time.Time
 }
 
 // Replica returns the replica at addr, which is reached with the source's account. It does not connect yet.
@@ -33,10 +36,14 @@ func (r *Replica) Close() {
 // AwaitApplied returns once readers of the replica can see everything up to a point in the source's log. It gives
 // up after about a second, with an error that says what is in the way.
 func (r *Replica) AwaitApplied(ctx context.Context, through Progress) (err error) {
+	if time.Since(r.connectedAt) > addressPeriod {
+		r.Close()
+	}
 	if r.conn == nil {
 		if r.conn, err = r.source.connect(ctx); err != nil {
 			return err
 		}
+		r.connectedAt = time.Now()
 	}
 	applied, err := r.conn.awaitApplied(ctx, through)
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"math/bits"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
 )
 
@@ -49,13 +48,15 @@ type rowDecoder struct {
 	text          textDecoder
 	rows          []byte
 	before, after []cell
+	// sawUnknown is set when a value of the present change is Unknown.
+	sawUnknown bool
 }
 
 // decode appends the changes of one event, given from past its table id.
 func (d *rowDecoder) decode(into *Batch, table *binding, format rowsFormat, event []byte) error {
-	const noForeignKeyChecks = 0x02
 	c := cursor{data: event}
-	cascades := c.uint(2)&noForeignKeyChecks == 0
+	// Where the SQL layer runs the foreign keys (MySQL 9.6), their rows are logged like any others.
+	cascades := c.uint(2)&(replication.NO_FOREIGN_KEY_CHECKS_F|replication.USE_SQL_FOREIGN_KEY_F) == 0
 	if format.extraData {
 		c.bytes(c.uint(2) - 2)
 	}
@@ -70,8 +71,8 @@ func (d *rowDecoder) decode(into *Batch, table *binding, format rowsFormat, even
 	}
 	if d.rows = c.data; format.compressed {
 		var err error
-		if d.rows, err = mysql.DecompressMariadbData(d.rows); err != nil {
-			return errMalformed
+		if d.rows, err = inflateMariaDB(d.rows); err != nil {
+			return err
 		}
 	}
 	if cap(d.before) < count {
@@ -178,25 +179,31 @@ func (d *rowDecoder) applies(p *plan) bool {
 
 func (d *rowDecoder) emit(into *Batch, table *binding, p *plan, op operation) (err error) {
 	change := Change{Watch: p.watch, Transaction: len(into.Transactions) - 1}
+	d.sawUnknown = false
 	if change.Before, err = d.row(into, table, p.before, op); err != nil {
 		return err
 	}
 	if change.After, err = d.row(into, table, p.after, op); err != nil {
 		return err
 	}
-	if p.cascades && p.after == nil {
-		change.Cascade = &Cascade{}
-	} else if p.witness != nil {
-		witness, err := d.row(into, table, p.witness, op)
-		if err != nil {
-			return err
-		}
-		if witness[0].State != Unknown {
-			change.Cascade = &Cascade{Column: p.witness[0].column.Name, Value: witness[0]}
-		}
+	if p.cascades {
+		change.Cascade, err = d.trace(into, table, p, op)
+	} else if d.sawUnknown {
+		change.Partial, err = d.trace(into, table, p, op)
 	}
 	into.Changes = append(into.Changes, change)
-	return nil
+	return err
+}
+
+func (d *rowDecoder) trace(into *Batch, table *binding, p *plan, op operation) (*Trace, error) {
+	if p.after == nil {
+		return &Trace{Group: p.group}, nil
+	}
+	witness, err := d.row(into, table, p.witness, op)
+	if len(witness) == 0 || witness[0].State == Unknown {
+		return nil, err
+	}
+	return &Trace{Column: p.witness[0].column.Name, Value: witness[0], Group: p.group}, nil
 }
 
 // noValues is a row that exists, for a watch with no columns.
@@ -235,7 +242,7 @@ func (d *rowDecoder) row(into *Batch, table *binding, picks []pick, op operation
 				into.text, value = text, Value{State: Known, Text: text[start:len(text):len(text)]}
 			}
 		}
-		into.values = append(into.values, value)
+		into.values, d.sawUnknown = append(into.values, value), d.sawUnknown || value.State == Unknown
 	}
 	return into.values[first:len(into.values):len(into.values)], nil
 }

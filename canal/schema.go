@@ -2,7 +2,6 @@ package canal
 
 import (
 	"context"
-	"encoding/hex"
 	"fmt"
 	"slices"
 	"strconv"
@@ -103,7 +102,7 @@ func (c *conn) describe(ctx context.Context, name TableName) (*Table, error) {
 	}
 	table := &Table{Name: name.fold(c.foldCase), Ahead: true}
 	rows, err := c.rows(ctx, "SELECT COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, EXTRA, CHARACTER_SET_NAME, COLLATION_NAME, "+
-		"COALESCE(NUMERIC_PRECISION, CHARACTER_OCTET_LENGTH), COALESCE(NUMERIC_SCALE, DATETIME_PRECISION) "+
+		"COALESCE(NUMERIC_PRECISION, CHARACTER_OCTET_LENGTH), COALESCE(NUMERIC_SCALE, DATETIME_PRECISION), IS_NULLABLE "+
 		"FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION",
 		table.Name.Database, table.Name.Table)
 	if err != nil {
@@ -123,11 +122,15 @@ func parseColumn(row []string) Column {
 	declared, extra := row[2], strings.ToUpper(row[3])
 	column := Column{
 		Name: row[0], Type: strings.ToLower(row[1]), Charset: row[4], Collation: row[5],
-		Virtual: strings.Contains(extra, "VIRTUAL GENERATED"),
+		Virtual: strings.Contains(extra, "VIRTUAL GENERATED"), Nullable: row[8] == "YES",
+		AutoIncrement: strings.Contains(extra, "AUTO_INCREMENT"), Invisible: strings.Contains(extra, "INVISIBLE"),
 	}
 	column.Generated = column.Virtual || strings.Contains(extra, "STORED GENERATED")
-	if column.Type == "binary" || column.Type == "decimal" {
-		column.Length, _ = strconv.Atoi(row[6])
+	column.Capacity, _ = strconv.Atoi(row[6])
+	if column.Type == "binary" {
+		column.Length = column.Capacity
+	} else if declared == "year(2)" {
+		column.Length = 2
 	}
 	column.Scale, _ = strconv.Atoi(row[7])
 	for p := newParser(declared, 0); !p.done(); {
@@ -139,9 +142,9 @@ func parseColumn(row []string) Column {
 		case token.is("zerofill"):
 			column.Zerofill = true
 		case token.is("x") && p.peek().kind == tokenString:
-			// MySQL shows a label that is not text in hexadecimal.
-			label, _ := hex.DecodeString(p.next().text)
-			column.Labels = append(column.Labels, string(label))
+			// MySQL shows a label that is not text in hexadecimal, but drops digits from it.
+			p.next()
+			column.Labels = append(column.Labels, "?")
 		}
 	}
 	return column
@@ -159,6 +162,9 @@ func (t *Table) readDefinition(definition string) {
 			if column := t.Column(item.next().text); column != nil && column.Type == "longtext" && item.has("json_valid") {
 				column.Type = "json"
 			}
+		case item.accept("PERIOD", "FOR", "SYSTEM_TIME", "("):
+			item.skipTo(",")
+			t.RowEnd = item.next().text
 		case item.accept("CONSTRAINT"):
 			if key := parseForeignKey(item, t.Name.Database); key.OnDelete != "" || key.OnUpdate != "" {
 				t.ForeignKeys = append(t.ForeignKeys, key)

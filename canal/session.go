@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 
 	"github.com/cachecanal/cachecanal/internal/pause"
 )
@@ -17,6 +18,8 @@ const (
 	samplePeriod = 250 * time.Millisecond
 	// settingsPeriod is how often the settings that can change at run time are checked again.
 	settingsPeriod = 10 * time.Second
+	// addressPeriod is how often a new connection is made, to see where the address leads.
+	addressPeriod = 2 * time.Second
 	// maxAnchorScan is how much of a file is read to find the event before a first position. A larger file is old
 	// enough for its creation time to identify it.
 	maxAnchorScan = 16 << 20
@@ -44,18 +47,20 @@ func (st *stream) runSession(ctx context.Context) error {
 	if s.settings, err = c.settings(ctx); err != nil {
 		return err
 	}
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
 	group, ctx := errgroup.WithContext(ctx)
 	r, err := s.newReader(ctx)
 	if err != nil {
 		return err
 	}
-	dump, err := s.startDump(ctx, r)
+	events, err := s.startDump(ctx, r)
 	if isDenied(err) {
 		return &HaltError{Problems: []error{c.missingGrant("REPLICATION SLAVE ON *.*", "read the binlog")}}
 	} else if err != nil {
 		return err
 	}
-	group.Go(func() error { return dump.wait(ctx, r) })
+	group.Go(func() error { return r.run(events) })
 	group.Go(func() error {
 		select {
 		case <-r.inPlace:
@@ -64,6 +69,7 @@ func (st *stream) runSession(ctx context.Context) error {
 		}
 		st.options.OnConnection(nil)
 		group.Go(func() error { return s.sample(ctx) })
+		group.Go(func() error { return s.watchAddress(ctx) })
 		return s.deliver(ctx)
 	})
 	return group.Wait()
@@ -118,7 +124,7 @@ func (s *session) newReader(ctx context.Context) (*reader, error) {
 	r.queue, r.prepared = s.queue, state.Prepared
 	r.tracker = &tracker{
 		ctx: ctx, conn: c, watches: s.options.Watches, catalog: state.Catalog, bindings: map[uint64]*binding{},
-		doubt: r.doubt, wentAhead: s.queue.distrustSamples,
+		doubt: r.doubt, wentAhead: s.queue.distrustSamples, rechecks: rate.NewLimiter(rechecksPerSecond, recheckBurst),
 	}
 	if !r.byGTID {
 		r.expected = &state.Position
@@ -216,6 +222,25 @@ func (s *session) sample(ctx context.Context) error {
 			return nil
 		}
 	}
+}
+
+// watchAddress ends the session once the address leads to another server. After a switchover the old primary may
+// stay up, and keep our connections alive with nothing in its log.
+func (s *session) watchAddress(ctx context.Context) error {
+	pool, err := s.source.openPool(silenceLimit)
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	pool.SetMaxIdleConns(0)
+	for pause.For(ctx, addressPeriod) == nil {
+		var identity string
+		// A server that refuses one more connection may still be the right one.
+		if pool.QueryRowContext(ctx, identityQuery(s.conn.mariaDB)).Scan(&identity) == nil && identity != s.conn.identity {
+			return fmt.Errorf("%s now leads to the server %s, not %s", s.source.Addr(), identity, s.conn.identity)
+		}
+	}
+	return nil
 }
 
 func (s *session) checkSettingsAgain(ctx context.Context) error {

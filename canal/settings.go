@@ -27,7 +27,7 @@ func (c *conn) missingGrant(grant, purpose string) error {
 func (c *conn) settings(ctx context.Context) (s settings, err error) {
 	s.variables, err = c.pairs(ctx, "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('log_bin', 'binlog_format', "+
 		"'binlog_row_image', 'gtid_mode', 'log_slave_updates', 'log_replica_updates', 'performance_schema', "+
-		"'read_only', 'gtid_slave_pos', 'wsrep_on')")
+		"'read_only', 'gtid_slave_pos', 'wsrep_on', 'binlog_row_metadata', 'innodb_native_foreign_keys')")
 	if err != nil {
 		return s, err
 	}

@@ -88,6 +88,7 @@ func (s *Source) openPool(readTimeout time.Duration) (*sql.DB, error) {
 	// Server-wide settings must not change how tables are described, nor hold a snapshot open.
 	config.Params = map[string]string{
 		"time_zone": "'+00:00'", "sql_mode": "''", "sql_quote_show_create": "1", "autocommit": "1",
+		"sql_select_limit": "18446744073709551615",
 	}
 	connector, err := mysql.NewConnector(config)
 	if err != nil {

@@ -1,7 +1,5 @@
 package canal
 
-import "slices"
-
 // effect is what a logged statement may have done.
 type effect uint8
 
@@ -26,6 +24,11 @@ type statement struct {
 	tables   []TableName
 	database string // for dropsDatabase
 	added    []addedColumn
+	// redeclared columns keep their name and place. Whether they keep their values depends on their types.
+	redeclared []string
+	// addsForeignKey and droppedConstraints tell of changes to what cascades.
+	addsForeignKey     bool
+	droppedConstraints []string
 	// addsIndex is set when the table may have gained a hidden column.
 	addsIndex bool
 }
@@ -53,7 +56,10 @@ func classify(p parser, database string) statement {
 	case verb.is("INSERT", "REPLACE", "UPDATE", "DELETE"):
 		s = classifyWrite(verb, &p, database)
 	case verb.is("TRUNCATE", "REPAIR", "RENAME"):
-		p.skip("TABLE", "TABLES")
+		// TRUNCATE needs no keyword, and a table may be called "tables".
+		if !p.accept("TABLE") && !verb.is("TRUNCATE") {
+			p.accept("TABLES")
+		}
 		s = tableList(&p, database)
 	case verb.is("CREATE", "ALTER", "DROP") && !p.cutShort:
 		s = classifyDDL(verb, &p, database)
@@ -73,9 +79,11 @@ func naming(e effect, p *parser, database string) statement {
 }
 
 func classifyWrite(verb token, p *parser, database string) statement {
-	p.skip("LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK", "IGNORE", "INTO")
-	if verb.is("DELETE") && !p.accept("FROM") {
-		return statement{}
+	p.skip("LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "IGNORE", "INTO")
+	if verb.is("DELETE") {
+		if p.skip("LOW_PRIORITY", "QUICK", "IGNORE"); !p.accept("FROM") {
+			return statement{}
+		}
 	}
 	s := naming(writesRows, p, database)
 	rest := *p
@@ -89,7 +97,9 @@ func classifyWrite(verb token, p *parser, database string) statement {
 // tableList reads "a, b" and "a TO b, c TO d".
 func tableList(p *parser, database string) statement {
 	s := statement{effect: changesValues}
-	p.accept("IF", "EXISTS")
+	if p.accept("IF", "EXISTS"); p.done() {
+		return statement{}
+	}
 	for _, item := range p.split() {
 		for more := true; more; more = item.skipTo("TO") {
 			name, ok := item.tableName(database)
@@ -119,6 +129,7 @@ func classifyDDL(verb token, p *parser, database string) statement {
 	case object.is("TABLE"):
 		return classifyAlter(p, database, ignores)
 	case object.is("INDEX"):
+		p.accept("IF", "EXISTS")
 		dropsPrimaryKey := verb.is("DROP") && hasName([]string{"PRIMARY"}, p.peek().text)
 		p.skipTo("ON")
 		if ignores || dropsPrimaryKey {
@@ -130,7 +141,7 @@ func classifyDDL(verb token, p *parser, database string) statement {
 	case object.is("DATABASE", "SCHEMA") && (verb.is("DROP") || replaces):
 		p.accept("IF", "EXISTS")
 		return statement{effect: dropsDatabase, database: p.next().text}
-	case object.is("TRIGGER", "VIEW", "FUNCTION", "PROCEDURE", "PACKAGE", "AGGREGATE", "DEFINER", "ALGORITHM", "SQL"):
+	case object.is("TRIGGER", "VIEW", "FUNCTION", "PROCEDURE", "PACKAGE", "AGGREGATE", "DEFINER", "ALGORITHM", "SQL", "JSON"):
 		return statement{effect: changesCode}
 	case object.is("DATABASE", "SCHEMA", "USER", "ROLE", "EVENT", "SERVER", "SEQUENCE", "TABLESPACE", "UNDO", "LOGFILE",
 		"INSTANCE", "RESOURCE", "REFERENCE", "LIBRARY"):
@@ -162,135 +173,4 @@ func valuesFollow(p parser) bool {
 		}
 	}
 	return false
-}
-
-func classifyAlter(p *parser, database string, ignores bool) statement {
-	p.accept("IF", "EXISTS")
-	s := naming(keepsValues, p, database)
-	if s.effect == unknownEffect {
-		return s
-	}
-	if p.accept("WAIT") {
-		p.next()
-	}
-	p.accept("NOWAIT")
-	for _, clause := range p.split() {
-		other, ok := otherTable(*clause, database)
-		if ok {
-			s.tables = append(s.tables, other...)
-		}
-		if ignores || ok || !s.readHarmlessClause(clause) {
-			s.effect = changesValues
-		}
-	}
-	return s
-}
-
-// otherTable finds the second table of RENAME TO, EXCHANGE PARTITION and MariaDB's CONVERT.
-func otherTable(clause parser, database string) ([]TableName, bool) {
-	if clause.accept("RENAME") {
-		if clause.peek().is("COLUMN", "INDEX", "KEY") {
-			return nil, false
-		}
-		clause.skip("TO", "AS", "=")
-	} else if !clause.skipTo("TABLE") {
-		return nil, false
-	}
-	return naming(changesValues, &clause, database).tables, true
-}
-
-// readHarmlessClause reports whether one clause of an ALTER TABLE is on the short list of those that change no value.
-func (s *statement) readHarmlessClause(p *parser) bool {
-	switch {
-	case p.accept("ADD"):
-		return s.readAdd(p)
-	case p.accept("DROP"):
-		return p.skip("INDEX", "KEY", "CHECK") && !slices.ContainsFunc(p.tokens, func(t token) bool {
-			return hasName([]string{"PRIMARY", "PARTITION"}, t.text)
-		})
-	case p.accept("RENAME"):
-		return p.peek().is("INDEX", "KEY")
-	case p.accept("ALTER"):
-		return p.peek().is("INDEX", "KEY", "CHECK", "CONSTRAINT") || p.has("DEFAULT")
-	case p.skip("ANALYZE", "CHECK", "OPTIMIZE", "REBUILD"):
-		return p.accept("PARTITION")
-	}
-	return readTableOptions(p)
-}
-
-func readTableOptions(p *parser) bool {
-	for !p.done() {
-		p.skip("DEFAULT")
-		switch {
-		case p.accept("FORCE"), p.accept("ENABLE", "KEYS"), p.accept("DISABLE", "KEYS"):
-		case p.accept("ENGINE"):
-			// Other engines, such as BLACKHOLE, do not keep the rows.
-			if p.accept("="); !hasName([]string{"InnoDB", "MyISAM", "Aria"}, p.next().text) {
-				return false
-			}
-		case p.accept("CHARACTER", "SET"), p.peek().is("ALGORITHM", "LOCK", "COMMENT", "AUTO_INCREMENT", "CHARSET",
-			"COLLATE", "ROW_FORMAT", "KEY_BLOCK_SIZE", "COMPRESSION", "ENCRYPTION", "ENCRYPTED", "PAGE_COMPRESSED",
-			"STATS_PERSISTENT", "STATS_AUTO_RECALC", "STATS_SAMPLE_PAGES", "MAX_ROWS", "MIN_ROWS", "AVG_ROW_LENGTH",
-			"PACK_KEYS", "CHECKSUM", "DELAY_KEY_WRITE", "TABLESPACE", "AUTOEXTEND_SIZE") && p.next().isName():
-			p.accept("=")
-			p.next()
-		default:
-			return false
-		}
-	}
-	return true
-}
-
-func (s *statement) readAdd(p *parser) bool {
-	if p.accept("CONSTRAINT") && !p.peek().is("PRIMARY", "UNIQUE", "FOREIGN", "CHECK") {
-		p.accept("IF", "NOT", "EXISTS")
-		p.next()
-	}
-	switch {
-	// A new primary key turns NULL into zero on a lax server.
-	case p.peek().is("PRIMARY"), p.accept("SYSTEM", "VERSIONING"), p.accept("PERIOD", "FOR"):
-		return false
-	case p.peek().is("INDEX", "KEY", "UNIQUE", "FULLTEXT", "SPATIAL"):
-		s.addsIndex = true
-		return true
-	case p.peek().is("FOREIGN", "CHECK", "PARTITION"):
-		return true
-	}
-	p.accept("COLUMN")
-	p.accept("IF", "NOT", "EXISTS")
-	if !p.accept("(") {
-		return s.readNullColumn(p)
-	}
-	return !slices.ContainsFunc(p.group().split(), func(column *parser) bool { return !s.readNullColumn(column) })
-}
-
-// readNullColumn reports whether a new column is NULL in every row.
-func (s *statement) readNullColumn(p *parser) bool {
-	name := p.next()
-	if !name.isName() || name.is("INDEX", "KEY", "UNIQUE", "FULLTEXT", "SPATIAL", "FOREIGN", "CHECK", "CONSTRAINT", "PRIMARY") {
-		return false
-	}
-	column := addedColumn{name: name.text}
-	// Without explicit_defaults_for_timestamp, a TIMESTAMP is NOT NULL unless it says otherwise.
-	if p.peek().is("TIMESTAMP") && !p.has("NULL") {
-		return false
-	}
-	for !p.done() {
-		switch word := p.next(); {
-		case word.is("("):
-			p.group()
-		case word.is("NOT", "AUTO_INCREMENT", "SERIAL", "AS", "GENERATED", "PRIMARY", "KEY", "PARTITION"),
-			word.is("DEFAULT") && !p.accept("NULL"):
-			return false
-		case word.is("UNIQUE"):
-			p.accept("KEY")
-			s.addsIndex = true
-		case word.is("FIRST"):
-			column.first = true
-		case word.is("AFTER"):
-			column.after = p.next().text
-		}
-	}
-	s.added = append(s.added, column)
-	return true
 }

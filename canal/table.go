@@ -1,6 +1,7 @@
 package canal
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -36,8 +37,13 @@ type Column struct {
 	// Generated columns are computed from others, and Virtual ones are not stored.
 	Generated bool `json:"generated,omitempty"`
 	Virtual   bool `json:"virtual,omitempty"`
-	// Length is the size of a BINARY and the precision of a DECIMAL.
+	// Length is the size of a BINARY, and 2 for MariaDB's YEAR(2).
 	Length int `json:"length,omitempty"`
+	// Capacity is the most digits of a number, and the most bytes of anything else.
+	Capacity      int  `json:"capacity,omitempty"`
+	Nullable      bool `json:"nullable,omitempty"`
+	AutoIncrement bool `json:"auto_increment,omitempty"`
+	Invisible     bool `json:"invisible,omitempty"`
 	// Scale is the number of digits after the point, in a DECIMAL or a time.
 	Scale     int    `json:"scale,omitempty"`
 	Charset   string `json:"charset,omitempty"`
@@ -57,6 +63,38 @@ func (c *Column) Kind() Kind {
 // IgnoresCase reports whether the column finds one row under several spellings.
 func (c *Column) IgnoresCase() bool {
 	return c.Kind() == KindText && strings.HasSuffix(c.Collation, "_ci")
+}
+
+// ComparesLoosely reports whether two values of the column can be equal and be spelled differently, so that a
+// parent's value does not give that of the rows that refer to it.
+func (c *Column) ComparesLoosely() bool {
+	return c.Collation != "" && c.Collation != "binary" && !strings.HasSuffix(c.Collation, "_bin")
+}
+
+// widenings lists types of which each can hold, unchanged, what fits those before it.
+var widenings = [][]string{
+	{"tinyint", "smallint", "mediumint", "int", "bigint"},
+	{"char", "varchar", "tinytext", "text", "mediumtext", "longtext"},
+	{"varbinary", "tinyblob", "blob", "mediumblob", "longblob"},
+	{"enum"}, {"set"},
+}
+
+// keptBy reports whether every value of the column reads the same once it is declared as next.
+func (c *Column) keptBy(next *Column) bool {
+	if next == nil || c.Generated || c.Zerofill || slices.ContainsFunc(c.Labels, c.LabelIsLossy) {
+		return false
+	}
+	widened := *c
+	for _, types := range widenings {
+		if from := slices.Index(types, c.Type); from >= 0 && slices.Contains(types[from:], next.Type) && next.Capacity >= c.Capacity {
+			widened.Type, widened.Capacity = next.Type, next.Capacity
+		}
+	}
+	if len(next.Labels) > len(c.Labels) {
+		widened.Labels = slices.Concat(c.Labels, next.Labels[len(c.Labels):])
+	}
+	widened.Nullable = c.Nullable || next.Nullable
+	return reflect.DeepEqual(&widened, next)
 }
 
 // LabelIsLossy reports whether the server may have put "?" for a character of this label. It describes tables
@@ -94,11 +132,18 @@ type Table struct {
 	ForeignKeys []ForeignKey `json:"foreign_keys,omitempty"`
 	// Versioned tables (MariaDB) log a delete as an update of a hidden column.
 	Versioned bool `json:"versioned,omitempty"`
+	// RowEnd names that column, where the table declares it.
+	RowEnd string `json:"row_end,omitempty"`
 	// HidesColumns is set when the log may hold further columns after the listed ones.
 	HidesColumns bool `json:"hides_columns,omitempty"`
 
 	// Ahead is set while the description, which was read from the live server, may be newer than the events.
 	Ahead bool `json:"ahead,omitempty"`
+	// AheadColumns and AheadKeys say the same of only these columns, and of only the foreign keys.
+	AheadColumns []string `json:"ahead_columns,omitempty"`
+	AheadKeys    bool     `json:"ahead_keys,omitempty"`
+	// Live is the live server's description, while it differs and DDL that explains why may still be to come.
+	Live *Table `json:"live,omitempty"`
 	// Signature is a checksum of the table-map event that the description was last seen to fit, or zero.
 	Signature uint32 `json:"signature,omitempty"`
 }
@@ -113,6 +158,21 @@ func (t *Table) Column(name string) *Column {
 
 func (t *Table) index(name string) int {
 	return slices.IndexFunc(t.Columns, func(c Column) bool { return strings.EqualFold(c.Name, name) })
+}
+
+// covers reports whether the description has the live one's columns, and all its foreign keys.
+func (t *Table) covers(live *Table) bool {
+	return reflect.DeepEqual(t.Columns, live.Columns) && len(mergeForeignKeys(t.ForeignKeys, live.ForeignKeys)) == len(t.ForeignKeys)
+}
+
+// mergeForeignKeys returns the keys that are in either list.
+func mergeForeignKeys(keys, others []ForeignKey) []ForeignKey {
+	for _, key := range others {
+		if !slices.ContainsFunc(keys, func(have ForeignKey) bool { return reflect.DeepEqual(have, key) }) {
+			keys = append(slices.Clip(keys), key)
+		}
+	}
+	return keys
 }
 
 // Identifies reports whether the columns include a whole unique key, so that their values name one row at most.

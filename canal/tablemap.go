@@ -1,6 +1,7 @@
 package canal
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -140,8 +141,11 @@ func bigEndian(data []byte) (n uint64) {
 type field struct {
 	kind byte
 	// A value takes size bytes or, if prefix is not zero, as many as its first prefix bytes say.
-	size, prefix     int
+	size, prefix int
+	// precision is a DECIMAL's digits, and the bytes of a CHAR or BINARY.
 	precision, scale int
+	// labels are an ENUM's or a SET's, in its character set. They are there only with binlog_row_metadata=FULL.
+	labels [][]byte
 }
 
 // tableMap is a table as the log describes it.
@@ -182,17 +186,34 @@ func parseTableMap(columns []byte) (*tableMap, error) {
 			m.jsonColumns++
 		}
 	}
-	const columnNames = 4
+	const columnNames, setLabels, enumLabels = 4, 5, 6
 	for len(c.data) > 0 {
-		kind := c.uint(1)
-		for value := (cursor{data: c.bytes(c.packed())}); kind == columnNames && len(value.data) > 0; {
-			m.names = append(m.names, string(value.bytes(value.packed())))
+		switch kind, value := c.uint(1), (cursor{data: c.bytes(c.packed())}); kind {
+		case columnNames:
+			for len(value.data) > 0 {
+				m.names = append(m.names, string(value.bytes(value.packed())))
+			}
+		case setLabels:
+			m.readLabels(typeSet, value.data)
+		case enumLabels:
+			m.readLabels(typeEnum, value.data)
 		}
 	}
 	if c.short || metadata.short || len(metadata.data) > 0 || len(kinds) == 0 {
 		return nil, errMalformed
 	}
 	return m, nil
+}
+
+func (m *tableMap) readLabels(kind byte, lists []byte) {
+	c := cursor{data: bytes.Clone(lists)}
+	for i := range m.fields {
+		if f := &m.fields[i]; f.kind == kind {
+			for n := c.packed(); n > 0 && len(c.data) > 0; n-- {
+				f.labels = append(f.labels, c.bytes(c.packed()))
+			}
+		}
+	}
 }
 
 var fixedSizes = map[byte]int{
@@ -231,7 +252,8 @@ func parseField(kind byte, metadata *cursor) (field, error) {
 		if f.kind = byte(first | 0x30); f.kind == typeEnum || f.kind == typeSet {
 			f.size, valid = length, length <= 8
 		} else {
-			f.prefix, valid = prefixFor(length|(first&0x30^0x30)<<4), f.kind == typeString
+			f.precision = length | (first&0x30^0x30)<<4
+			f.prefix, valid = prefixFor(f.precision), f.kind == typeString
 		}
 	case typeTypedArray:
 		elementMetadata := map[int]int{typeVarchar: 3, typeDecimal: 2, typeTime: 1, typeDateTime: 1, typeTimestamp: 1}

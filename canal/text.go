@@ -2,9 +2,11 @@ package canal
 
 import (
 	"bytes"
+	"cmp"
 	"compress/flate"
 	"compress/zlib"
 	"io"
+	"math/bits"
 	"net/netip"
 	"strconv"
 	"time"
@@ -33,15 +35,16 @@ func (d *textDecoder) append(dst []byte, f *field, p *pick, data []byte) (_ []by
 	case KindText:
 		return d.charsets.appendUTF8(dst, column.Charset, data)
 	case KindBinary:
-		dst, ok = appendPadded(dst, data, column.Length), true
+		// Under a cascade the field is the parent's, and may be a BINARY where the column is not.
+		dst, ok = appendPadded(dst, data, max(column.Length, f.precision)), true
 	case KindDecimal:
 		dst, ok = appendDecimal(dst, f, column, data)
 	case KindDate, KindTime, KindDateTime, KindTimestamp:
 		dst, ok = appendTemporal(dst, f, data, d.zone)
 	case KindEnum:
-		dst, ok = appendEnum(dst, column, littleEndian(data))
+		return d.appendEnum(dst, f, column, littleEndian(data))
 	case KindSet:
-		dst, ok = appendSet(dst, column, littleEndian(data))
+		return d.appendSet(dst, f, column, littleEndian(data))
 	case KindUUID:
 		if ok = len(data) <= 16; ok {
 			dst = append(dst, uuid.UUID(appendPadded(nil, data, 16)).String()...)
@@ -60,6 +63,8 @@ func appendInteger(dst []byte, f *field, column *Column, data []byte) ([]byte, b
 	switch {
 	case f.kind == typeBit:
 		n = bigEndian(data)
+	case f.kind == typeYear && column.Length == 2:
+		n %= 100
 	case f.kind == typeYear && n != 0:
 		n += 1900
 	case !column.Unsigned:
@@ -74,31 +79,33 @@ func appendPadded(dst, data []byte, size int) []byte {
 	return append(append(dst, data...), make([]byte, max(size-len(data), 0))...)
 }
 
-func appendEnum(dst []byte, column *Column, n uint64) ([]byte, bool) {
+func (d *textDecoder) appendEnum(dst []byte, f *field, column *Column, n uint64) (_ []byte, ok bool, err error) {
 	if n == 0 { // what a lax server stores for a label that the column does not have
-		return dst, true
+		return dst, true, nil
 	}
-	if n > uint64(len(column.Labels)) || column.LabelIsLossy(column.Labels[n-1]) {
-		return dst, false
-	}
-	return append(dst, column.Labels[n-1]...), true
+	return d.appendLabel(dst, f, column, n-1)
 }
 
-func appendSet(dst []byte, column *Column, members uint64) ([]byte, bool) {
-	start := len(dst)
-	for i, label := range column.Labels {
-		if members>>i&1 == 0 {
-			continue
-		}
-		if column.LabelIsLossy(label) {
-			return dst, false
-		}
+func (d *textDecoder) appendSet(dst []byte, f *field, column *Column, members uint64) (_ []byte, ok bool, err error) {
+	for start := len(dst); members != 0; members &= members - 1 {
 		if len(dst) > start {
 			dst = append(dst, ',')
 		}
-		dst = append(dst, label...)
+		if dst, ok, err = d.appendLabel(dst, f, column, uint64(bits.TrailingZeros64(members))); !ok {
+			return dst, false, err
+		}
 	}
-	return dst, members>>len(column.Labels) == 0
+	return dst, true, nil
+}
+
+func (d *textDecoder) appendLabel(dst []byte, f *field, column *Column, i uint64) (_ []byte, ok bool, err error) {
+	switch {
+	case i < uint64(len(column.Labels)) && !column.LabelIsLossy(column.Labels[i]):
+		return append(dst, column.Labels[i]...), true, nil
+	case i < uint64(len(f.labels)):
+		return d.charsets.appendUTF8(dst, cmp.Or(column.Charset, "binary"), f.labels[i])
+	}
+	return dst, false, nil
 }
 
 func appendAddress(dst []byte, column *Column, data []byte) ([]byte, bool) {

@@ -41,6 +41,8 @@ type parser struct {
 const (
 	modeANSIQuotes         = 1 << 2
 	modeNoBackslashEscapes = 1 << 20
+	// modeNotMariaDB is our own. To MySQL, /*M! opens a plain comment.
+	modeNotMariaDB = 1 << 0
 )
 
 func newParser(sql string, mode int) *parser {
@@ -53,7 +55,7 @@ func newParser(sql string, mode int) *parser {
 		switch c := sql[0]; {
 		case c <= ' ':
 			sql = sql[1:]
-		case strings.HasPrefix(sql, "/*!"), strings.HasPrefix(sql, "/*M!"):
+		case strings.HasPrefix(sql, "/*!"), strings.HasPrefix(sql, "/*M!") && mode&modeNotMariaDB == 0:
 			// The server runs what these hold. Where it does not, it blanks the "!" before it logs the statement.
 			_, sql, _ = strings.Cut(sql, "!")
 			sql, inVersionedComment = strings.TrimLeft(sql, "0123456789"), true
@@ -144,7 +146,12 @@ func (p *parser) accept(words ...string) bool {
 	return true
 }
 
-// skip consumes any run of these keywords, and reports whether there was one.
+// acceptOne consumes one of these keywords, if it comes next.
+func (p *parser) acceptOne(words ...string) bool {
+	return p.peek().is(words...) && p.next().kind != tokenEnd
+}
+
+// skip consumes any run of these keywords, and reports whether there was one. None may be a legal bare name.
 func (p *parser) skip(words ...string) (skipped bool) {
 	for p.peek().is(words...) {
 		p.next()

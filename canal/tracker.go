@@ -6,6 +6,8 @@ import (
 	"hash/crc32"
 	"reflect"
 	"slices"
+
+	"golang.org/x/time/rate"
 )
 
 // tracker keeps the catalog in step with the log.
@@ -26,21 +28,59 @@ type tracker struct {
 	aheadUntil Point
 	bindings   map[uint64]*binding
 	code       *storedCode
+	rechecks   *rate.Limiter
 }
 
-// maxBindings bounds the cache of table maps. A table gets a new id each time the server opens it again.
-const maxBindings = 20_000
+const (
+	// maxBindings bounds the cache of table maps. A table gets a new id each time the server opens it again.
+	maxBindings = 20_000
+	// A server with more tables than its cache holds does that all the time, so not every new id is looked into.
+	rechecksPerSecond, recheckBurst = 10, 200
+)
 
-// beginTransaction is called with the place of each transaction, before its events.
-func (t *tracker) beginTransaction(start Point) {
-	if t.aheadUntil.File != "" && start.Compare(t.aheadUntil) >= 0 {
-		t.aheadUntil = Point{}
-		t.catalog = t.catalog.edit(func(table *Table) { table.Ahead = false })
-		t.catalog.Presumed = false
-	}
+func (t *tracker) beginTransaction() {
 	if len(t.bindings) > maxBindings {
 		clear(t.bindings)
 	}
+}
+
+// pass is called with each place between transactions. Once the log has been read as far as the live server
+// was, a difference between the two that no DDL has explained was made with sql_log_bin=0.
+func (t *tracker) pass(at Point) error {
+	if t.aheadUntil.File == "" || at.Compare(t.aheadUntil) < 0 {
+		return nil
+	}
+	var drifted []TableName
+	t.aheadUntil = Point{}
+	t.catalog = t.catalog.edit(func(table *Table) {
+		if table.Live != nil && !table.covers(table.Live) {
+			drifted = append(drifted, table.Name)
+		}
+		table.Ahead, table.AheadColumns, table.AheadKeys, table.Live = false, nil, false, nil
+	})
+	if t.catalog.Presumed = false; len(drifted) == 0 {
+		return nil
+	}
+	for _, name := range drifted {
+		t.doubtEach(t.affected(name), CauseLayout, name.String()+" was altered, and the log does not say so")
+	}
+	return t.reload(drifted...)
+}
+
+// recheck compares a table with the live one. The server has opened it again, as it does after any ALTER.
+func (t *tracker) recheck(name TableName) error {
+	stored := t.catalog.Table(name)
+	if stored == nil || !t.rechecks.Allow() {
+		return nil
+	}
+	live, err := t.conn.describe(t.ctx, name)
+	if err != nil || live == nil || stored.covers(live) {
+		return err
+	}
+	next := *stored
+	next.Live = live
+	t.catalog = t.catalog.with(name, &next)
+	return t.noteLiveRead()
 }
 
 func (t *tracker) noteLiveRead() error {
@@ -68,7 +108,8 @@ func (t *tracker) doubtEach(watches []int, cause Cause, detail string) {
 
 // mapTable handles a table-map event, given from past its id and flags.
 func (t *tracker) mapTable(id uint64, event []byte) error {
-	if known := t.bindings[id]; known != nil && bytes.Equal(known.event, event) {
+	known := t.bindings[id]
+	if known != nil && bytes.Equal(known.event, event) {
 		return nil
 	}
 	name, columns, err := cutTableName(event)
@@ -77,6 +118,11 @@ func (t *tracker) mapTable(id uint64, event []byte) error {
 	}
 	b := &binding{name: name, event: bytes.Clone(event)}
 	if t.tracks(name) {
+		if known == nil {
+			if err := t.recheck(name); err != nil {
+				return err
+			}
+		}
 		if err := t.bind(b, columns); err != nil {
 			return err
 		}
@@ -117,149 +163,6 @@ func (t *tracker) bind(b *binding, columns []byte) error {
 	return nil
 }
 
-// apply handles a logged statement. tokens is its text.
-func (t *tracker) apply(s statement, tokens *parser) error {
-	if s.effect != noEffect && s.effect != writesRows && s.effect != unknownEffect {
-		t.code = nil
-		if t.catalog.Presumed && s.effect != keepsValues && s.effect != createsTable {
-			t.doubt(Doubt{AllWatches, CauseStatement, "a trigger or routine changed after a write that was logged as a statement"})
-		}
-	}
-	switch s.effect {
-	case unknownEffect:
-		t.doubt(Doubt{AllWatches, CauseStatement, s.verb + " was logged as a statement"})
-	case writesRows:
-		return t.applyWrite(s, tokens)
-	case dropsDatabase:
-		s.verb = "DROP DATABASE of"
-		for _, table := range t.catalog.sorted() {
-			if table.Name.Database == (TableName{Database: s.database}).fold(t.catalog.FoldCase).Database {
-				s.tables = append(s.tables, table.Name)
-			}
-		}
-		// The catalog may already be past the drop.
-		for i, watch := range t.watches {
-			if watch.Tables.matchesDatabase(s.database, t.catalog.FoldCase) {
-				t.doubt(Doubt{i, CauseDDL, "DROP DATABASE " + s.database})
-			}
-		}
-		return t.applyRewrite(s)
-	case changesValues:
-		return t.applyRewrite(s)
-	case createsTable:
-		if t.tracks(s.tables[0]) {
-			return t.reload(s.tables[0])
-		}
-	case keepsValues:
-		if t.tracks(s.tables[0]) {
-			return t.applyHarmless(s)
-		}
-	}
-	return nil
-}
-
-func (t *tracker) applyWrite(s statement, tokens *parser) error {
-	target := s.tables[0]
-	detail := s.verb + " on " + target.String() + " was logged as a statement"
-	confined := target.Database == "mysql" || slices.ContainsFunc(t.conn.source.config.IgnoreStatementsOn,
-		func(ignored Pattern) bool { return ignored.Matches(target, t.catalog.FoldCase) })
-	if !confined {
-		if t.code == nil {
-			var err error
-			if t.code, err = t.conn.storedCode(t.ctx); err != nil {
-				return err
-			}
-			if err := t.noteLiveRead(); err != nil {
-				return err
-			}
-		}
-		if confined = t.code.confines(target, tokens); confined && t.aheadUntil.File != "" && !t.catalog.Presumed {
-			t.catalog = t.catalog.edit(func(*Table) {})
-			t.catalog.Presumed = true
-		}
-	}
-	if confined {
-		t.doubtEach(t.affected(target), CauseStatement, detail)
-	} else {
-		t.doubt(Doubt{AllWatches, CauseStatement, detail})
-	}
-	return nil
-}
-
-func (t *tracker) applyRewrite(s statement) error {
-	tracked := slices.DeleteFunc(s.tables, func(name TableName) bool { return !t.tracks(name) })
-	for _, name := range tracked {
-		// DDL does not cascade, but rows that were misread before it did.
-		watches := watchesOf(t.catalog, t.watches, name)
-		if table := t.catalog.Table(name); table == nil || table.Ahead {
-			watches = t.affected(name)
-		}
-		t.doubtEach(watches, CauseDDL, s.verb+" "+name.String())
-	}
-	if len(tracked) == 0 {
-		return nil
-	}
-	return t.reload(tracked...)
-}
-
-// applyHarmless follows DDL that changes no value. The stored columns stay, since the live ones may be further on.
-func (t *tracker) applyHarmless(s statement) error {
-	name := s.tables[0]
-	stored := t.catalog.Table(name)
-	if stored == nil {
-		return t.reload(name)
-	}
-	live, err := t.conn.describe(t.ctx, name)
-	if err != nil {
-		return err
-	}
-	if live == nil {
-		live = &Table{}
-	}
-	next := *stored
-	next.Columns, next.Signature, next.UniqueKeys = slices.Clone(stored.Columns), 0, live.UniqueKeys
-	next.HidesColumns = stored.HidesColumns || s.addsIndex
-	next.ForeignKeys = mergeForeignKeys(live.ForeignKeys, stored.ForeignKeys)
-	for _, added := range s.added {
-		if !next.addColumn(added, live) {
-			t.doubtEach(t.affected(name), CauseLayout, name.String()+" gained a column while its rows were being read")
-		}
-	}
-	t.catalog = t.catalog.with(name, &next)
-	return t.refresh()
-}
-
-// addColumn reports whether the rows before the new column's DDL were read correctly.
-func (t *Table) addColumn(added addedColumn, live *Table) bool {
-	at := len(t.Columns)
-	switch after := t.index(added.after); {
-	case t.index(added.name) >= 0:
-		return !t.Ahead || !added.first && added.after == ""
-	case added.first:
-		at = 0
-	case after >= 0:
-		at = after + 1
-	case added.after != "":
-		return false
-	}
-	column := Column{Name: added.name}
-	if found := live.Column(added.name); found != nil {
-		column = *found
-	}
-	t.Columns = slices.Insert(t.Columns, at, column)
-	return true
-}
-
-// mergeForeignKeys keeps the stored keys that the live server has lost: the log has not reached their drop yet.
-func mergeForeignKeys(live, stored []ForeignKey) []ForeignKey {
-	for _, key := range stored {
-		if !slices.ContainsFunc(live, func(have ForeignKey) bool { return reflect.DeepEqual(have, key) }) {
-			live = append(live, key)
-		}
-	}
-	return live
-}
-
 // reload replaces these tables' descriptions with the live ones.
 func (t *tracker) reload(names ...TableName) error {
 	children := map[TableName]bool{}
@@ -281,6 +184,7 @@ func (t *tracker) reload(names ...TableName) error {
 		}
 		if stored := t.catalog.Table(name); stored != nil && live != nil {
 			next := *stored
+			next.AheadKeys = true
 			next.ForeignKeys = mergeForeignKeys(live.ForeignKeys, slices.DeleteFunc(slices.Clone(stored.ForeignKeys),
 				func(key ForeignKey) bool {
 					return slices.ContainsFunc(names, func(name TableName) bool { return t.catalog.key(name) == t.catalog.key(key.Parent) })

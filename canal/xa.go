@@ -61,7 +61,7 @@ func (r *reader) readXA(p *parser) error {
 	case verb.is("ROLLBACK"):
 		r.prepared = maps.Clone(r.prepared)
 		delete(r.prepared, xid)
-		r.commit()
+		return r.commit()
 	}
 	return nil
 }
@@ -85,14 +85,13 @@ func (r *reader) prepareXA(body []byte) error {
 		maps.Copy(next, r.prepared)
 		next[xid], r.prepared = transaction, next
 	}
-	r.commit()
-	return nil
+	return r.commit()
 }
 
 // release hands on the rows of an XA transaction that has committed.
 func (r *reader) release(xid string, transaction *prepared) error {
 	if transaction == nil || transaction.Watches != r.watchesChecksum() {
-		transaction = &prepared{Doubts: []Doubt{{AllWatches, CauseXA, "an XA transaction from before these rules committed"}}}
+		transaction = &prepared{Doubts: []Doubt{{AllWatches, CauseXA, "an XA transaction committed whose rows were not read for these rules"}}}
 	}
 	return r.add(func(batch *Batch) error {
 		for _, change := range transaction.Changes {
