@@ -99,8 +99,7 @@ func (c *conn) rows(ctx context.Context, query string, args ...any) ([][]string,
 	if err != nil {
 		return nil, err
 	}
-	defer result.Close()
-	rows, err := readRows(result, math.MaxInt)
+	rows, err := readRows(result)
 	texts := make([][]string, len(rows))
 	for i, row := range rows {
 		for _, value := range row {
@@ -110,7 +109,12 @@ func (c *conn) rows(ctx context.Context, query string, args ...any) ([][]string,
 	return texts, err
 }
 
-func readRows(result *sql.Rows, limit int) ([]Row, error) {
+func readRows(result *sql.Rows) ([]Row, error) {
+	defer result.Close()
+	return readSomeRows(result, math.MaxInt)
+}
+
+func readSomeRows(result *sql.Rows, limit int) ([]Row, error) {
 	names, err := result.Columns()
 	if err != nil {
 		return nil, err

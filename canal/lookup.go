@@ -3,6 +3,7 @@ package canal
 import (
 	"context"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -27,25 +28,26 @@ type Lookup struct {
 // Find returns today's rows for a look-up, in no order. A tuple that its columns cannot hold matches nothing, and
 // a table or column that is gone has no rows.
 func (s *Source) Find(ctx context.Context, lookup Lookup) ([]Row, error) {
+	return s.FindFirst(ctx, lookup, math.MaxInt)
+}
+
+// FindFirst is [Source.Find] for values that any number of rows may share. It returns at most limit rows.
+func (s *Source) FindFirst(ctx context.Context, lookup Lookup, limit int) ([]Row, error) {
 	zone, err := s.zoneFor(ctx, lookup.Table)
 	if err != nil {
 		return nil, err
 	}
-	var terms []string
-	for _, tuple := range lookup.Tuples {
-		if term, ok := lookup.condition(tuple, zone); ok {
-			terms = append(terms, term)
-		}
-	}
-	if len(terms) == 0 {
-		return nil, nil
-	}
-	return s.selectRows(ctx, lookup.Table, lookup.Select, lookup.Distinct, "WHERE "+strings.Join(terms, " OR "))
+	clause := fmt.Sprintf("WHERE %s LIMIT %d", lookup.where(zone), limit)
+	return s.selectRows(ctx, lookup.Table, lookup.Select, lookup.Distinct, clause, zone)
 }
 
 // Sample returns these columns of the first rows of a table.
 func (s *Source) Sample(ctx context.Context, table *Table, columns []string, limit int) ([]Row, error) {
-	return s.selectRows(ctx, table, columns, false, fmt.Sprintf("LIMIT %d", limit))
+	zone, err := s.zoneFor(ctx, table)
+	if err != nil {
+		return nil, err
+	}
+	return s.selectRows(ctx, table, columns, false, fmt.Sprintf("LIMIT %d", limit), zone)
 }
 
 // zoneFor returns the zone of the table's TIMESTAMP values. It asks the server at most once, and only if needed.
@@ -64,8 +66,10 @@ func (s *Source) zoneFor(ctx context.Context, table *Table) (*time.Location, err
 }
 
 // selectRows takes a table or column that is gone to have no rows.
-func (s *Source) selectRows(ctx context.Context, table *Table, names []string, distinct bool, clause string) (all []Row, _ error) {
-	err := s.streamRows(ctx, table, names, distinct, clause, func(rows []Row) error {
+func (s *Source) selectRows(
+	ctx context.Context, table *Table, names []string, distinct bool, clause string, zone *time.Location,
+) (all []Row, _ error) {
+	err := s.streamRows(ctx, table, names, distinct, clause, zone, func(rows []Row) error {
 		all = append(all, rows...)
 		return nil
 	})
@@ -78,11 +82,9 @@ func (s *Source) selectRows(ctx context.Context, table *Table, names []string, d
 const rowsPerVisit = 2000
 
 // streamRows runs one query, and calls visit only when it has rows.
-func (s *Source) streamRows(ctx context.Context, table *Table, names []string, distinct bool, clause string, visit func([]Row) error) error {
-	zone, err := s.zoneFor(ctx, table)
-	if err != nil {
-		return err
-	}
+func (s *Source) streamRows(
+	ctx context.Context, table *Table, names []string, distinct bool, clause string, zone *time.Location, visit func([]Row) error,
+) error {
 	explain := func(err error) error {
 		if errorNumber(err) == 0 {
 			return s.unreachable(err)
@@ -107,7 +109,7 @@ func (s *Source) streamRows(ctx context.Context, table *Table, names []string, d
 	}
 	defer result.Close()
 	for {
-		rows, err := readRows(result, rowsPerVisit)
+		rows, err := readSomeRows(result, rowsPerVisit)
 		if err != nil {
 			return explain(err)
 		} else if len(rows) == 0 {

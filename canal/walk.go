@@ -12,8 +12,12 @@ import (
 // rows at a time. Where a unique key starts with a number, text or bytes, it reads that many rows a query, and so
 // holds no snapshot or lock for long. A table or column that is gone is an error.
 func (s *Source) Walk(ctx context.Context, table *Table, columns []string, visit func([]Row) error) error {
+	zone, err := s.zoneFor(ctx, table)
+	if err != nil {
+		return err
+	}
 	read := func(conditions ...string) error {
-		return s.streamRows(ctx, table, columns, false, "WHERE "+strings.Join(conditions, " AND "), visit)
+		return s.streamRows(ctx, table, columns, false, "WHERE "+strings.Join(conditions, " AND "), zone, visit)
 	}
 	column := table.rangeColumn()
 	if column == nil {
@@ -25,7 +29,7 @@ func (s *Source) Walk(ctx context.Context, table *Table, columns []string, visit
 	for {
 		var bound []byte
 		clause := fmt.Sprintf("WHERE %s ORDER BY %s LIMIT 1 OFFSET %d", rest, name, rowsPerVisit-1)
-		err := s.streamRows(ctx, table, []string{column.Name}, false, clause, func(rows []Row) error {
+		err := s.streamRows(ctx, table, []string{column.Name}, false, clause, zone, func(rows []Row) error {
 			bound = rows[0][0].Text
 			return nil
 		})
