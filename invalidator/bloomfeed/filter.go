@@ -1,0 +1,117 @@
+// Package bloomfeed keeps Bloom filters of the keys that have a row: it builds each from its table, and adds new
+// keys from the binlog.
+//
+// The filter denies keys only while the daemon that built it keeps vouching that it is complete. So any doubt needs
+// only silence, and nothing about a filter is in the checkpoint: a daemon that starts builds it anew.
+package bloomfeed
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/strategies/bloom"
+)
+
+const (
+	// DefaultMaxLag leaves room for a busy daemon. An idle one is about half a second behind what it can prove.
+	DefaultMaxLag = 3 * time.Second
+	minMaxLag     = time.Second
+)
+
+// Filter says which filter to keep.
+type Filter struct {
+	Name string
+	// Key is the template whose keys it holds. The default is the rule's first.
+	Key string
+	// ErrorRate defaults to [bloom.DefaultErrorRate].
+	ErrorRate float64
+	// MaxLag is the longest that it can deny a row after its commit. The default is [DefaultMaxLag].
+	MaxLag time.Duration
+}
+
+// Compiled is a filter of one rule.
+type Compiled struct {
+	Filter
+	Template *invalidator.Template
+}
+
+// Compile fits the filter to its rule.
+func (f Filter) Compile(rule *invalidator.CompiledRule) (*Compiled, error) {
+	f.MaxLag = cmp.Or(f.MaxLag, DefaultMaxLag)
+	i := slices.IndexFunc(rule.Templates, func(t *invalidator.Template) bool {
+		return t.Target == invalidator.WholeKey && (f.Key == "" || f.Key == t.Text)
+	})
+	switch {
+	case i < 0:
+		return nil, fmt.Errorf("the filter's key %q is not among the rule's keys; fix: name one of those", f.Key)
+	case len(rule.Templates[i].Placeholders) == 0:
+		return nil, fmt.Errorf("%s is one key, so a filter of it is no use; fix: name another of the rule's keys", rule.Templates[i].Text)
+	case f.MaxLag < minMaxLag:
+		return nil, fmt.Errorf("the filter's max_lag is %s, so it would seldom be believed; fix: give at least %s", f.MaxLag, minMaxLag)
+	}
+	err := cmp.Or(bloom.ValidateName(f.Name), bloom.Options{Capacity: 1, ErrorRate: f.ErrorRate}.Validate())
+	return &Compiled{f, rule.Templates[i]}, err
+}
+
+// Problem returns why a filter built from these tables would deny rows that the application can find.
+func (c *Compiled) Problem(catalog *canal.Catalog) error {
+	for _, table := range catalog.Matching(c.Template.Rule.Tables) {
+		for _, p := range c.Template.Placeholders {
+			if column := table.Column(p.Column); column != nil && column.IgnoresCase() && !p.ChangesCase() {
+				return fmt.Errorf("%s.%s ignores case, so the filter %s would deny spellings that find a row; "+
+					"fix: have the application lower it, and write {%[2]s|lower}", table.Name, p.Column, c.Name)
+			}
+		}
+	}
+	return nil
+}
+
+var errUnknownKey = errors.New("a row's key cannot be told")
+
+// newKeys returns the keys that the batch's changes to a watch may have brought into being.
+func (c *Compiled) newKeys(batch *canal.Batch, watch int) (keys []string, err error) {
+	for _, doubt := range batch.Doubts {
+		if doubt.Watch == watch || doubt.Watch == canal.AllWatches {
+			err = errors.New(doubt.Detail)
+		}
+	}
+	var before, after []byte
+	for i := range batch.Changes {
+		change := &batch.Changes[i]
+		if change.Watch != watch || change.After == nil {
+			continue
+		}
+		var state canal.ValueState
+		if after, state = c.Template.Render(after[:0], change.After); state == canal.Unknown && !c.untouchedBy(change.Cascade, batch.State.Catalog) {
+			err = errUnknownKey
+		}
+		if before = before[:0]; change.Before != nil {
+			before, _ = c.Template.Render(before, change.Before)
+		}
+		if state == canal.Known && string(before) != string(after) {
+			keys = append(keys, string(after))
+		}
+	}
+	return keys, err
+}
+
+// untouchedBy reports whether the cascade left the key's columns as they were, as a routine SET NULL does.
+func (c *Compiled) untouchedBy(cascade *canal.Trace, catalog *canal.Catalog) bool {
+	if cascade == nil || len(cascade.Group) == 0 {
+		return false
+	}
+	for _, table := range catalog.Matching(c.Template.Rule.Tables) {
+		for _, p := range c.Template.Placeholders {
+			column := table.Column(p.Column)
+			if column == nil || column.Generated || slices.ContainsFunc(cascade.Group, func(name string) bool { return table.Column(name) == column }) {
+				return false
+			}
+		}
+	}
+	return true
+}

@@ -1,0 +1,241 @@
+package bloomfeed
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/pause"
+	"github.com/cachecanal/cachecanal/internal/trouble"
+	"github.com/cachecanal/cachecanal/strategies/bloom"
+)
+
+const (
+	vouchPeriod = 200 * time.Millisecond
+	// A filter is built with room for its table to double, and for a small one to grow more.
+	growth      = 2
+	minCapacity = 10_000
+)
+
+// keeper keeps one copy of one filter.
+type keeper struct {
+	*Compiled
+	watch  int
+	source *canal.Source
+	place  place
+	log    *slog.Logger
+
+	mu      sync.Mutex
+	filter  *bloom.Filter
+	catalog *canal.Catalog
+	// completeAsOf is a time such that every row that was visible then has been added, or has raised a doubt.
+	completeAsOf time.Time
+	// doubts counts the times that keys may have been missed.
+	doubts int
+	// own is the generation that this process built and has no doubt about, or nil.
+	own *bloom.Generation
+	// rebuild, if set, is why own is to be replaced.
+	rebuild string
+}
+
+func (k *keeper) open(ctx context.Context) (*bloom.Filter, error) {
+	client, err := k.place(ctx)
+	if err != nil {
+		return nil, err
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.filter == nil {
+		k.filter, err = bloom.Open(client, k.Name)
+	}
+	return k.filter, err
+}
+
+// handle adds keys whoever built the filter, since this daemon may be the first to delete their cached misses.
+func (k *keeper) handle(ctx context.Context, batch *canal.Batch) {
+	keys, doubt := k.newKeys(batch, k.watch)
+	if len(keys) > 0 {
+		filter, err := k.open(ctx)
+		if err == nil {
+			err = filter.Add(ctx, keys)
+		}
+		doubt = cmp.Or(doubt, err)
+	}
+	k.mu.Lock()
+	own := k.own
+	if k.catalog, k.completeAsOf = batch.State.Catalog, batch.CompleteAsOf; doubt != nil {
+		k.doubts, k.own = k.doubts+1, nil
+	}
+	k.mu.Unlock()
+	if doubt != nil && own != nil {
+		k.log.Warn("the Bloom filter may lack keys; it answers maybe until it is rebuilt", "reason", doubt)
+		k.withdraw(ctx, own)
+	}
+}
+
+// withdraw only hastens what silence does within MaxLag.
+func (k *keeper) withdraw(ctx context.Context, generation *bloom.Generation) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), vouchPeriod)
+	defer cancel()
+	if _, err := k.place(ctx); err == nil {
+		_, _ = generation.Vouch(ctx, time.Now().Add(-time.Hour))
+	}
+}
+
+func (k *keeper) keepVouching(ctx context.Context) {
+	for pause.For(ctx, vouchPeriod) == nil {
+		k.vouch(ctx)
+	}
+	k.mu.Lock()
+	own := k.own
+	k.mu.Unlock()
+	if own != nil {
+		k.withdraw(ctx, own)
+	}
+}
+
+func (k *keeper) vouch(ctx context.Context) {
+	k.mu.Lock()
+	own, completeAsOf := k.own, k.completeAsOf
+	k.mu.Unlock()
+	if own == nil || completeAsOf.IsZero() {
+		return
+	}
+	status, err := own.Vouch(ctx, completeAsOf.Add(k.MaxLag))
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	switch {
+	case k.own != own:
+	case errors.Is(err, bloom.ErrReplaced):
+		k.own = nil
+	case status.Problem != "" && status.Problem != bloom.Behind:
+		k.rebuild = string(status.Problem)
+	case status.Items > status.Capacity:
+		k.rebuild = "outgrown"
+	}
+}
+
+func (k *keeper) keepBuilt(ctx context.Context, turn chan struct{}) {
+	failing := trouble.New(k.log, "cannot build the Bloom filter; it answers maybe", "the Bloom filter is built again")
+	backoff := pause.NewBackoff(vouchPeriod, time.Minute)
+	for pause.For(ctx, vouchPeriod) == nil {
+		if k.reasonToBuild(ctx) == "" {
+			continue
+		}
+		select {
+		case turn <- struct{}{}:
+		case <-ctx.Done():
+			return
+		}
+		began := time.Now()
+		var err error
+		if reason := k.reasonToBuild(ctx); reason != "" { // The turn may have been long in coming.
+			err = k.build(ctx, reason)
+		}
+		<-turn
+		if ctx.Err() == nil && !errors.Is(err, bloom.ErrBusy) {
+			failing.Set(err)
+		}
+		if err != nil {
+			_ = backoff.Wait(ctx)
+		} else {
+			backoff.Reset()
+		}
+		// Doubts that never stop keep the database busy for half of the time at most.
+		_ = pause.For(ctx, time.Since(began))
+	}
+}
+
+// reasonToBuild returns nothing if the filter is in order, or if a build would be in vain.
+func (k *keeper) reasonToBuild(ctx context.Context) string {
+	k.mu.Lock()
+	own, rebuild, behind := k.own, k.rebuild, time.Since(k.completeAsOf) > k.MaxLag
+	k.mu.Unlock()
+	filter, err := k.open(ctx)
+	switch {
+	case behind || err != nil:
+		return ""
+	case own != nil:
+		return rebuild
+	}
+	// Another daemon may be keeping it.
+	status, err := filter.Status(ctx)
+	if err != nil {
+		return "unreadable"
+	} else if status.Building {
+		return ""
+	}
+	return string(status.Problem)
+}
+
+func (k *keeper) build(ctx context.Context, reason string) error {
+	filter, err := k.open(ctx)
+	if err != nil {
+		return err
+	}
+	// A doubt from here on may concern rows that the walk has passed. An earlier one's rows are visible to it.
+	k.mu.Lock()
+	catalog, doubts := k.catalog, k.doubts
+	k.mu.Unlock()
+	tables := catalog.Matching(k.Template.Rule.Tables)
+	if len(tables) == 0 {
+		return fmt.Errorf("no table matches %s", k.Template.Rule.Table)
+	}
+	walk := func(columns []string, visit func([]canal.Row) error) error {
+		for _, table := range tables {
+			if err := k.source.Walk(ctx, table, columns, visit); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	began, rows := time.Now(), 0
+	if err := k.Problem(catalog); err != nil {
+		return err
+	}
+	// The server's own row count can be days old.
+	if err := walk(nil, func(found []canal.Row) error { rows += len(found); return nil }); err != nil {
+		return err
+	}
+	options := bloom.Options{
+		Capacity: max(growth*rows, minCapacity), ErrorRate: k.ErrorRate, Pattern: k.Template.Pattern(catalog), Expiring: true,
+	}
+	generation, err := filter.Build(ctx, options, func(add func([]string) error) error {
+		return walk(k.Template.Rule.KeyColumns, func(found []canal.Row) error {
+			keys, err := k.render(found)
+			if err != nil {
+				return err
+			}
+			return add(keys)
+		})
+	})
+	if err != nil {
+		return err
+	}
+	k.mu.Lock()
+	if k.own, k.rebuild = nil, ""; k.doubts == doubts {
+		k.own = generation
+		k.log.Info("built the Bloom filter", "reason", reason, "rows", rows, "capacity", options.Capacity, "took", time.Since(began).Round(time.Millisecond))
+	}
+	k.mu.Unlock()
+	k.vouch(ctx)
+	return nil
+}
+
+func (k *keeper) render(rows []canal.Row) (keys []string, err error) {
+	for _, row := range rows {
+		switch key, state := k.Template.Render(nil, row); state {
+		case canal.Known:
+			keys = append(keys, string(key))
+		case canal.Unknown:
+			return nil, errUnknownKey
+		case canal.Null:
+		}
+	}
+	return keys, nil
+}

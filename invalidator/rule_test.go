@@ -1,0 +1,126 @@
+package invalidator_test
+
+import (
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+)
+
+var users = &canal.Table{
+	Name: canal.TableName{Database: "shop", Table: "users"},
+	Columns: []canal.Column{
+		{Name: "id", Type: "bigint"}, {Name: "name", Type: "varchar"}, {Name: "born", Type: "date"},
+		{Name: "plan", Type: "enum", Labels: []string{"free", "pro"}},
+	},
+}
+
+var catalog = &canal.Catalog{Tables: map[string]*canal.Table{users.Name.Quoted(): users}}
+
+func compile(t *testing.T, rule invalidator.Rule) *invalidator.Rules {
+	rule.Table = "shop.users"
+	compiled, err := rule.Compile()
+	require.NoError(t, err)
+	return invalidator.NewRules(compiled)
+}
+
+// row takes NULL and ? for those states.
+func row(texts ...string) (values canal.Row) {
+	for _, text := range texts {
+		value, special := map[string]canal.Value{"NULL": {State: canal.Null}, "?": {}}[text]
+		if !special {
+			value = canal.Value{State: canal.Known, Text: []byte(text)}
+		}
+		values = append(values, value)
+	}
+	return values
+}
+
+func TestTemplates(t *testing.T) {
+	for _, c := range []struct{ template, value, want string }{
+		{"u:{ID}", "7", "u:7"},
+		{"u:{{{id}}}:{id}", "7", "u:{7}:7"},
+		{"u:{ name | LOWER }", "ÉmIle", "u:émile"},
+		{"u:{name|upper}", "a\xffb", "u:A\xffB"},
+		{"u:{name|hex}", "\x00\xab", "u:00ab"},
+		{"u:{name|uuid}", "0123456789abcdef", "u:30313233-3435-3637-3839-616263646566"},
+		{"u:{name|lower|md5}", "ABC", "u:900150983cd24fb0d6963f7d28e17f72"},
+		{"u:{name|sha1}", "abc", "u:a9993e364706816aba3e25717850c26c9cd0d89d"},
+		{"u:{name|sha256}", "abc", "u:ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"},
+		{"u:{name|null:none}", "NULL", "u:none"},
+		{"u:{name|null:}", "NULL", "u:"},
+		{"u:{name}", "NULL", ""},
+	} {
+		key, _ := compile(t, invalidator.Rule{Keys: []string{c.template}}).Templates[0].Render(nil, row(c.value))
+		require.Equal(t, c.want, string(key), c.template)
+	}
+	for _, text := range []string{"{id}", "u:{id", "u:id}", "u:{}", "u:{id|nope}", "cachecanal:{id}"} {
+		_, err := invalidator.ParseTemplate(text)
+		require.ErrorContains(t, err, "; fix: ", text)
+	}
+}
+
+func TestExpand(t *testing.T) {
+	rules := compile(t, invalidator.Rule{
+		Keys: []string{"u:{id}", "c{name}"}, Tags: []string{"tag:{name}"},
+		HashFields: []invalidator.HashFieldRule{{Key: "h:{name}", Field: "f{id}"}},
+	})
+	expand := func(changes ...canal.Change) invalidator.Job {
+		return invalidator.NewExpander(rules).Expand(&canal.Batch{Changes: changes})
+	}
+	job := expand(canal.Change{Before: row("1", "a"), After: row("1", "b field c")})
+	require.Equal(t, []string{
+		"u:1", "ca", "cb field c", redisstore.Field("h:a", "f1"), redisstore.Field("h:b field c", "f1"),
+		redisstore.Tag("tag:a"), redisstore.Tag("tag:b field c"),
+	}, job.Keys)
+	require.Empty(t, job.Sweeps)
+	require.Equal(t, "h:b field c", redisstore.KeyOf(job.Keys[4]))
+
+	require.Equal(t, []string{"u:1"}, expand(canal.Change{After: row("1", "NULL")}).Keys)
+	require.NotContains(t, expand(canal.Change{After: row("1", "achecanal:tag:x")}).Keys, "cachecanal:tag:x", "a value became an order")
+
+	job = expand(canal.Change{Before: row("1", "?")})
+	require.Equal(t, []string{"u:1"}, job.Keys)
+	require.Len(t, job.Sweeps, 3)
+	require.NotContains(t, job.Sweeps, rules.Templates[0])
+}
+
+func TestASweepTakesOnlyWhatATemplateCanMake(t *testing.T) {
+	const taken, doubtful, spared = "taken", "only if a row has it", "spared"
+	for template, keys := range map[string]map[string]string{
+		"u:{id}":           {"u:7": taken, "u:-7": taken, "u:07": spared, "u:": spared, "u:session:7": spared, "u:7:x": spared, "u:13": spared},
+		"u:{name}":         {"u:bob": taken, "u:": taken, "u:session:abc": doubtful, "u:\xff": spared},
+		"u:{name|any}":     {"u:http://a": taken},
+		"u:{name|lower}":   {"u:bob": taken, "u:Bob": spared},
+		"u:{name|md5}":     {"u:900150983cd24fb0d6963f7d28e17f72": taken, "u:9001": spared},
+		"u*[{plan}]{born}": {"u*[pro]2020-01-02": taken, "u*[gold]2020-01-02": spared, "ux[pro]2020-01-02": spared},
+		"count":            {"count": taken, "counter": spared},
+	} {
+		rules := compile(t, invalidator.Rule{Keys: []string{template}, Exclude: []string{"u:?3"}})
+		matcher := invalidator.NewMatcher(rules.Templates, invalidator.Shapes{}.With(rules, catalog))
+		for key, want := range keys {
+			got := spared
+			if matches := matcher.Match(key); len(matches) > 0 {
+				got = map[bool]string{true: doubtful, false: taken}[matches[0].Doubtful]
+			}
+			require.Equal(t, want, got, "%s under %s", key, template)
+		}
+	}
+}
+
+func TestAPatternLeavesOutOtherKeys(t *testing.T) {
+	for template, keys := range map[string]map[string]bool{
+		"u.{id}":       {"u.7": true, "u.07": false, "ux7": false, "u.7\n": false, "u.email.7": false},
+		"u:{name}":     {"u:a\nb": true, "u:email:a": false},
+		"u:{name|any}": {"u:email:a": true},
+	} {
+		pattern := regexp.MustCompile(compile(t, invalidator.Rule{Keys: []string{template}}).Templates[0].Pattern(catalog))
+		for key, want := range keys {
+			require.Equal(t, want, pattern.MatchString(key), "%q under %s", key, template)
+		}
+	}
+}
