@@ -13,6 +13,7 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/audit"
 	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/bloomfeed"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 	"github.com/cachecanal/cachecanal/retry"
 )
@@ -96,15 +97,6 @@ type Sweep struct {
 	DeleteRate int `yaml:"delete_rate"`
 }
 
-// Rule is an [invalidator.Rule].
-type Rule struct {
-	Table   string   `yaml:"table"`
-	Keys    []string `yaml:"keys"`
-	Columns []string `yaml:"columns"`
-	Exclude []string `yaml:"exclude"`
-	Verify  Verify   `yaml:"verify"`
-}
-
 // Config is a file that has been checked. Its File has defaults, ports and absolute paths filled in.
 type Config struct {
 	File
@@ -115,6 +107,8 @@ type Config struct {
 	Compiled *invalidator.Rules
 	// Verify has the settings of the templates that have any.
 	Verify map[*invalidator.Template]audit.Verify
+	// Filters are the rules' Bloom filters.
+	Filters []*bloomfeed.Compiled
 	// RuleErrors are those of the rules that Compiled leaves out.
 	RuleErrors []error
 }

@@ -81,6 +81,10 @@ func (d *decoder) decode(field string, node *yaml.Node, into reflect.Value) {
 			d.decode(field, node, reflect.ValueOf(&on).Elem())
 			node = &yaml.Node{Kind: yaml.MappingNode, Line: node.Line}
 		}
+		if into.Type() == reflect.TypeFor[*Bloom]() && node.Kind == yaml.ScalarNode {
+			name := &yaml.Node{Kind: yaml.ScalarNode, Value: "name", Line: node.Line}
+			node = &yaml.Node{Kind: yaml.MappingNode, Line: node.Line, Content: []*yaml.Node{name, node}}
+		}
 		if on {
 			into.Set(reflect.New(into.Type().Elem()))
 			d.decode(field, node, into.Elem())
@@ -186,13 +190,20 @@ func (d *decoder) decodeScalar(field string, node *yaml.Node, into reflect.Value
 		}
 	case *string:
 		*target = strings.TrimSpace(text)
-		if strings.Contains(field, ".keys[") || strings.Contains(field, ".exclude[") {
+		if strings.Contains(field, ".keys[") || strings.Contains(field, ".exclude[") || strings.Contains(field, ".hash_fields[") ||
+			strings.Contains(field, ".tags[") {
 			*target = text // A key may end in a space.
 		}
 	case *int:
 		*target, err = strconv.Atoi(strings.ReplaceAll(text, "_", ""))
 		if want = "a whole number, zero or more, with no separators"; *target < 0 {
 			err = strconv.ErrRange
+		}
+	case *float64:
+		number, percent := strings.CutSuffix(text, "%")
+		*target, err = strconv.ParseFloat(strings.TrimSpace(number), 64)
+		if want = "a share such as 0.01, or 1%"; percent {
+			*target /= 100
 		}
 	case *bool:
 		want, err = "true or false", (&yaml.Node{Kind: yaml.ScalarNode, Value: text}).Decode(target)

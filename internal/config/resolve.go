@@ -19,7 +19,6 @@ import (
 	"github.com/segmentio/kafka-go/sasl/scram"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 	"github.com/cachecanal/cachecanal/retry"
 )
@@ -202,24 +201,4 @@ func (d *decoder) tls(field string, t *TLS) *tls.Config {
 		}
 	}
 	return config
-}
-
-func (d *decoder) compileRules(c *Config) {
-	if !d.failed[""] {
-		d.require("rules", len(c.Rules) > 0, `[{table: shop.users, keys: ["user:{id}"]}]`)
-	}
-	var compiled []*invalidator.CompiledRule
-	for i, r := range c.Rules {
-		field := fmt.Sprintf("rules[%d]", i)
-		rule, err := invalidator.Rule{Table: r.Table, Keys: r.Keys, Columns: r.Columns, Exclude: r.Exclude}.Compile()
-		if err == nil {
-			compiled = append(compiled, rule)
-			d.compileVerify(c, field, rule, r.Verify)
-		} else if !d.failed[field] && !d.failed[field+".keys[0]"] {
-			for _, problem := range err.(interface{ Unwrap() []error }).Unwrap() {
-				d.failAt(d.lines[field], "%v", problem)
-			}
-		}
-	}
-	c.Compiled = invalidator.NewRules(compiled...)
 }

@@ -1,0 +1,85 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/bloomfeed"
+)
+
+// Rule is an [invalidator.Rule], with how to audit its values and the filter that it feeds.
+type Rule struct {
+	Table      string      `yaml:"table"`
+	Keys       []string    `yaml:"keys"`
+	HashFields []HashField `yaml:"hash_fields"`
+	Tags       []string    `yaml:"tags"`
+	Columns    []string    `yaml:"columns"`
+	Exclude    []string    `yaml:"exclude"`
+	Verify     Verify      `yaml:"verify"`
+	Bloom      *Bloom      `yaml:"bloom"`
+}
+
+// HashField is an [invalidator.HashFieldRule].
+type HashField struct {
+	Key   string `yaml:"key"`
+	Field string `yaml:"field"`
+}
+
+// Bloom is a [bloomfeed.Filter]. It is written as its name, or as a mapping.
+type Bloom struct {
+	Name      string        `yaml:"name"`
+	Key       string        `yaml:"key"`
+	ErrorRate float64       `yaml:"error_rate"`
+	MaxLag    time.Duration `yaml:"max_lag"`
+}
+
+func (d *decoder) compileRules(c *Config) {
+	if !d.failed[""] {
+		d.require("rules", len(c.Rules) > 0, `[{table: shop.users, keys: ["user:{id}"]}]`)
+	}
+	var compiled []*invalidator.CompiledRule
+	for i, r := range c.Rules {
+		field := fmt.Sprintf("rules[%d]", i)
+		plain := invalidator.Rule{Table: r.Table, Keys: r.Keys, Tags: r.Tags, Columns: r.Columns, Exclude: r.Exclude}
+		for _, hashField := range r.HashFields {
+			plain.HashFields = append(plain.HashFields, invalidator.HashFieldRule(hashField))
+		}
+		rule, err := plain.Compile()
+		if err == nil {
+			compiled = append(compiled, rule)
+			d.compileVerify(c, field, rule, r.Verify)
+			d.compileBloom(c, field+".bloom", rule, r.Bloom)
+		} else if !d.failedWithin(field) {
+			for _, problem := range err.(interface{ Unwrap() []error }).Unwrap() {
+				d.failAt(d.lines[field], "%v", problem)
+			}
+		}
+	}
+	c.Compiled = invalidator.NewRules(compiled...)
+}
+
+// failedWithin reports whether a problem has been reported that would explain a further one.
+func (d *decoder) failedWithin(field string) bool {
+	return len(d.errs) >= maxErrors || slices.ContainsFunc(slices.Collect(maps.Keys(d.failed)), func(name string) bool {
+		return name == field || strings.HasPrefix(name, field+".")
+	})
+}
+
+func (d *decoder) compileBloom(c *Config, field string, rule *invalidator.CompiledRule, b *Bloom) {
+	if b == nil || d.failedWithin(field) {
+		return
+	}
+	filter, err := bloomfeed.Filter(*b).Compile(rule)
+	switch {
+	case err != nil:
+		d.fail(field, "%v", err)
+	case slices.ContainsFunc(c.Filters, func(other *bloomfeed.Compiled) bool { return other.Name == b.Name }):
+		d.fail(field, "two rules feed the filter %s; fix: give each its own, or cover both tables with one rule, as in shop.orders_*", b.Name)
+	default:
+		c.Filters = append(c.Filters, filter)
+	}
+}
