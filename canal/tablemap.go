@@ -302,7 +302,7 @@ func (m *tableMap) sizeOldFractions(table *Table) {
 	}
 	for i := range min(len(m.fields), len(table.Columns)) {
 		f, scale := &m.fields[i], table.Columns[i].Scale
-		if bySize, old := sizes[f.kind]; old && scale <= 6 {
+		if bySize, old := sizes[f.kind]; old && 0 <= scale && scale <= 6 {
 			f.size, f.scale = bySize[scale], scale
 		}
 	}

@@ -1,6 +1,9 @@
 package canal
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 func appendTemporal(dst []byte, f *field, data []byte, zone *time.Location) ([]byte, bool) {
 	switch f.kind {
@@ -27,7 +30,7 @@ func appendTemporal(dst []byte, f *field, data []byte, zone *time.Location) ([]b
 		return appendFraction(appendClock(dst, clock>>12&1023, clock>>6&63, clock&63), n&(1<<fractionBits-1), f.scale), true
 	}
 	if f.scale > 0 {
-		return dst, false
+		return appendOldFractional(dst, f, data, zone)
 	}
 	return appendOldTemporal(dst, f, data, zone)
 }
@@ -45,6 +48,27 @@ func appendOldTemporal(dst []byte, f *field, data []byte, zone *time.Location) (
 		return appendInstant(dst, n, 0, zone), true
 	}
 	return dst, false
+}
+
+// appendOldFractional writes the formats of MariaDB 5.3, which count in units of the last digit.
+func appendOldFractional(dst []byte, f *field, data []byte, zone *time.Location) ([]byte, bool) {
+	const zeroTime = 839 * 3600
+	n, perSecond := bigEndian(data), uint64(math.Pow10(f.scale))
+	switch {
+	case f.kind == typeOldDateTime:
+		seconds, days := n/perSecond%86400, n/perSecond/86400
+		dst = append(appendDate(dst, days/32/13, days/32%13, days%32), ' ')
+		dst = appendClock(dst, seconds/3600, seconds/60%60, seconds%60)
+	case f.kind == typeOldTime:
+		dst, n = appendSign(dst, int64(n-zeroTime*perSecond))
+		dst = appendClock(dst, n/perSecond/3600, n/perSecond/60%60, n/perSecond%60)
+	case f.kind == typeOldTimestamp && zone != nil:
+		n = bigEndian(data[4:])
+		dst = appendInstant(dst, bigEndian(data[:4]), n, zone)
+	default:
+		return dst, false
+	}
+	return appendDigits(append(dst, '.'), n, f.scale), true
 }
 
 func appendSign(dst []byte, n int64) (_ []byte, magnitude uint64) {
