@@ -21,6 +21,11 @@ func (s *Store) Check(ctx context.Context, pipeline string, samples []string) (d
 			problems = append(problems, err)
 		}
 	}
+	if len(problems) == 0 {
+		if _, err := s.Layout(ctx); err != nil {
+			problems = append(problems, err)
+		}
+	}
 	switch mode := s.topology.Load().mode; mode {
 	case Cluster, Ring:
 		return fmt.Sprintf("a %s of %d masters", mode, len(masters)), problems
@@ -40,6 +45,9 @@ func (m *Master) check(ctx context.Context, pipeline string, samples []string) e
 	if err := conn.Scan(ctx, 0, m.probeKey(), 1).Err(); err != nil {
 		return explain(m.Addr, err)
 	}
+	if _, err := m.Migrating(ctx); err != nil {
+		return err
+	}
 	// The server checks permissions as it queues a command, and a discarded one never runs.
 	if err := conn.Do(ctx, "multi").Err(); redis.IsPermissionError(err) {
 		return explain(m.Addr, conn.Unlink(ctx, m.probeKey()).Err())
@@ -47,7 +55,10 @@ func (m *Master) check(ctx context.Context, pipeline string, samples []string) e
 		return explain(m.Addr, err)
 	}
 	defer conn.Do(ctx, "discard")
-	commands := [][]any{{"unlink", m.probeKey()}, {"hset", mark.Key(pipeline, m.Tag), "", ""}, {"time"}}
+	marks, request := mark.Key(pipeline, m.Tag), sweepRequestKey(pipeline)
+	commands := [][]any{
+		{"unlink", m.probeKey()}, {"time"}, {"hset", marks, "", ""}, {"hgetall", marks}, {"get", request}, {"set", request, ""},
+	}
 	for _, key := range samples {
 		commands = append(commands, commandsFor(key)...)
 	}

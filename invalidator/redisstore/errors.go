@@ -4,7 +4,9 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
+	"syscall"
 
 	"github.com/redis/go-redis/v9"
 
@@ -13,6 +15,9 @@ import (
 
 // ErrUnreachable is wrapped by errors that waiting may cure, as opposed to those that need a person.
 var ErrUnreachable = errors.New("unavailable")
+
+const neededAccess = "~" + mark.Prefix + "* +@read +unlink +hdel +srem +set +hset +info +time +multi +discard +select " +
+	"+command +asking +cluster|slots +cluster|nodes"
 
 // explain names the server, and the fix if there is one.
 func explain(addr string, err error) error {
@@ -23,12 +28,16 @@ func explain(addr string, err error) error {
 	case redis.IsAuthError(err), strings.Contains(err.Error(), "without any password configured"):
 		fix = "correct redis.username and redis.password"
 	case redis.IsPermissionError(err):
-		fix = "ACL SETUSER <user> +unlink +scan +info +time +get +set +hset +hgetall +hdel, with the keys ~" +
-			mark.Prefix + "* and those of the rules"
+		fix = "ACL SETUSER <user> " + neededAccess + ", and a ~pattern for each rule's keys"
+	case redis.HasErrorPrefix(err, "unknown command"):
+		fix = "give redis.addrs the servers themselves and not a proxy, and do not rename their commands"
 	case errors.As(err, new(*tls.CertificateVerificationError)):
 		fix = "set redis.tls.ca_file to the server's authority, and redis.tls.server_name to a name in its certificate"
 	case strings.Contains(err.Error(), "DB index is out of range"):
 		fix = "correct redis.db"
+	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
+		// A server that expects TLS hangs up just as one that is stopping does.
+		return fmt.Errorf("Redis at %s is %w: it hung up (%w); fix: if it is running, make redis.tls match it", addr, ErrUnreachable, err)
 	default:
 		return fmt.Errorf("Redis at %s is %w: %w", addr, ErrUnreachable, err)
 	}

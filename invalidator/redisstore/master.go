@@ -65,31 +65,35 @@ func (s *Store) Masters(ctx context.Context) ([]*Master, error) {
 	return masters, nil
 }
 
+var errUnsettled = errors.New("the cluster's slots are not settled")
+
 func (s *Store) clusterMasters(ctx context.Context, cluster *redis.ClusterClient) ([]*Master, error) {
 	var mu sync.Mutex
-	untagged := map[*redis.Client]bool{}
+	tagged := map[*redis.Client]bool{}
 	if err := cluster.ForEachMaster(ctx, func(_ context.Context, client *redis.Client) error {
 		mu.Lock()
 		defer mu.Unlock()
-		untagged[client] = true
+		tagged[client] = false
 		return nil
 	}); err != nil {
 		return nil, err
 	}
 	const tagsForEverySlot = 110_000
 	var masters []*Master
-	for tag := 0; len(untagged) > 0 && tag < tagsForEverySlot; tag++ {
+	for tag := 0; len(masters) < len(tagged) && tag < tagsForEverySlot; tag++ {
 		client, err := cluster.MasterForKey(ctx, strconv.Itoa(tag))
 		if err != nil {
 			return nil, err
 		}
-		if untagged[client] {
-			delete(untagged, client)
+		if done, listed := tagged[client]; !listed {
+			return nil, errUnsettled
+		} else if !done {
+			tagged[client] = true
 			masters = append(masters, &Master{Addr: client.Options().Addr, Client: client, Tag: strconv.Itoa(tag), store: s})
 		}
 	}
-	if len(untagged) > 0 || len(masters) == 0 {
-		return nil, errors.New("the cluster's slots are not settled")
+	if len(masters) < max(len(tagged), 1) {
+		return nil, errUnsettled
 	}
 	return masters, nil
 }

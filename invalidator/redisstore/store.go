@@ -139,10 +139,7 @@ func (s *Store) connect(ctx context.Context) (*topology, error) {
 	}
 	switch t.mode {
 	case Cluster:
-		cluster := options.Cluster()
-		// A pipeline that times out does not have the slots read again, and a dead master's may have moved.
-		cluster.ClusterStateReloadInterval = connLifetime
-		t.cluster = redis.NewClusterClient(cluster)
+		t.cluster = s.newClusterClient()
 		t.client = t.cluster
 	case Sentinel:
 		single(s.config.MasterName, redis.NewFailoverClient(options.Failover()))

@@ -1,0 +1,39 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+
+	"github.com/redis/go-redis/v9"
+)
+
+func (s *Store) newClusterClient() *redis.ClusterClient {
+	options := s.options(s.config.Addrs...).Cluster()
+	// A pipeline that times out does not have the slots read again, and a dead master's may have moved.
+	options.ClusterStateReloadInterval = connLifetime
+	options.NewClient = func(node *redis.Options) *redis.Client {
+		client := redis.NewClient(node)
+		client.AddHook(slotsOnly{})
+		return client
+	}
+	return redis.NewClusterClient(options)
+}
+
+// slotsOnly has go-redis fall back from CLUSTER SHARDS to CLUSTER SLOTS. With the former it lists masters that have
+// no slots, and will not say whose a key is once its master has failed, so one such key would fail a whole batch.
+type slotsOnly struct{}
+
+func (slotsOnly) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, command redis.Cmder) error {
+		if _, shards := command.(*redis.ClusterShardsCmd); shards {
+			return errors.ErrUnsupported
+		}
+		return next(ctx, command)
+	}
+}
+
+func (slotsOnly) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (slotsOnly) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
