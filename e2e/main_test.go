@@ -2,6 +2,7 @@
 package e2e
 
 import (
+	"flag"
 	"os"
 	"sync"
 	"testing"
@@ -10,6 +11,8 @@ import (
 	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/servertest"
 )
+
+var seed = flag.Uint64("seed", 1, "the seed of the faults in the crash and chaos tests")
 
 // stock has the idle servers with no options. Starting one takes longer than most tests do.
 var stock struct {

@@ -17,8 +17,10 @@ import (
 	"github.com/google/shlex"
 	"github.com/stretchr/testify/require"
 
+	"github.com/cachecanal/cachecanal/internal/mark"
 	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/servertest"
+	"github.com/cachecanal/cachecanal/retry"
 )
 
 // steps has what each verb of a text case does with the rest of its line.
@@ -56,17 +58,20 @@ var steps = map[string]func(w *world, text string){
 	"forget": func(w *world, _ string) { require.NoError(w.t, os.RemoveAll(w.daemon.StateDir)) },
 	"damage": (*world).damage,
 
-	"cut":    func(w *world, name string) { w.links[name].Cut() },
-	"mend":   func(w *world, name string) { w.links[name].Mend() },
-	"freeze": func(w *world, name string) { w.links[name].Freeze() },
-	"down":   (*world).down,
-	"up":     (*world).up,
+	"cut":      func(w *world, name string) { w.links[name].Cut() },
+	"mend":     func(w *world, name string) { w.links[name].Mend() },
+	"freeze":   func(w *world, name string) { w.links[name].Freeze() },
+	"down":     (*world).down,
+	"up":       (*world).up,
+	"shutdown": func(w *world, _ string) { require.Zero(w.t, w.database.Stop(), "the database's exit status") },
 
 	"goes":    func(w *world, text string) { w.goes(w.keys(text)...) },
 	"stays":   func(w *world, text string) { w.stays(w.keys(text)...) },
 	"gone":    func(w *world, _ string) { w.gone() },
 	"expect":  func(w *world, _ string) { w.expect() },
 	"queued":  (*world).queued,
+	"drained": func(w *world, _ string) { w.drained() },
+	"marked":  func(w *world, _ string) { w.marked(w.shards[0]) },
 	"logged":  func(w *world, text string) { w.daemon.AwaitLog(text) },
 	"unready": (*world).unready,
 	"halts":   (*world).halts,
@@ -176,24 +181,47 @@ func (w *world) down(name string) { w.server(name).Kill() }
 
 func (w *world) up(name string) {
 	require.NoError(w.t, w.server(name).Start())
-	switch name {
-	case "mysql":
+	if name == "mysql" {
 		w.reconnect()
-	case "kafka":
-		w.countProduces()
 	}
 }
 
-// queued waits until Kafka has been sent a job, and the daemon holds no failed delete.
-func (w *world) queued(string) {
+// queued waits until a job waits in Kafka.
+func (w *world) queued(string) { w.awaitJobs(func(waiting int64) bool { return waiting > 0 }) }
+
+// drained waits until no job waits in Kafka.
+func (w *world) drained() { w.awaitJobs(func(waiting int64) bool { return waiting == 0 }) }
+
+func (w *world) awaitJobs(wanted func(waiting int64) bool) {
+	queue := retry.Open(retry.Config{Pipeline: "default", Brokers: []string{w.kafka.Addr}})
+	defer queue.Close()
 	servertest.Eventually(w.t, func() error {
-		if w.produced.Load() == 0 {
-			return errors.New("nothing has been produced")
-		}
-		if result := w.daemon.Run("retry", "status"); result.Status != 0 || strings.Contains(result.Stdout, ": 0 jobs waiting") {
-			return errors.New(result.Output())
+		if status, err := queue.Status(w.t.Context()); err != nil || !wanted(status.Jobs) {
+			return errors.Join(fmt.Errorf("%d jobs are waiting", status.Jobs), err)
 		}
 		return nil
+	})
+}
+
+// marked waits until the server has a mark that covers all that has been committed, and can be gone back to.
+func (w *world) marked(server *servers.Redis) {
+	ctx, since := w.t.Context(), time.Now().UnixMilli()
+	servertest.Eventually(w.t, func() error {
+		var marks []string
+		for _, key := range server.Client.Keys(ctx, mark.Key("default", "*")).Val() {
+			pipeline := server.Client.Pipeline()
+			pipeline.ReadOnly(ctx) // For a cluster's replica. Any other server may refuse it.
+			values := pipeline.HVals(ctx, key)
+			_, _ = pipeline.Exec(ctx)
+			marks = append(marks, values.Val()...)
+		}
+		for _, text := range marks {
+			var m mark.Mark
+			if json.Unmarshal([]byte(text), &m) == nil && m.FreshAsOf > since && m.Position != nil && len(m.Behind) == 0 {
+				return nil
+			}
+		}
+		return fmt.Errorf("no mark on %s is as new as %d: %s", server.Addr, since, marks)
 	})
 }
 

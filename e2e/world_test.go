@@ -7,12 +7,10 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cachecanal/cachecanal/internal/daemontest"
@@ -32,10 +30,9 @@ type world struct {
 	main, other *sql.Conn
 	background  errgroup.Group
 
-	shards   servers.RedisGroup
-	cache    redis.UniversalClient
-	kafka    *servers.Kafka
-	produced atomic.Int64
+	shards servers.RedisGroup
+	cache  redis.UniversalClient
+	kafka  *servers.Kafka
 
 	// doomed keys must be deleted, and spared ones must not.
 	doomed, spared map[string]bool
@@ -64,13 +61,10 @@ func newWorld(t *testing.T, flavor servers.Flavor, tags ...string) *world {
 		w.cache = w.shards[0].Client
 	}
 	w.links = map[string]*servers.Link{"mysql": servertest.Link(t, w.database.Addr), "redis": servertest.Link(t, w.shards[0].Addr)}
-	if has("kafka") {
-		w.kafka = servertest.Kafka(t)
-		w.countProduces()
-	}
 	w.daemon = daemontest.New(t, w.links["mysql"].Addr, w.links["redis"].Addr)
 	w.daemon.Rule("clock.tick", "tick:{id}")
 	if has("kafka") {
+		w.kafka = servertest.Kafka(t)
 		w.daemon.Set("kafka.brokers", []string{w.kafka.Addr})
 	}
 
@@ -86,11 +80,33 @@ func newWorld(t *testing.T, flavor servers.Flavor, tags ...string) *world {
 	return w
 }
 
-func (w *world) countProduces() {
-	w.kafka.ControlKey(int16(kmsg.Produce), func(kmsg.Request) (kmsg.Response, error, bool) {
-		w.produced.Add(1)
-		return nil, nil, false
-	})
+// usersWorld has a table users with the ids 1 to rows and a column n, and the rule user:{id}. It is for tests of
+// what does not depend on the database, and so takes the one that starts faster.
+func usersWorld(t *testing.T, rows int, tags ...string) *world {
+	t.Parallel()
+	w := newWorld(t, servers.MariaDB, tags...)
+	w.createUsers(rows)
+	return w
+}
+
+func (w *world) createUsers(rows int) {
+	values := make([]string, rows)
+	for i := range values {
+		values[i] = fmt.Sprintf("(%d,0)", i+1)
+	}
+	w.sql("CREATE TABLE users (id INT PRIMARY KEY, n INT); INSERT INTO users VALUES " + strings.Join(values, ","))
+	w.daemon.Rule("shop.users", "user:{id}")
+}
+
+// change updates the users that meet a condition.
+func (w *world) change(where string) {
+	w.t.Helper()
+	w.sql("UPDATE users SET n=n+1 WHERE " + where)
+}
+
+// userKeys returns the keys of the users that meet a condition.
+func (w *world) userKeys(where string) []string {
+	return w.query(w.main, "SELECT CONCAT('user:', id) FROM users WHERE "+where)
 }
 
 // connect opens a session that ends with the test, so that what it sets cannot reach the next one.

@@ -17,6 +17,10 @@ type Redis struct {
 	Process
 	Addr   string
 	Client *redis.Client
+	// Dir holds its snapshot.
+	Dir string
+
+	busPort string
 }
 
 // StartRedis starts a server in a new folder under parent, with the given command-line options.
@@ -37,8 +41,10 @@ func startRedis(parent, config string, options ...string) (*Redis, error) {
 	if err := os.WriteFile(configPath, []byte(config), 0o600); err != nil {
 		return nil, err
 	}
-	r := &Redis{Addr: FreeAddr()}
-	r.Command = append([]string{program, configPath, "--bind", Host, "--port", Port(r.Addr), "--dir", dir, "--save", ""}, options...)
+	r := &Redis{Addr: FreeAddr(), Dir: dir}
+	r.Command = append([]string{
+		program, configPath, "--bind", Host, "--port", Port(r.Addr), "--dir", dir, "--save", "", "--repl-diskless-sync-delay", "0",
+	}, options...)
 	r.LogPath = filepath.Join(dir, "log")
 	r.Client = redis.NewClient(&redis.Options{Addr: r.Addr})
 	return r, r.Start()
@@ -93,8 +99,7 @@ func StartRedisCluster(parent string, masters int, options ...string) (group Red
 	const slots = 16384
 	ctx := context.Background()
 	for i := range masters {
-		bus := Port(FreeAddr())
-		node, err := StartRedis(parent, append([]string{"--cluster-enabled", "yes", "--cluster-port", bus}, options...)...)
+		node, err := startClusterNode(parent, options...)
 		if err != nil {
 			return group, err
 		}
@@ -102,15 +107,48 @@ func StartRedisCluster(parent string, masters int, options ...string) (group Red
 		if err := errors.Join(
 			node.Client.ClusterAddSlotsRange(ctx, i*slots/masters, (i+1)*slots/masters-1).Err(),
 			node.Client.Do(ctx, "cluster", "set-config-epoch", i+1).Err(),
-			group[0].Client.Do(ctx, "cluster", "meet", Host, Port(node.Addr), bus).Err(),
+			group[0].meet(node),
 		); err != nil {
 			return group, err
 		}
 	}
-	return group, Until(time.Minute, func() error {
-		for _, node := range group {
-			if info := node.Client.ClusterInfo(ctx).Val(); !strings.Contains(info, "cluster_state:ok") {
-				return fmt.Errorf("the cluster has not formed: %s", info)
+	return group, group.awaitCluster()
+}
+
+// Join starts a node that is part of the group's cluster, as a master with no slots.
+func (g RedisGroup) Join(parent string, options ...string) (*Redis, error) {
+	node, err := startClusterNode(parent, options...)
+	if err != nil {
+		return nil, err
+	}
+	for _, member := range g {
+		err = errors.Join(err, member.meet(node))
+	}
+	if err = errors.Join(err, append(RedisGroup{node}, g...).awaitCluster()); err != nil {
+		node.Close()
+	}
+	return node, err
+}
+
+func startClusterNode(parent string, options ...string) (*Redis, error) {
+	bus := Port(FreeAddr())
+	node, err := StartRedis(parent, append([]string{"--cluster-enabled", "yes", "--cluster-port", bus}, options...)...)
+	if err == nil {
+		node.busPort = bus
+	}
+	return node, err
+}
+
+func (r *Redis) meet(node *Redis) error {
+	return r.Client.Do(context.Background(), "cluster", "meet", Host, Port(node.Addr), node.busPort).Err()
+}
+
+func (g RedisGroup) awaitCluster() error {
+	return Until(time.Minute, func() error {
+		for _, node := range g {
+			info, nodes := node.Client.ClusterInfo(context.Background()).Val(), node.Client.ClusterNodes(context.Background()).Val()
+			if !strings.Contains(info, "cluster_state:ok") || strings.Count(nodes, " connected") < len(g) || strings.Contains(nodes, "handshake") {
+				return fmt.Errorf("the cluster has not formed: %s%s", info, nodes)
 			}
 		}
 		return nil

@@ -1,0 +1,79 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/cachecanal/cachecanal/internal/servertest"
+	"github.com/cachecanal/cachecanal/internal/state"
+)
+
+const retryTopic = "cachecanal.default.retry"
+
+// queueAChange cuts Redis off, changes user 1, and waits until the checkpoint has left its delete to Kafka.
+func (w *world) queueAChange() {
+	w.goes("user:1")
+	w.links["redis"].Cut()
+	w.change("id=1")
+	gtids := w.query(w.main, "SELECT @@gtid_binlog_pos")[0]
+	servertest.Eventually(w.t, func() error {
+		saved, err := state.Read(w.daemon.StateDir, "default")
+		if err == nil && (!saved.Queued || saved.Source.Position.GTIDs != gtids) {
+			return fmt.Errorf("the checkpoint is at %s, not %s", saved.Source.Position.GTIDs, gtids)
+		}
+		return err
+	})
+}
+
+func TestARedisOutageCanOutlastTheBinlog(t *testing.T) {
+	w := usersWorld(t, 2, "kafka")
+	w.daemon.Start()
+	w.stays("user:2")
+	w.queueAChange()
+	w.purge("")
+	w.links["redis"].Mend()
+	w.expect()
+}
+
+func TestJobsThatKafkaLosesAreSweptFor(t *testing.T) {
+	for name, lose := range map[string]func(*world){
+		"to retention": func(w *world) {
+			for _, p := range w.kafka.PartitionInfos(retryTopic) {
+				require.NoError(w.t, w.kafka.DeleteRecords(retryTopic, p.Partition, p.HighWatermark))
+			}
+		},
+		"with the topic":               func(w *world) { require.NoError(w.t, w.kafka.DeleteTopic(retryTopic)) },
+		"by leaving the configuration": func(w *world) { delete(w.daemon.Config, "kafka") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := usersWorld(t, 1, "kafka")
+			w.daemon.Start()
+			w.queueAChange()
+			require.Zero(t, w.daemon.Stop())
+			lose(w)
+			w.links["redis"].Mend()
+			w.stays("user:session:abc")
+			w.daemon.Start()
+			w.expect()
+		})
+	}
+}
+
+// A master that comes back from a snapshot has also forgotten the deletes that came to it through Kafka.
+func TestASnapshotFromBeforeTheQueueDrained(t *testing.T) {
+	w := usersWorld(t, 2, "kafka")
+	w.daemon.Start()
+	w.stays("user:2")
+	w.marked(w.shards[0])
+	w.queueAChange()
+	w.redis("SAVE")
+	w.links["redis"].Mend()
+	w.gone()
+	w.marked(w.shards[0])
+	w.down("redis")
+	w.up("redis")
+	w.doomed["user:1"] = true
+	w.expect()
+}
