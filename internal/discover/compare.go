@@ -26,7 +26,18 @@ type agreement struct {
 	columns, extras []string
 	// counts is set when it may be a number that is kept in Redis and saved to the row now and then.
 	counts bool
+	layout layout
 }
+
+// layout is what the report must be told in order to compare a value. The zero layout is an object that is a row.
+type layout struct {
+	// column is the one that a plain value is, and path leads to a row inside an envelope.
+	column, path string
+	// selects is what a SELECT must list to give a value that has all its key's rows.
+	selects string
+}
+
+func (c comparison) isColumn(name string) bool { return c.family.columns[plainName(name)] != "" }
 
 func (c comparison) compare(v value, rows []row) (best agreement) {
 	if !c.family.Identifies(c.keyColumns) {
@@ -53,10 +64,10 @@ func (c comparison) compareRow(v value, r row) agreement {
 		return agreement{}
 	}
 	if column := c.idColumn(v.text, r); column != "" {
-		return agreement{copied: true, columns: []string{column}}
+		return agreement{copied: true, columns: []string{column}, layout: layout{column: column}}
 	}
 	if column := c.columnWith(v.text, r); column != "" && (c.named || v.form != numeric) {
-		return agreement{copied: true, columns: []string{column}, counts: v.form == numeric}
+		return agreement{copied: true, columns: []string{column}, counts: v.form == numeric, layout: layout{column: column}}
 	}
 	var a agreement
 	searched := 0
@@ -83,11 +94,14 @@ func (c comparison) compareObject(v value, r row) (a agreement) {
 		switch isKey := slices.Contains(c.keyColumns, column); {
 		case (isKey || column == "") && slices.ContainsFunc(c.keyColumns, func(name string) bool { return strings.EqualFold(r[name], f.text) }):
 			continue
-		case column == "" && c.family.columns[plainName(f.top)] == "":
+		case column == "" && !slices.ContainsFunc(f.path, c.isColumn):
 			a.extras = append(a.extras, f.name)
 			continue
 		case !present || isKey:
 		case equal(f.text, stored):
+			if path := strings.Join(f.path, "."); len(a.columns) == 0 || len(path) < len(a.layout.path) {
+				a.layout.path = path
+			}
 			a.columns, onlyNumbers = append(a.columns, column), onlyNumbers && numberText.MatchString(stored)
 		case c.family.Identifies([]string{column}) && c.family.Column(column).Kind() == canal.KindInteger:
 			return agreement{} // It is another row.
@@ -124,10 +138,17 @@ func (c comparison) compareList(v value, rows []row) (a agreement) {
 			}
 		}
 	}
-	a.copied = matched > 0 && 5*matched >= 4*len(items)
+	// An id can match by chance. A whole row cannot, and its neighbours may just be stale.
+	a.copied = matched > 0 && (items[0].form == object || 5*matched >= 4*len(items))
+	whole := matched > 0 && matched == len(items) && min(len(v.items), maxItems) == min(len(rows), maxItems)
+	if whole && v.form == array {
+		if a.layout.selects = "*"; items[0].form != object {
+			a.layout.selects = canal.QuoteName(a.columns[0])
+		}
+	}
 	// Redis's own collections also serve as queues and histories, which hold some of the rows and not all.
 	if v.redisType != "string" {
-		a.copied = matched == len(items) && matched > 0 && min(len(v.items), maxItems) == min(len(rows), maxItems)
+		a.copied = whole
 	}
 	return a
 }

@@ -151,15 +151,21 @@ func named(columns []string, found []canal.Row) (rows []row) {
 	return rows
 }
 
-// find returns the rows in which an index has these values, from all shards. It stops at maxRows.
-func (db *database) find(ctx context.Context, f *family, index []string, tuples []canal.Row) (rows []row, err error) {
+// find returns the rows in which an index has these values. It stops at maxRows.
+func (db *database) find(ctx context.Context, f *family, index []string, tuples []canal.Row) ([]row, error) {
 	columns := readable(f, !f.Identifies(index))
-	for _, shard := range f.shards {
+	found, err := db.lookUp(ctx, f, canal.Lookup{By: index, Tuples: tuples, Select: columns}, maxRows)
+	return named(columns, found), err
+}
+
+// lookUp asks one shard after another until it has limit rows.
+func (db *database) lookUp(ctx context.Context, f *family, lookup canal.Lookup, limit int) (rows []canal.Row, err error) {
+	for _, lookup.Table = range f.shards {
 		if err := db.wait(ctx); err != nil {
 			return nil, err
 		}
-		found, err := db.source.FindFirst(ctx, canal.Lookup{Table: shard, By: index, Tuples: tuples, Select: columns}, maxRows-len(rows))
-		if rows = append(rows, named(columns, found)...); err != nil || len(rows) == maxRows {
+		found, err := db.source.FindFirst(ctx, lookup, limit-len(rows))
+		if rows = append(rows, found...); err != nil || len(rows) == limit {
 			return rows, err
 		}
 	}

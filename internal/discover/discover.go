@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/audit"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 )
 
@@ -44,6 +45,8 @@ type Proposal struct {
 	Template string
 	// Exclude has keys that the template matches and that are someone else's.
 	Exclude []string
+	// Verify tells the report how to compare the values, where it could not tell by itself.
+	Verify audit.Verify
 	// Keys counts the sampled keys of the shape.
 	Keys int
 	// Evidence says, in sentences, why the template is proposed and what to know about it.

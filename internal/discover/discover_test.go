@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/audit"
 	"github.com/cachecanal/cachecanal/internal/config"
 	"github.com/cachecanal/cachecanal/internal/daemon"
 	"github.com/cachecanal/cachecanal/internal/discover"
@@ -61,12 +62,17 @@ var rules = []keys{
 	{"shop.orders_?? order:{id}", "set", "CONCAT('order:', id), IF(id % 10 = 0, JSON_SET(" + order + ", '$.status', 'stale'), " + order + ") FROM orders"},
 	{"shop.orders_?? orders:of:{user_id}", "set", "CONCAT('orders:of:', user_id), JSON_ARRAYAGG(" + order + ") FROM orders GROUP BY user_id"},
 	{"shop.orders_?? user:{user_id}:orders", "rpush", "CONCAT('user:', user_id, ':orders'), CONCAT('+', GROUP_CONCAT(id)) FROM orders GROUP BY user_id"},
+	{"shop.follows friends:first:{user_id}", "set", "CONCAT('friends:first:', user_id), JSON_ARRAY(MIN(friend_id)) FROM follows GROUP BY user_id"},
+	{"shop.orders_?? orders:in:{status|lower}", "rpush", "CONCAT('orders:in:', status), CONCAT('+', GROUP_CONCAT(id)) FROM orders GROUP BY status"},
 	{"mail_*.messages message:{id}", "set", "CONCAT('message:', id), JSON_OBJECT('subject', subject) FROM mail_0.messages"},
 	{"`shop`.`odd.name` name#$\"${id}", "set", "CONCAT('name#$\"$', id), label FROM `odd.name`"},
 }
 
 var others = []keys{
 	{"shop.users profile:{handle|lower}", "set", "'profile:count', 200"},
+	{"user:email:total", "set", "'user:email:total', 200"},
+	{"shop.users by_handle_{handle|lower}", "set", "'by_handle_lookups', 17"},
+	{"shop.orders_?? orders:in:{status|lower}", "rpush", "'orders:in:flight', 17"},
 	{"off shop.sessions session:{token|lower}", "set", "CONCAT('session:', token), JSON_OBJECT('user_id', user_id, 'agent', agent) FROM sessions"},
 	{"off shop.users sess:{id}", "set", "CONCAT('sess:', id), " + user + " FROM users"},
 	{"off shop.users user:{id}:web", "set", "CONCAT('user:', id, ':web'), JSON_OBJECT('name', name, 'email', email, 'csrf', MD5(id)) FROM users"},
@@ -86,6 +92,7 @@ var others = []keys{
 	{"events:<number>", "set", "CONCAT('events:', i), JSON_OBJECT('note', 'something') FROM n WHERE i < 30"},
 	{"reset:<text>", "set", "CONCAT('reset:', 'S3CRET', CONV(i * 7919, 10, 36)), i FROM n"},
 	{"invite:<text>", "set", "'invite:S3CRETx9', 1"},
+	{"names", "hset", "'names', id, name FROM users"},
 	{"queue:mail", "rpush", "'queue:mail', i FROM n"},
 	{"<number>", "set", "id, " + user + " FROM users"},
 }
@@ -229,6 +236,15 @@ func TestDiscover(t *testing.T) {
 		clients := open(t, c)
 		findings := clients.Check(t.Context(), nil)
 		require.Empty(t, findings.Problems())
+		verified := map[string]audit.Verify{}
+		for template, verify := range c.Verify {
+			verified[template.Text] = verify
+		}
+		assert.Equal(t, map[string]audit.Verify{
+			"user:email:{email|lower}": {Column: "id"}, "user:spelt:{email}": {Column: "id"}, "by_handle_{handle|lower}": {Column: "id"},
+			"{{user:{id}}}:name": {Column: "name"}, `name#$"${id}`: {Column: "label"}, "sku:{sku|upper}": {Path: "data"},
+			"friends:{user_id}": {Query: "SELECT `friend_id` FROM `follows` WHERE `user_id` = {user_id}"},
+		}, verified)
 		pass := clients.Pass(findings.Catalog, nil)
 		require.NoError(t, pass.Run(t.Context(), invalidator.FullSweeps(c.Compiled.Templates, invalidator.CauseManual, "")))
 		left := cache.Client.Keys(t.Context(), "*").Val()

@@ -97,7 +97,9 @@ func (e *explorer) place(ctx context.Context, g group) (_ *Proposal, reason stri
 		return nil, "their values are empty", err
 	}
 	kind := values[probed[0].name].kind()
-	switch slots := len(g.slots()); {
+	switch slots, first := len(g.slots()), values[probed[0].name]; {
+	case first.redisType == "hash" && !slices.ContainsFunc(first.fields, func(f field) bool { return classify(f.name).class == anyText }):
+		return nil, "hashes whose fields are ids; if each field caches a row, use hash_fields", nil
 	case slots == 0:
 		return nil, "it has no id in it; if it is computed from a table, add it as it is to that table's keys", nil
 	case slots > maxSlots:

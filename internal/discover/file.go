@@ -59,7 +59,7 @@ func (r *Result) File(servers config.File, schema string) string {
 		}
 	}
 	if len(r.Unplaced) > 0 {
-		w.comment("", "Not placed, so never deleted. If one of these is made from a table, add a rule for it.")
+		w.comment("", "Not placed. If one of these is made from a table, add a rule for it.")
 	}
 	for _, u := range r.Unplaced[:min(len(r.Unplaced), maxListed)] {
 		w.line("#   %s (%s): %s", text.Key(u.Shape), text.Count(u.Keys, "key"), oneLine(u.Reason))
@@ -174,6 +174,18 @@ func (w *writer) servers(f config.File) {
 	w.setting("listen", f.Listen)
 }
 
+func (w *writer) verify(proposals []*Proposal) {
+	heading := "    verify:  # how the report compares the values\n"
+	for _, p := range proposals {
+		for name, value := range map[string]string{"column": p.Verify.Column, "path": p.Verify.Path, "query": p.Verify.Query} {
+			if value != "" { // There is one at most.
+				w.line("%s      %s: {%s: %s}", heading, strconv.Quote(p.Template), name, quote(value))
+				heading = ""
+			}
+		}
+	}
+}
+
 // rules writes one rule for each table of the proposals, which are in order of table.
 func (w *writer) rules(proposals []*Proposal) {
 	for len(proposals) > 0 {
@@ -190,6 +202,7 @@ func (w *writer) rules(proposals []*Proposal) {
 			if len(exclude) > 0 {
 				w.line("    exclude: %s", list(exclude))
 			}
+			w.verify(proposals[:n])
 		}
 		proposals = proposals[n:]
 		w.line("")

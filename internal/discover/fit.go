@@ -17,6 +17,8 @@ type fit struct {
 	group  group
 	family *family
 	bound  []binding
+	// index has the columns that find a key's rows. For a hashed key there are none.
+	index []string
 	// Of the probed keys, withRows have a row, and copies are the values that were made from it.
 	probed, withRows int
 	copies           []value
@@ -24,6 +26,8 @@ type fit struct {
 	agreed          int
 	columns, extras []string
 	counts          bool
+	// layout is that of every copy, if they have the same.
+	layout layout
 	// loose is set when no column gives one of the slots, so that no template can name the keys.
 	loose bool
 }
@@ -129,7 +133,9 @@ func (t trial) byIndex(ctx context.Context, index []string, bound []binding) (*f
 		}
 		bound[i], _ = likeliest(t.group, slices.DeleteFunc(bindings(t.group, b.position, b.column), binding.hashed), spelt)
 	}
-	return t.judge(bound, rows), nil
+	f := t.judge(bound, rows)
+	f.index = index
+	return f, nil
 }
 
 // byHash works from rows to keys, since no index finds a hash. It has the table's first rows, and those whose
@@ -208,6 +214,11 @@ func (t trial) judge(bound []binding, rows []row) *fit {
 		}
 		f.withRows++
 		if a := c.compare(t.values[k.name], rowsOf[k.name]); a.copied {
+			if len(f.copies) == 0 {
+				f.layout = a.layout
+			} else if f.layout != a.layout {
+				f.layout = layout{}
+			}
 			f.copies, f.agreed, f.counts = append(f.copies, t.values[k.name]), f.agreed+len(a.columns), f.counts || a.counts
 			addAll(columns, a.columns)
 			addAll(extras, a.extras)

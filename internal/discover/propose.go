@@ -5,12 +5,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/audit"
 	"github.com/cachecanal/cachecanal/internal/text"
 )
 
 // propose puts a fit into words. rival, if there is one, is a table that fits just as well.
 func propose(f *fit, rival *family) *Proposal {
-	p := &Proposal{Tables: f.family.patterns, Template: f.template(), Keys: len(f.group), Doubt: f.doubt(rival), fit: f}
+	p := &Proposal{Tables: f.family.patterns, Template: f.template(), Keys: len(f.group), Doubt: f.doubt(rival), Verify: f.verify(), fit: f}
 	rows, holds := "their row", "the row's "+listOf(f.columns)
 	if !f.family.Identifies(f.keyColumns()) {
 		rows, holds = "their rows", "the rows' "+listOf(f.columns)
@@ -33,6 +35,23 @@ func propose(f *fit, rival *family) *Proposal {
 		}
 	}
 	return p
+}
+
+func (f *fit) verify() audit.Verify {
+	if slices.ContainsFunc(f.bound, binding.hashed) {
+		return audit.Verify{} // The report cannot find such a key's row.
+	}
+	if f.family.Identifies(f.keyColumns()) {
+		return audit.Verify{Column: f.layout.column, Path: f.layout.path}
+	}
+	if f.layout.selects == "" || len(f.family.shards) > 1 {
+		return audit.Verify{}
+	}
+	var terms []string
+	for _, column := range f.keyColumns() {
+		terms = append(terms, canal.QuoteName(column)+" = {"+column+"}")
+	}
+	return audit.Verify{Query: fmt.Sprintf("SELECT %s FROM %s WHERE %s", f.layout.selects, canal.QuoteName(f.family.Name.Table), strings.Join(terms, " AND "))}
 }
 
 // doubt says why keys that hold a row may still be the only copy of something.

@@ -38,8 +38,11 @@ type value struct {
 	items []value
 }
 
-// field is a member of an object. Its top is the outermost member that it is in.
-type field struct{ name, top, text string }
+// field is a member of an object. Its path names the members that it is inside.
+type field struct {
+	name, text string
+	path       []string
+}
 
 var (
 	numberText = regexp.MustCompile(`^-?\d+(\.\d+)?$`)
@@ -89,9 +92,11 @@ func fromJSON(parsed any) (v value) {
 	switch parsed := parsed.(type) {
 	case map[string]any:
 		v.form = object
-		v.addMembers("", parsed)
+		v.addMembers(nil, parsed)
 	case []any:
-		v.form = array
+		if len(parsed) > 0 {
+			v.form = array
+		}
 		for _, item := range parsed[:min(len(parsed), maxItems)] {
 			v.items = append(v.items, fromJSON(item))
 		}
@@ -106,18 +111,14 @@ func fromJSON(parsed any) (v value) {
 	return v
 }
 
-func (v *value) addMembers(top string, members map[string]any) {
+func (v *value) addMembers(path []string, members map[string]any) {
 	for _, name := range slices.Sorted(maps.Keys(members)) {
-		outer := top
-		if outer == "" {
-			outer = name
-		}
 		if nested, ok := members[name].(map[string]any); ok {
-			v.addMembers(outer, nested)
+			v.addMembers(append(slices.Clip(path), name), nested)
 			continue
 		}
 		member := fromJSON(members[name])
-		if v.fields = append(v.fields, field{name, outer, member.text}); v.items == nil {
+		if v.fields = append(v.fields, field{name, member.text, path}); v.items == nil {
 			v.items = member.items
 		}
 	}
@@ -130,7 +131,7 @@ func parseCollection(redisType string, items []string) value {
 	if redisType == "hash" {
 		v := value{form: object, redisType: redisType}
 		for pair := range slices.Chunk(items, 2) {
-			v.fields = append(v.fields, field{pair[0], pair[0], pair[1]})
+			v.fields = append(v.fields, field{name: pair[0], text: pair[1]})
 		}
 		return v
 	}
@@ -153,6 +154,16 @@ func (v value) resembles(other value) bool {
 		}
 	}
 	return 3*shared >= 2*len(v.fields)
+}
+
+// recognisable reports whether a value has more in common with the copies than a number has with any other number.
+func (v value) recognisable(copies []value) bool {
+	const headerBytes, enoughCopies = 3, 3
+	if v.form == opaque {
+		header := v.text[:min(len(v.text), headerBytes)]
+		return len(copies) >= enoughCopies && count(copies, func(c value) bool { return strings.HasPrefix(c.text, header) }) == len(copies)
+	}
+	return v.form == object || v.form == array && v.items[0].form == object
 }
 
 // kind names such values, in the plural.

@@ -41,98 +41,105 @@ func (e *explorer) vet(ctx context.Context, result *Result, keys []key) error {
 			p.Doubt = fmt.Sprintf("check would refuse it: %v.", review.Problems[0])
 			continue
 		}
-		rules := invalidator.NewRules(rule)
-		matcher := invalidator.NewMatcher(rules.Templates, invalidator.Shapes{}.With(rules, e.db.catalog))
-		if err := e.spareStrangers(ctx, p, matcher, keys); err != nil {
+		strangers, err := e.strangers(ctx, p.fit, invalidator.NewRules(rule), keys)
+		if err != nil {
 			return err
 		}
+		p.spare(strangers)
 	}
 	return nil
 }
 
-// spareStrangers finds the keys that the template matches and whose values are unlike its own, as user:{name}
-// matches the counter user:count.
-func (e *explorer) spareStrangers(ctx context.Context, p *Proposal, matcher *invalidator.Matcher, keys []key) error {
-	own := map[string]bool{}
-	for _, k := range p.fit.group {
-		own[k.name] = true
-	}
-	var others, alike []key
-	for _, k := range keys {
-		// A sweep takes a doubtful match only if a row has its value.
-		if !slices.ContainsFunc(matcher.Match(k.name), func(m invalidator.Match) bool { return !m.Doubtful }) {
-			continue
-		}
-		if own[k.name] {
-			alike = append(alike, k)
-		} else {
-			others = append(others, k)
-		}
-	}
-	taken := slices.Concat(others, alike)
-	if len(taken) > maxVetted && slices.ContainsFunc(p.fit.bound, func(b binding) bool { return p.fit.group[0].parts[b.position].class == anyText }) {
-		rowless, err := e.rowless(ctx, p.fit, alike)
-		if err != nil {
-			return err
-		}
-		taken = slices.Concat(others, rowless, alike)
-	}
-	taken = taken[:min(len(taken), maxVetted)]
-	values, err := e.cache.values(ctx, taken)
-	if err != nil {
-		return err
-	}
-	var strangers group
-	for _, k := range taken {
-		if v := values[k.name]; v.form != nothing && !slices.ContainsFunc(p.fit.copies, v.resembles) {
-			strangers = append(strangers, k)
-			delete(values, k.name) // It may be listed twice.
-		}
-	}
-	if len(strangers) == 0 {
-		return nil
-	}
+func (p *Proposal) spare(strangers group) {
 	// Only a key with no id in it is one of a kind.
 	if len(strangers) > maxExcluded || slices.ContainsFunc(strangers, func(k key) bool { return len(group{k}.slots()) > 0 }) {
-		p.Doubt = fmt.Sprintf("It also matches %s whose values are of another kind, shaped %s.",
+		p.Doubt = fmt.Sprintf("It also matches %s that may be someone else's, shaped %s.",
 			text.Count(len(strangers), "key"), groupByShape(strangers)[0])
-		return nil
+		return
 	}
 	for _, k := range strangers {
 		p.Exclude = append(p.Exclude, k.name)
 	}
-	slices.Sort(p.Exclude)
-	p.Evidence = append(p.Evidence, "The excluded keys have the same shape and values of another kind.")
-	return nil
+	if slices.Sort(p.Exclude); len(p.Exclude) > 0 {
+		p.Evidence = append(p.Evidence, "The excluded keys match it too, and are not copies of rows.")
+	}
 }
 
-// rowless returns the keys that no row gives, among which any stranger of the same shape must be. It looks only
-// where that is cheap: by a whole unique key.
-func (e *explorer) rowless(ctx context.Context, f *fit, keys []key) (missing []key, err error) {
-	if !f.family.Identifies(f.keyColumns()) || slices.ContainsFunc(f.bound, binding.hashed) {
-		return nil, nil
+// strangers returns the keys that a rule's one template would sweep and that may not be its own, as user:{name}
+// would the counter user:count.
+func (e *explorer) strangers(ctx context.Context, f *fit, rules *invalidator.Rules, keys []key) (strangers group, err error) {
+	own := map[string]bool{}
+	for _, k := range f.group {
+		own[k.name] = true
 	}
-	for chunk := range slices.Chunk(keys, maxRows/4) {
-		tuples := make([]canal.Row, len(chunk))
-		for i, k := range chunk {
-			for _, b := range f.bound {
-				tuples[i] = append(tuples[i], b.lookupValue(k))
+	freeText := slices.ContainsFunc(f.bound, func(b binding) bool { return f.group[0].parts[b.position].class == anyText })
+	matcher := invalidator.NewMatcher(rules.Templates, invalidator.Shapes{}.With(rules, e.db.catalog))
+	var others, alike []claim
+	var taken []key
+	for _, k := range keys {
+		matches := matcher.Match(k.name)
+		// A sweep takes a doubtful match only if a row has its value.
+		if len(matches) == 0 || matches[0].Doubtful {
+			continue
+		}
+		if taken = append(taken, k); !own[k.name] {
+			others = append(others, claim{k, matches[0]})
+		} else if freeText {
+			alike = append(alike, claim{k, matches[0]})
+		}
+	}
+	rowless, err := e.rowless(ctx, f, append(others, alike...))
+	if err != nil {
+		return nil, err
+	}
+	usual := func(k key) bool { return own[k.name] && !rowless[k.name] }
+	unusual := slices.DeleteFunc(slices.Clone(taken), usual)
+	taken = append(unusual, slices.DeleteFunc(taken, func(k key) bool { return !usual(k) })...)
+	taken = taken[:min(len(taken), maxVetted)]
+	values, err := e.cache.values(ctx, taken)
+	for _, k := range taken {
+		// A key with no row is the template's only if its value shows so: the row has been deleted.
+		if v := values[k.name]; v.form != nothing && (!slices.ContainsFunc(f.copies, v.resembles) || rowless[k.name] && !v.recognisable(f.copies)) {
+			strangers = append(strangers, k)
+		}
+	}
+	return strangers, err
+}
+
+// claim is a key, and the values that a template reads from it.
+type claim struct {
+	key
+	invalidator.Match
+}
+
+// rowless returns the names of the keys that no row gives.
+func (e *explorer) rowless(ctx context.Context, f *fit, claims []claim) (map[string]bool, error) {
+	rowless, step := map[string]bool{}, maxRows/4
+	if len(f.index) == 0 {
+		return rowless, nil
+	}
+	if !f.family.Identifies(f.index) {
+		// One row of each key is enough, and takes a query of its own.
+		claims, step = claims[:min(len(claims), maxVetted)], 1
+	}
+	for chunk := range slices.Chunk(claims, step) {
+		template := chunk[0].Template
+		lookup := canal.Lookup{By: f.index, Select: template.Rule.KeyColumns, Tuples: make([]canal.Row, len(chunk))}
+		for i, c := range chunk {
+			rowless[c.name] = true
+			for _, column := range f.index {
+				at := slices.IndexFunc(template.Placeholders, func(p invalidator.Placeholder) bool { return p.Column == column })
+				lookup.Tuples[i] = append(lookup.Tuples[i], c.Values[at])
 			}
 		}
-		rows, err := e.db.find(ctx, f.family, f.keyColumns(), tuples)
+		rows, err := e.db.lookUp(ctx, f.family, lookup, len(chunk))
 		if err != nil {
 			return nil, err
 		}
-		byFirstSlot := map[string][]row{}
 		for _, r := range rows {
-			text, _ := f.bound[0].render(r)
-			byFirstSlot[text] = append(byFirstSlot[text], r)
-		}
-		for _, k := range chunk {
-			if !slices.ContainsFunc(byFirstSlot[k.parts[f.bound[0].position].text], func(r row) bool { return gives(r, k, f.bound...) }) {
-				missing = append(missing, k)
-			}
+			name, _ := template.Render(nil, r)
+			delete(rowless, string(name))
 		}
 	}
-	return missing, nil
+	return rowless, nil
 }

@@ -28,7 +28,7 @@ CREATE TABLE follows (user_id INT, friend_id INT, PRIMARY KEY (user_id, friend_i
 INSERT INTO follows SELECT a.i, a.i * 2 + b.i FROM n a, n b WHERE a.i <= 30 AND b.i <= 3;
 
 -- orders_* would take in orders_archive too.
-CREATE TABLE orders_00 (id INT PRIMARY KEY, user_id INT, status VARCHAR(10), total DECIMAL(8, 2), KEY (user_id));
+CREATE TABLE orders_00 (id INT PRIMARY KEY, user_id INT, status VARCHAR(10), total DECIMAL(8, 2), KEY (user_id), KEY (status));
 CREATE TABLE orders_01 LIKE orders_00;
 CREATE TABLE orders_archive LIKE orders_00;
 INSERT INTO orders_00 SELECT i, i % 40 + 1, 'paid', i * 2 FROM n WHERE i % 2 = 0;
