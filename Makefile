@@ -42,5 +42,5 @@ dist:
 # Installs that package, and the last commit with go install, outside the checkout, and runs both. It also
 # gives the Kubernetes manifests to a real API server.
 test-dist: dist
-	@scripts/install.sh mariadb redis python kustomize kubectl kube-apiserver etcd
+	@scripts/install.sh mariadb redis python kustomize kube-apiserver etcd
 	CI=true go test -tags dist -count 1 -timeout 30m -run Dist ./deploy

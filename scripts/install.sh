@@ -20,7 +20,6 @@ python          python3          apt:python3-pymysql,python3-redis conda:pymysql
 promtool        promtool         apt:prometheus brew:prometheus
 docker-compose  docker-compose   conda:docker-compose brew:docker-compose
 kustomize       kustomize        conda:kustomize brew:kustomize
-kubectl         kubectl          conda:kubernetes-client
 kube-apiserver  kube-apiserver   conda:kubernetes-server
 etcd            etcd             conda:etcd
 systemd         systemd-analyze  apt:systemd

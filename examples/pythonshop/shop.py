@@ -140,8 +140,8 @@ class Shop:
                 sql = "UPDATE products SET price = %s WHERE id = %s"
                 self.query(sql, number / 100, random.randint(1, PRODUCTS))
             case _:
-                sql = "UPDATE orders SET user_id = %s, status = %s WHERE id = %s"
-                self.query(sql, user_id, random.choice(STATUSES), random.randint(1, ORDERS))
+                sql = "UPDATE orders SET status = %s WHERE id = %s"
+                self.query(sql, random.choice(STATUSES), random.randint(1, ORDERS))
 
 
 def serve(options: argparse.Namespace) -> None:

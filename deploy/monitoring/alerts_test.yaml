@@ -1,0 +1,201 @@
+# Run with: promtool test rules alerts_test.yaml
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: no target
+    interval: 1m
+    input_series:
+      - {series: 'up{job="cachecanal",instance="a"}', values: 1x5 stale}
+    alert_rule_test:
+      - {alertname: CachecanalAbsent, eval_time: 5m}
+      - alertname: CachecanalAbsent
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "Prometheus knows of no cachecanal daemon"}
+
+  - name: a daemon that halts and restarts in turn
+    interval: 1m
+    input_series:
+      - {series: 'up{job="cachecanal",instance="a"}', values: 1 1 0 1 0 1}
+      - {series: 'cachecanal_streaming{job="cachecanal",instance="a"}', values: 1 1 stale 0 stale 0}
+    alert_rule_test:
+      - {alertname: CachecanalNotFollowing, eval_time: 1m}
+      - alertname: CachecanalNotFollowing
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, severity: critical}
+            exp_annotations: {summary: "No daemon of cachecanal is following the binlog"}
+      - alertname: CachecanalNotFollowing
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, severity: critical}
+            exp_annotations: {summary: "No daemon of cachecanal is following the binlog"}
+
+  - name: one of two daemons is down
+    interval: 1m
+    input_series:
+      - {series: 'up{job="cachecanal",instance="a"}', values: 0x15}
+      - {series: 'up{job="cachecanal",instance="b"}', values: 1x15}
+      - {series: 'cachecanal_streaming{job="cachecanal",instance="b"}', values: 1x15}
+    alert_rule_test:
+      - {alertname: CachecanalNotFollowing, eval_time: 15m}
+      - {alertname: CachecanalDaemonDown, eval_time: 9m}
+      - alertname: CachecanalDaemonDown
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, instance: a, severity: warning}
+            exp_annotations: {summary: "a is not following the binlog; another daemon is"}
+
+  - name: lag counts only once both daemons have it
+    interval: 1m
+    input_series:
+      - {series: 'cachecanal_streaming{job="cachecanal",instance="a"}', values: 1x20}
+      - {series: 'cachecanal_streaming{job="cachecanal",instance="b"}', values: 1x20}
+      - {series: 'cachecanal_lag_seconds{job="cachecanal",instance="a"}', values: 300x20}
+      - {series: 'cachecanal_lag_seconds{job="cachecanal",instance="b"}', values: 1x9 90x10}
+    alert_rule_test:
+      - {alertname: CachecanalLagging, eval_time: 9m}
+      - alertname: CachecanalLagging
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, severity: critical}
+            exp_annotations: {summary: "cachecanal is 1m 30s behind the binlog"}
+
+  - name: Redis and Kafka are down
+    interval: 1m
+    input_series:
+      - {series: 'cachecanal_redis_masters_down{job="cachecanal",instance="a"}', values: 0 1x10}
+      - {series: 'cachecanal_kafka_up{job="cachecanal",instance="a"}', values: 1 0x10}
+      - {series: 'cachecanal_waiting_keys{job="cachecanal",instance="a"}', values: 0 40x10}
+    alert_rule_test:
+      - {alertname: CachecanalRedisDown, eval_time: 1m}
+      - alertname: CachecanalRedisDown
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, severity: critical}
+            exp_annotations: {summary: "A Redis master takes no deletes from cachecanal"}
+      - {alertname: CachecanalKafkaDown, eval_time: 5m}
+      - alertname: CachecanalKafkaDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, instance: a, severity: warning}
+            exp_annotations: {summary: "a cannot reach Kafka"}
+      - {alertname: CachecanalDeletesWaiting, eval_time: 5m}
+      - alertname: CachecanalDeletesWaiting
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, instance: a, severity: warning}
+            exp_annotations: {summary: "a holds 40 failed deletes in memory"}
+
+  - name: the retry topic does not drain
+    interval: 1m
+    input_series:
+      - {series: 'cachecanal_retry_oldest_job_age_seconds{job="cachecanal",instance="a"}', values: 0+60x10}
+      - {series: 'cachecanal_retry_dead_letters{job="cachecanal",instance="a"}', values: 0 0 1x5}
+    alert_rule_test:
+      - {alertname: CachecanalRetryBacklog, eval_time: 4m}
+      - alertname: CachecanalRetryBacklog
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, severity: critical}
+            exp_annotations: {summary: "Deletes of cachecanal have waited in Kafka for 5m 0s"}
+      - {alertname: CachecanalDeadLetters, eval_time: 1m}
+      - alertname: CachecanalDeadLetters
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, severity: warning}
+            exp_annotations: {summary: "cachecanal has retry jobs that it could not read"}
+
+  - name: a migration
+    interval: 1m
+    input_series:
+      - {series: 'cachecanal_rule_broken{job="cachecanal",instance="a",rule="shop.users"}', values: 0 1x40}
+      - {series: 'cachecanal_rule_broken{job="cachecanal",instance="a",rule="shop.orders"}', values: 0x40}
+      - {series: 'cachecanal_sweeps_pending{job="cachecanal",instance="a"}', values: 0 1x40}
+      - {series: 'cachecanal_sweeps_total{job="cachecanal",instance="a",cause="unknown-value"}', values: 0+1x40}
+      - {series: 'cachecanal_sweeps_total{job="cachecanal",instance="a",cause="cascade"}', values: 0+5x40}
+    alert_rule_test:
+      - {alertname: CachecanalRuleBroken, eval_time: 1m}
+      - alertname: CachecanalRuleBroken
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, severity: warning, rule: shop.users}
+            exp_annotations: {summary: "A migration broke the rule for shop.users"}
+      - {alertname: CachecanalSweepStuck, eval_time: 30m}
+      - alertname: CachecanalSweepStuck
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, severity: warning}
+            exp_annotations: {summary: "cachecanal has had a sweep pending for 30 minutes"}
+      - {alertname: CachecanalFrequentSweeps, eval_time: 5m}
+      - alertname: CachecanalFrequentSweeps
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, severity: warning, cause: unknown-value}
+            exp_annotations: {summary: "cachecanal keeps sweeping, with the cause unknown-value"}
+      - {alertname: CachecanalChangesMissed, eval_time: 20m}
+
+  - name: a log that was found purged at start-up
+    interval: 1m
+    input_series:
+      - {series: 'cachecanal_sweeps_total{job="cachecanal",instance="a",cause="log-lost"}', values: 1x70}
+      - {series: 'process_start_time_seconds{job="cachecanal",instance="a"}', values: 0x70}
+    alert_rule_test:
+      - alertname: CachecanalChangesMissed
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, severity: warning, cause: log-lost}
+            exp_annotations: {summary: "cachecanal lost track of changes (log-lost), and swept"}
+      - {alertname: CachecanalChangesMissed, eval_time: 65m}
+
+  - name: a gap in Kafka
+    interval: 1m
+    input_series:
+      - {series: 'cachecanal_sweeps_total{job="cachecanal",instance="a",cause="retry-gap"}', values: 0x5 1x70}
+    alert_rule_test:
+      - {alertname: CachecanalChangesMissed, eval_time: 5m}
+      - alertname: CachecanalChangesMissed
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, severity: warning, cause: retry-gap}
+            exp_annotations: {summary: "cachecanal lost track of changes (retry-gap), and swept"}
+      - {alertname: CachecanalChangesMissed, eval_time: 70m}
+
+  - name: a full disk and a slow replica
+    interval: 1m
+    input_series:
+      - {series: 'cachecanal_checkpoint_failing{job="cachecanal",instance="a"}', values: 0 1x10}
+      - {series: 'cachecanal_replicas_behind{job="cachecanal",instance="a"}', values: 0 1x10}
+    alert_rule_test:
+      - {alertname: CachecanalCheckpointFailing, eval_time: 5m}
+      - alertname: CachecanalCheckpointFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, instance: a, severity: warning}
+            exp_annotations: {summary: "a cannot save its checkpoint"}
+      - {alertname: CachecanalReplicaBehind, eval_time: 5m}
+      - alertname: CachecanalReplicaBehind
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, severity: warning}
+            exp_annotations: {summary: "A MySQL replica of cachecanal is behind or unreachable"}
+
+  - name: the audit finds stuck keys, and then fails
+    interval: 1m
+    input_series:
+      - {series: 'cachecanal_audit_stuck_keys{job="cachecanal",instance="a",rule="shop.users"}', values: 0 3x10}
+      - {series: 'cachecanal_audit_errors_total{job="cachecanal",instance="a"}', values: 0 1x39 2+1x40}
+    alert_rule_test:
+      - {alertname: CachecanalStuckKeys, eval_time: 5m}
+      - alertname: CachecanalStuckKeys
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, severity: critical, rule: shop.users}
+            exp_annotations: {summary: "Cached values of shop.users differ from their rows, and nothing is deleting them"}
+      - {alertname: CachecanalAuditFailing, eval_time: 35m}
+      - alertname: CachecanalAuditFailing
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, instance: a, severity: warning}
+            exp_annotations: {summary: "The audit on a keeps failing"}
