@@ -15,7 +15,7 @@ builds:
     mod_timestamp: "{{ .CommitTimestamp }}"
 
 archives:
-  - files: [LICENSE, README*, deploy/*.json]
+  - files: [LICENSE, README*, deploy/cachecanal.schema.json]
 
 nfpms:
   - formats: [deb]
@@ -32,7 +32,7 @@ nfpms:
       - {src: deploy/systemd/environment, dst: /etc/cachecanal/environment, type: config|noreplace, file_info: {mode: 0600}}
       # state_dir defaults to a folder beside the configuration, and the service can write only under /var/lib.
       - {src: /var/lib/cachecanal, dst: /etc/cachecanal/state, type: symlink}
-      - {src: deploy/*.json, dst: /usr/share/cachecanal/}
+      - {src: deploy/cachecanal.schema.json, dst: /usr/share/cachecanal/cachecanal.schema.json}
       - {src: deploy/access/*, dst: /usr/share/cachecanal/access/}
       - {src: LICENSE, dst: /usr/share/doc/cachecanal/copyright}
       - {src: docs/*.md, dst: /usr/share/doc/cachecanal/}

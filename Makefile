@@ -3,7 +3,7 @@ BIN := $(or $(CACHECANAL_TOOLS),$(HOME)/.cache/cachecanal)/bin
 TEST_PROGRAMS := mysql mariadb redis zookeeper chromium kcat python promtool docker-compose kustomize systemd
 LINT_PROGRAMS := golangci-lint shellcheck ruff mypy
 
-.PHONY: build programs test lint demo bench dist test-dist
+.PHONY: build programs test lint demo chaos test-matrix bench dist test-dist
 
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/cachecanal
@@ -29,6 +29,15 @@ demo: build
 	@scripts/install.sh database redis
 	@go build -o bin/ ./examples/demo
 	@bin/demo $(ARGS)
+
+# Kills, pauses and cuts off every part under traffic, and judges each read and each cached key.
+chaos:
+	@scripts/install.sh mysql mariadb redis
+	CI=true go test ./e2e -v -count 1 -timeout 0 -run TestChaos -chaos $(or $(FOR),30m) -seed $(or $(SEED),1)
+
+# The tests that talk to servers, on each supported version of MySQL, MariaDB, Redis and Valkey.
+test-matrix:
+	scripts/test-matrix.sh $(ARGS)
 
 bench:
 	@scripts/install.sh mysql mariadb redis sysbench
