@@ -86,8 +86,10 @@ func Run(ctx context.Context, source *canal.Source, store *redisstore.Store, opt
 		return nil, err
 	}
 	result := &Result{Sampled: len(keys), Total: total, Tables: len(db.catalog.Tables)}
-	if err := e.exploreAll(ctx, groupByShape(keys), result); err != nil {
-		return nil, err
+	for _, g := range groupByShape(keys) {
+		if err := e.explore(ctx, g, result); err != nil {
+			return nil, err
+		}
 	}
 	result.Proposals = mergeRepeats(result.Proposals)
 	if err := e.vet(ctx, result, keys); err != nil {

@@ -271,6 +271,24 @@ func TestDiscover(t *testing.T) {
 		assert.Equal(t, 3400, result.Total)
 		assert.Less(t, result.Sampled, 2000)
 	})
+	t.Run("does not take data for literals", func(t *testing.T) {
+		require.NoError(t, cache.Client.FlushAll(t.Context()).Err())
+		require.NoError(t, cache.Client.ConfigResetStat(t.Context()).Err())
+		const member = "LOWER(CONV(a.i + 400 * b.i, 10, 36))"
+		fill(t, database, cache, []keys{
+			{"", "set", "CONCAT('app:', " + member + ", 'x:', c.i), 0 FROM n a, n b, n c WHERE b.i <= 5 AND c.i <= 2"},
+			{"", "set", "CONCAT('app:user:', id), " + user + " FROM users"},
+			{"", "set", "CONCAT('seen:', handle, ':post:', p.id), JSON_OBJECT('title', title) FROM (SELECT CONCAT(ELT(i % 4 + 1, 'a', 'b', 'c', 'd'), " +
+				"REPEAT('z', i DIV 4)) handle FROM n WHERE i <= 20) u, posts p WHERE p.id <= 3"},
+		})
+		file.Redis = config.Redis{Addrs: []string{cache.Addr}}
+		result := run(t, file, 0, "shop.*")
+		assert.Equal(t, []string{"shop.users app:user:{id}", "app:<text>:<number>", "seen:<text>:post:<number>"}, outcomes(result))
+		var reads int
+		_, err := fmt.Sscanf(cache.Client.InfoMap(t.Context(), "commandstats").Item("Commandstats", "cmdstat_type"), "calls=%d", &reads)
+		require.NoError(t, err)
+		assert.Less(t, reads, 1000, "it must give up on the 1,000 members")
+	})
 	t.Run("finds a stranger among more keys than it reads", func(t *testing.T) {
 		require.NoError(t, cache.Client.FlushAll(t.Context()).Err())
 		_, err := database.Root.Exec("CREATE TABLE shop.tags (name VARCHAR(20) PRIMARY KEY, title VARCHAR(20)) " +

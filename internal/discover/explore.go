@@ -15,6 +15,8 @@ const (
 	tablesPerShape = 30
 	// More literals than this in one place are data, such as user names.
 	maxLiterals = 16
+	// maxPrefixes is the same for a place where different literals lead to different things.
+	maxPrefixes = 300
 )
 
 // explorer starts from the most general shape, such as <text>:<number>, and makes it more specific until a table
@@ -23,15 +25,6 @@ type explorer struct {
 	db       *database
 	cache    *cache
 	attempts int
-}
-
-func (e *explorer) exploreAll(ctx context.Context, groups []group, into *Result) error {
-	for _, g := range groups {
-		if err := e.explore(ctx, g, into); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (e *explorer) explore(ctx context.Context, g group, into *Result) error {
@@ -50,25 +43,56 @@ func (e *explorer) explore(ctx context.Context, g group, into *Result) error {
 	if parts == nil && !hasPrefix(g) {
 		parts = g.singles()
 	}
-	var found Result
-	if !e.exhausted() {
-		if err := e.exploreAll(ctx, parts, &found); err != nil {
-			return err
-		}
+	found, err := e.exploreParts(ctx, parts)
+	if err != nil {
+		return err
 	}
-	placed := len(found.Proposals)
-	sameTable := placed > maxLiterals && !slices.ContainsFunc(found.Proposals, func(p *Proposal) bool {
-		return p.fit.family != found.Proposals[0].fit.family
-	})
+	unplaced := Unplaced{g.String(), len(g), reason}
 	switch {
-	case sameTable:
-		reason = looseReason(found.Proposals[0].fit.family)
-	case placed > 0, len(found.Unplaced) > 0 && (!hasPrefix(g) || !peeled && len(parts) <= maxLiterals):
+	case len(found.Proposals) > maxLiterals && found.oneTable():
+		unplaced.Reason = looseReason(found.Proposals[0].fit.family)
+	case len(parts) == 0:
+	case !found.cut && (!hasPrefix(g) || len(found.Unplaced) <= maxLiterals && (len(found.Proposals) > 0 || !peeled)):
 		into.Proposals, into.Unplaced = append(into.Proposals, found.Proposals...), append(into.Unplaced, found.Unplaced...)
 		return nil
+	default:
+		into.Proposals = append(into.Proposals, found.Proposals...)
+		for _, p := range found.Proposals {
+			unplaced.Keys -= p.Keys
+		}
 	}
-	into.Unplaced = append(into.Unplaced, Unplaced{g.String(), len(g), reason})
+	into.Unplaced = append(into.Unplaced, unplaced)
 	return nil
+}
+
+// findings are those among the parts of a shape.
+type findings struct {
+	Result
+	// cut is set if some parts were not explored.
+	cut bool
+}
+
+func (f *findings) oneTable() bool {
+	return !slices.ContainsFunc(f.Proposals, func(p *Proposal) bool { return p.fit.family != f.Proposals[0].fit.family })
+}
+
+// exploreParts gives up on a shape that has split by its data, so that it cannot use up the other shapes' queries.
+func (e *explorer) exploreParts(ctx context.Context, parts []group) (found findings, err error) {
+	fruitless := 0
+	for _, part := range parts {
+		byData := len(parts) > maxPrefixes && (fruitless > maxLiterals || len(found.Proposals) > maxLiterals && found.oneTable())
+		if found.cut = byData || e.exhausted(); found.cut {
+			break
+		}
+		before := len(found.Proposals)
+		if err := e.explore(ctx, part, &found.Result); err != nil {
+			return found, err
+		}
+		if fruitless++; len(found.Proposals) > before {
+			fruitless = 0
+		}
+	}
+	return found, nil
 }
 
 func (e *explorer) exhausted() bool { return e.attempts >= maxAttempts || e.db.queries >= maxQueries }
