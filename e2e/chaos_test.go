@@ -16,7 +16,7 @@ import (
 	"github.com/cachecanal/cachecanal/internal/servers"
 )
 
-var chaosFor = flag.Duration("chaos", 0, "how long TestChaos runs, on two set-ups; by default, two rounds on one")
+var chaosFor = flag.Duration("chaos", 0, "how long TestChaos runs, on two set-ups; by default, three rounds on one")
 
 const (
 	maxStaleness = 3 * time.Second
@@ -50,7 +50,7 @@ func runChaos(t *testing.T, flavor servers.Flavor, stream uint64, tags ...string
 
 	random, counts, total := rand.New(rand.NewPCG(*seed, stream)), map[string]int{}, 0
 	began, round := time.Now(), 0
-	for ; round < 2 || time.Since(began) < *chaosFor; round++ {
+	for ; round < 3 || time.Since(began) < *chaosFor; round++ {
 		time.Sleep(calm)
 		if round == 0 || random.IntN(3) == 0 {
 			for _, shard := range w.shards {

@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-sql-driver/mysql"
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
@@ -113,12 +112,9 @@ type traffic struct {
 func newTraffic(w *world) *traffic {
 	w.createUsers(chaosRows)
 	w.daemon.Rule("shop.users", "plain:{id}")
-	config, err := mysql.ParseDSN(w.database.RootDSN("shop"))
+	db, err := sql.Open("mysql", w.database.RootDSN("shop"))
 	require.NoError(w.t, err)
-	config.Logger = &mysql.NopLogger{}
-	connector, err := mysql.NewConnector(config)
-	require.NoError(w.t, err)
-	tr := &traffic{world: w, db: sql.OpenDB(connector), history: history{commits: map[int][]commit{}}}
+	tr := &traffic{world: w, db: db, history: history{commits: map[int][]commit{}}}
 	tr.db.SetMaxIdleConns(2 * boundedReaders)
 	w.t.Cleanup(func() { _ = tr.db.Close() })
 	tr.bounded, tr.plain = tr.newReaders("user:", maxStaleness), tr.newReaders("plain:", 0)
@@ -126,11 +122,18 @@ func newTraffic(w *world) *traffic {
 }
 
 func (tr *traffic) newReaders(prefix string, bound time.Duration) *readers {
-	cache, err := strategies.New[int](tr.cache, strategies.Options{
-		TTL: strategies.Off, MaxStaleness: bound, Hooks: strategies.Hooks{Error: func(string, error) {}},
-	})
+	r := &readers{prefix: prefix}
+	var err error
+	r.cache, err = strategies.New[int](tr.cache, strategies.Options{TTL: strategies.Off, MaxStaleness: bound, Hooks: strategies.Hooks{
+		Error: func(string, error) {},
+		Read: func(_ string, hit bool) {
+			if hit {
+				r.note(func(count *tally) { count.hits++ })
+			}
+		},
+	}})
 	require.NoError(tr.t, err)
-	return &readers{prefix: prefix, cache: cache}
+	return r
 }
 
 func (tr *traffic) start(seed uint64) (stop func()) {
@@ -172,10 +175,9 @@ func (tr *traffic) write(id, version int) {
 }
 
 func (tr *traffic) read(ctx context.Context, r *readers, random *rand.Rand) {
-	id, slow, loaded, began := 1+random.IntN(chaosRows), random.IntN(200) == 0, false, time.Now()
+	id, slow, began := 1+random.IntN(chaosRows), random.IntN(200) == 0, time.Now()
 	key := fmt.Sprint(r.prefix, id)
 	version, err := r.cache.Get(ctx, key, func(ctx context.Context) (version int, err error) {
-		loaded = true
 		if err = tr.db.QueryRowContext(ctx, "SELECT n FROM users WHERE id=?", id).Scan(&version); err == nil && slow {
 			err = pause.For(ctx, slowLoad)
 		}
@@ -188,9 +190,6 @@ func (tr *traffic) read(ctx context.Context, r *readers, random *rand.Rand) {
 			return
 		}
 		count.reads, count.stalest = count.reads+1, max(count.stalest, age)
-		if !loaded {
-			count.hits++
-		}
 		if age > maxStaleness {
 			count.overBound++
 		}

@@ -7,6 +7,9 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/go-sql-driver/mysql"
+	"github.com/redis/go-redis/v9/logging"
+
 	"github.com/cachecanal/cachecanal/internal/daemontest"
 	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/servertest"
@@ -22,6 +25,9 @@ var stock struct {
 }
 
 func TestMain(m *testing.M) {
+	// The tests' own clients lose their servers all the time.
+	logging.Disable()
+	_ = mysql.SetLogger(&mysql.NopLogger{})
 	var err error
 	if stock.dir, err = os.MkdirTemp("", "cachecanal-e2e"); err != nil {
 		panic(err)

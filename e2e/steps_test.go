@@ -44,6 +44,7 @@ var steps = map[string]func(w *world, text string){
 	"replicated": (*world).replicated,
 	"purge":      (*world).purge,
 	"failover":   (*world).failover,
+	"switchover": (*world).switchover,
 	"redis":      (*world).redis,
 	"sleep": func(w *world, text string) {
 		duration, err := time.ParseDuration(text + "s")
@@ -145,6 +146,10 @@ func (w *world) purge(string) {
 
 func (w *world) failover(string) {
 	w.database.Kill()
+	w.switchover("")
+}
+
+func (w *world) switchover(string) {
 	w.exec(w.connect(w.standby, ""), "STOP REPLICA; RESET REPLICA ALL")
 	w.database = w.standby
 	w.links["mysql"].Redirect(w.database.Addr)
