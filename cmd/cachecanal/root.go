@@ -29,7 +29,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newInitCommand())
 	root.AddCommand(newRunCommand(), newCheckCommand(), newRetryCommand())
 	root.AddCommand(newSweepCommand(), newSimCommand(), newVersionCommand())
-	root.AddCommand(newReportCommand(), newBigkeysCommand())
+	root.AddCommand(newReportCommand(), newWhyCommand(), newBigkeysCommand())
 	return root
 }
 

@@ -36,6 +36,11 @@ func (t *Tally) Add(other Tally) {
 	*t = Tally{t.Checked + other.Checked, t.Consistent + other.Consistent, t.Healed + other.Healed, t.Stuck + other.Stuck, t.Unverifiable + other.Unverifiable}
 }
 
+// Subtract takes away an earlier tally.
+func (t *Tally) Subtract(earlier Tally) {
+	t.Add(Tally{-earlier.Checked, -earlier.Consistent, -earlier.Healed, -earlier.Stuck, -earlier.Unverifiable})
+}
+
 // Share is the part of the checked keys that are not stuck.
 type Share struct {
 	Value float64 `json:"share"`

@@ -24,8 +24,8 @@ type Options struct {
 	Top int
 	// Rate is in keys a second. Zero is no limit.
 	Rate int
-	// Matcher tells whose a key is.
-	Matcher *invalidator.Matcher
+	// Owners tells whose a key is.
+	Owners func(key string) []*invalidator.Template
 	// OnStep, if set, is told how many keys have been measured.
 	OnStep func(scanned int64)
 }
@@ -85,8 +85,8 @@ func Find(ctx context.Context, cache *redisstore.Store, options Options) (*Resul
 		big, err := measure(ctx, master, names, options)
 		for _, key := range big {
 			rule := ""
-			if matches := options.Matcher.Match(key.Key); len(matches) > 0 {
-				rule = matches[0].Template.Rule.Table
+			if owners := options.Owners(key.Key); len(owners) > 0 {
+				rule = owners[0].Rule.Table
 			}
 			g := cmp.Or(groups[rule], &Group{Rule: rule})
 			groups[rule], g.Count, g.Keys, result.Big = g, g.Count+1, append(g.Keys, key), result.Big+1

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cachecanal/cachecanal/internal/monitor"
 	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/internal/state"
 	"github.com/cachecanal/cachecanal/internal/trouble"
@@ -34,6 +35,7 @@ type daemon struct {
 	// starting says what the start is waiting for, until there is an invalidator.
 	starting    *trouble.Log
 	invalidator atomic.Pointer[invalidator.Invalidator]
+	monitor     *monitor.Monitor
 }
 
 // Run runs the daemon until ctx ends, and then drains, saves a checkpoint and returns nil.
@@ -52,11 +54,13 @@ func Run(ctx context.Context, clients *Clients, options Options) error {
 	} else if err != nil {
 		return err
 	}
+	d.monitor = monitor.New(c, d.Queue, d.notReady, log)
 	stopServing, err := d.serve()
 	if err != nil {
 		return err
 	}
 	defer stopServing()
+	defer d.monitor.Start(ctx)()
 
 	// The consumer stops last, so that it can take what the final deletes leave.
 	consuming, stopConsuming := context.WithCancel(context.WithoutCancel(ctx))
@@ -65,7 +69,7 @@ func Run(ctx context.Context, clients *Clients, options Options) error {
 	defer stopConsuming()
 	startConsumer := sync.OnceFunc(func() {
 		if d.Queue != nil {
-			consumer.Go(func() { d.Queue.Consume(consuming, d.Cache) })
+			consumer.Go(func() { d.Queue.Consume(consuming, d.monitor.ObserveRetries(d.Cache)) })
 		}
 	})
 	if err := d.awaitServers(ctx, checkpoint, startConsumer); err != nil || ctx.Err() != nil {
@@ -75,7 +79,7 @@ func Run(ctx context.Context, clients *Clients, options Options) error {
 	config := invalidator.Config{
 		Name: c.Name, Rules: c.Compiled, Source: d.Source, Replicas: c.MySQL.Replicas, Cache: d.Cache,
 		SecondDelete: c.SecondDelete, ScanRate: c.Sweep.ScanRate, DeleteRate: c.Sweep.DeleteRate,
-		SkipFirstSweep: options.FromNow, Save: dir.Save, Logger: log,
+		SkipFirstSweep: options.FromNow, Save: dir.Save, Observe: d.monitor.Observe, Logger: log,
 	}
 	if d.Queue != nil {
 		config.Queue = d.Queue
@@ -87,6 +91,7 @@ func Run(ctx context.Context, clients *Clients, options Options) error {
 	log.Info("following the binlog", "mysql", d.Source.Addr(), "from", from, "rules", len(c.Compiled.List), "listen", c.Listen)
 	inv := invalidator.New(config, checkpoint)
 	d.invalidator.Store(inv)
+	d.monitor.Attach(c, inv)
 	if err := inv.Run(ctx); err != nil {
 		return fmt.Errorf("halted: %w", err)
 	}

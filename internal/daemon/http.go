@@ -22,6 +22,7 @@ func (d *daemon) serve() (stop func(), err error) {
 		}
 		fmt.Fprintln(w, "ready")
 	})
+	d.monitor.Register(mux)
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 	go func() { _ = server.Serve(listener) }() // It returns only once it is closed.
 	return func() { _ = server.Close() }, nil

@@ -1,0 +1,75 @@
+package monitor
+
+import (
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator"
+)
+
+// record is one thing that was done to some keys. It shares their memory with the job, and is never modified.
+type record struct {
+	at           time.Time
+	stage        stage
+	keys, failed []string
+	// origins, transactions and rules are those of a first delete.
+	origins      []invalidator.Origin
+	transactions []canal.Transaction
+	rules        *invalidator.Rules
+	// note names the fields of a stuck key.
+	note  string
+	bytes int
+}
+
+// history is the latest records, up to a size in bytes. It has no index: a question is rare, and reads it all.
+type history struct {
+	mu           sync.Mutex
+	records      []*record
+	bytes, limit int
+	// since is the time after which nothing is missing.
+	since time.Time
+}
+
+func (h *history) setLimit(bytes int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.limit = bytes
+}
+
+func (h *history) add(r *record) {
+	const recordBytes, stringBytes, originBytes, transactionBytes = 208, 16, 8, 48
+	r.bytes = recordBytes + (cap(r.keys)+len(r.failed))*stringBytes + len(r.origins)*originBytes + len(r.transactions)*transactionBytes
+	for _, key := range r.keys {
+		r.bytes += len(key)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.records, h.bytes = append(h.records, r), h.bytes+r.bytes
+	for h.bytes > h.limit && len(h.records) > 1 {
+		h.bytes, h.since = h.bytes-h.records[0].bytes, h.records[0].at
+		h.records[0], h.records = nil, h.records[1:]
+	}
+}
+
+// after returns the records that are later than a time, oldest first, and the time since which none is missing.
+func (h *history) after(t time.Time) ([]*record, time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	first, _ := slices.BinarySearchFunc(h.records, t, func(r *record, t time.Time) int { return r.at.Compare(t) })
+	return slices.Clone(h.records[first:]), h.since
+}
+
+// draw returns up to count of the keys that transactions have named since a time, at random.
+func (h *history) draw(since time.Time, count int) (keys []string) {
+	records, _ := h.after(since)
+	records = slices.DeleteFunc(records, func(r *record) bool { return r.stage != stageFirst })
+	for i := 0; i < count && len(records) > 0; i++ {
+		r := records[rand.N(len(records))]
+		keys = append(keys, r.keys[rand.N(len(r.keys))])
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
