@@ -18,10 +18,11 @@ func (s *Source) Fetch(ctx context.Context, lookup Lookup, limit int) ([]Row, er
 	}
 	columns := slices.Concat(lookup.By, lookup.Select)
 	clause := fmt.Sprintf("WHERE %s LIMIT %d", lookup.where(zone), limit)
-	rows, err := s.selectRows(ctx, lookup.Table, columns, false, clause, time.UTC)
-	if err == nil && len(rows) == 0 {
-		err = s.requireColumns(ctx, lookup.Table, columns)
-	}
+	var rows []Row
+	err = s.streamRows(ctx, lookup.Table, columns, false, clause, time.UTC, func(some []Row) error {
+		rows = append(rows, some...)
+		return nil
+	})
 	for i, name := range lookup.By {
 		if column := lookup.Table.Column(name); column != nil && column.Kind() == KindTimestamp {
 			for _, row := range rows {
@@ -54,17 +55,6 @@ func (l Lookup) where(zone *time.Location) string {
 		terms[0] = QuoteName(name) + " IN (" + strings.Join(listed, ",") + ")"
 	}
 	return strings.Join(terms, " OR ")
-}
-
-func (s *Source) requireColumns(ctx context.Context, table *Table, names []string) error {
-	terms := []string{"1"}
-	for _, name := range names {
-		terms = append(terms, QuoteName(name))
-	}
-	if _, err := s.db.ExecContext(ctx, "SELECT "+strings.Join(terms, ",")+" FROM "+table.Name.Quoted()+" LIMIT 0"); err != nil {
-		return fmt.Errorf("read %s: %w", table.Name, err)
-	}
-	return nil
 }
 
 // FindsQuickly reports whether a look-up by these columns can use an index, or the table is too small to need one.

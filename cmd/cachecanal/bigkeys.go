@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
@@ -96,6 +97,6 @@ func printBigKeys(out io.Writer, result *bigkeys.Result) {
 		fmt.Fprintln(out)
 	}
 	for _, note := range result.Notes {
-		fmt.Fprintf(out, "note: %s\n", note)
+		fmt.Fprintf(out, "note: %s\n", strings.Replace(note, "; fix: ", "\n  fix: ", 1))
 	}
 }

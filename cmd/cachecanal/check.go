@@ -84,7 +84,7 @@ func printFinding(out io.Writer, finding daemon.Finding) {
 		}
 	}
 	for _, note := range finding.Notes {
-		fmt.Fprintf(out, "        note: %s\n", note)
+		fmt.Fprintf(out, "        note: %s\n", strings.Replace(note, "; fix: ", "\n          fix: ", 1))
 	}
 }
 

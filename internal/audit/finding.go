@@ -53,7 +53,7 @@ type Finding struct {
 type Difference struct {
 	// Field is a field's name, or one of the constants below.
 	Field string
-	// Cached and Database are for people, and may be cut short.
+	// Cached and Database are for people, and may be cut short. They are empty where a whole row differs.
 	Cached, Database string
 
 	// mark stays the same for as long as the cached side does.

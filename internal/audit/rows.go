@@ -170,11 +170,11 @@ func (in *inquiry) conclude() answer {
 
 func missAnswer(exists bool) answer {
 	if exists {
-		return answer{compared: true, wrong: []Difference{newDifference(RowExists, "a miss", "a row")}}
+		return answer{compared: true, wrong: []Difference{{Field: RowExists, mark: 1}}}
 	}
 	return answer{compared: true, right: []string{RowExists}}
 }
 
 func goneAnswer() answer {
-	return answer{compared: true, wrong: []Difference{newDifference(RowIsGone, "a value", "no row")}}
+	return answer{compared: true, wrong: []Difference{{Field: RowIsGone, mark: 2}}}
 }

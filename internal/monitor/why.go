@@ -168,8 +168,8 @@ func (m *Monitor) sweepsOver(templates []*invalidator.Template) (events []Event)
 
 func (r *record) describe(i int) string {
 	key := r.keys[i]
-	outcome := "deleted"
-	if slices.Contains(r.failed, key) {
+	outcome, failed := "deleted", slices.Contains(r.failed, key)
+	if failed {
 		outcome = "Redis did not take the delete"
 	} else if strings.HasPrefix(key, mark.Prefix) {
 		outcome += " " + redisstore.Describe(key)
@@ -183,6 +183,10 @@ func (r *record) describe(i int) string {
 				r.transactions[n].Start, r.transactions[n].Committed.UTC().Format("15:04:05.999 UTC"))
 		}
 		return outcome + " for " + change
+	case stageSecond:
+		if failed {
+			return "Redis did not take the second delete"
+		}
 	case stageQueued:
 		return "handed to Kafka, to be retried"
 	case stageStuck:

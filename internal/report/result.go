@@ -3,11 +3,11 @@ package report
 import (
 	"cmp"
 	"slices"
-	"strconv"
 	"time"
 	"unicode/utf8"
 
 	"github.com/cachecanal/cachecanal/internal/audit"
+	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/invalidator"
 )
 
@@ -34,7 +34,7 @@ type Result struct {
 	SlowestHeal Seconds `json:"slowest_heal_seconds"`
 	Repaired    int64   `json:"repaired"`
 	// StaleKeys has the first 100,000 stuck keys, and Details the first 1,000.
-	StaleKeys []string `json:"stale_keys"`
+	StaleKeys []Key    `json:"stale_keys"`
 	Details   []Detail `json:"stale_details"`
 	Rules     []*Rule  `json:"rules"`
 	Problems  []string `json:"problems"`
@@ -72,20 +72,20 @@ type Rule struct {
 type Template struct {
 	Text string `json:"template"`
 	Figures
-	NoTTLExamples []string  `json:"no_ttl_examples,omitempty"`
+	NoTTLExamples []Key     `json:"no_ttl_examples,omitempty"`
 	Reasons       []*Reason `json:"unverifiable_reasons,omitempty"`
 }
 
 // Reason is why some keys are unverifiable.
 type Reason struct {
-	Text     string   `json:"reason"`
-	Keys     int64    `json:"keys"`
-	Examples []string `json:"examples"`
+	Text     string `json:"reason"`
+	Keys     int64  `json:"keys"`
+	Examples []Key  `json:"examples"`
 }
 
 // Detail describes a stuck key.
 type Detail struct {
-	Key      string `json:"key"`
+	Key      Key    `json:"key"`
 	Shard    string `json:"shard,omitempty"`
 	Template string `json:"template"`
 	// TTL is -1 for a key that never expires.
@@ -103,7 +103,7 @@ type Difference struct {
 func newResult(auditor *audit.Auditor, options Options) *Result {
 	r := &Result{
 		Version: 1, Began: time.Now(), Wait: Seconds(options.Wait.Seconds()), showValues: options.ShowValues,
-		StaleKeys: []string{}, Details: []Detail{}, Rules: []*Rule{}, Problems: []string{}, Notes: append([]string{}, auditor.Notes...),
+		StaleKeys: []Key{}, Details: []Detail{}, Rules: []*Rule{}, Problems: []string{}, Notes: append([]string{}, auditor.Notes...),
 		byTemplate: map[*invalidator.Template]*Template{}, stuck: map[audit.Target]bool{},
 	}
 	for i, template := range auditor.Templates {
@@ -120,17 +120,22 @@ func newResult(auditor *audit.Auditor, options Options) *Result {
 	return r
 }
 
-// jsonKey quotes a key that JSON could not hold as it is.
-func jsonKey(key string) string {
-	if utf8.ValidString(key) {
-		return key
+// Key is a cache key. It prints as [text.Key] writes it.
+type Key string
+
+func (k Key) String() string { return text.Key(string(k)) }
+
+// MarshalText quotes only a key that JSON could not hold as it is, and one that looks quoted.
+func (k Key) MarshalText() ([]byte, error) {
+	if utf8.ValidString(string(k)) && k[0] != '"' {
+		return []byte(k), nil
 	}
-	return strconv.Quote(key)
+	return []byte(k.String()), nil
 }
 
-func withExample(examples []string, key string) []string {
+func withExample(examples []Key, key string) []Key {
 	if len(examples) < maxExamples {
-		return append(examples, jsonKey(key))
+		return append(examples, Key(key))
 	}
 	return examples
 }
@@ -162,11 +167,11 @@ func (r *Result) addStuck(f audit.Finding) {
 	if len(r.StaleKeys) >= maxStaleKeys || r.stuckBytes >= maxStaleKeyBytes {
 		return
 	}
-	r.StaleKeys, r.stuck[f.Target], r.stuckBytes = append(r.StaleKeys, jsonKey(f.Key)), true, r.stuckBytes+len(f.Key)
+	r.StaleKeys, r.stuck[f.Target], r.stuckBytes = append(r.StaleKeys, Key(f.Key)), true, r.stuckBytes+len(f.Key)
 	if len(r.Details) >= maxDetailed {
 		return
 	}
-	detail := Detail{Key: jsonKey(f.Key), Shard: f.Shard, Template: f.Template.Text, TTL: Seconds(f.TTL.Seconds())}
+	detail := Detail{Key: Key(f.Key), Shard: f.Shard, Template: f.Template.Text, TTL: Seconds(f.TTL.Seconds())}
 	if f.TTL < 0 {
 		detail.TTL = -1
 	}

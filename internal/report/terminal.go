@@ -59,12 +59,12 @@ func (r *Result) writeStuck(out io.Writer) {
 	for _, detail := range shown {
 		var differences []string
 		for _, d := range detail.Differences {
-			if r.showValues {
+			if d.Cached != "" {
 				d.Field += fmt.Sprintf(": cached %s, database %s", d.Cached, d.Database)
 			}
 			differences = append(differences, d.Field)
 		}
-		fmt.Fprintf(table, "  %s\t%s\t%s\n", strings.TrimSpace(text.Key(detail.Key)+" "+detail.Shard), theme.TTL(detail.TTL.Duration()), strings.Join(differences, "; "))
+		fmt.Fprintf(table, "  %s\t%s\t%s\n", strings.TrimSpace(detail.Key.String()+" "+detail.Shard), theme.TTL(detail.TTL.Duration()), strings.Join(differences, "; "))
 	}
 	_ = table.Flush()
 	if more := r.Stuck - int64(len(shown)); more > 0 {
@@ -85,7 +85,7 @@ func (r *Result) writeGaps(out io.Writer) {
 	for _, rule := range r.Rules {
 		for _, template := range rule.Templates {
 			for _, reason := range template.Reasons {
-				explain(fmt.Sprintf("  %s of %s, such as %s\n    ", text.Count(reason.Keys, "key"), text.Key(template.Text), text.Key(reason.Examples[0])), reason.Text)
+				explain(fmt.Sprintf("  %s of %s, such as %s\n    ", text.Count(reason.Keys, "key"), text.Key(template.Text), reason.Examples[0]), reason.Text)
 			}
 		}
 	}
