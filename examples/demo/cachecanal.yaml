@@ -1,0 +1,18 @@
+mysql:
+  addr: {{.MySQL}}
+  user: {{.User}}
+  password: {{.Password}}
+redis:
+  addrs: [{{.Redis}}]
+  username: {{.User}}
+  password: {{.Password}}
+kafka:
+  brokers: [{{.Kafka}}]
+state_dir: ./state
+listen: {{.Listen}}
+second_delete: 0s # the shop's readers use leases, so one delete is enough
+rules:
+  - table: shop.products
+    keys: ["product:{id}"]
+  - table: shop.users
+    keys: ["user:{id}", "user:email:{email|lower}"]
