@@ -54,6 +54,12 @@ func TestCodec(t *testing.T) {
 			assert.Equal(t, `"v"`, store.holds("k"))
 		})
 	}
+	inBubble(t, "a value that neither decodes nor goes away is passed by", func(t *testing.T, store *memory) {
+		store.put("k", "not JSON", time.Hour)
+		store.drop("swap", true)
+		assert.Equal(t, "v", get(t, newCache(t, store, strategies.Options{Codec: strategies.JSON{}}), "k", constant("v")))
+		assert.Zero(t, store.count("claim"))
+	})
 	inBubble(t, "an empty value is cached", func(t *testing.T, store *memory) {
 		cache := newCache(t, store, strategies.Options{})
 		get(t, cache, "k", constant(""))

@@ -45,7 +45,7 @@ func TestTheDocumentedProtocolInteroperates(t *testing.T) {
 	t.Parallel()
 	client, ctx := servertest.Redis(t).Client, t.Context()
 	scripts := codeBlocks(t, "lua", "../docs/lease-protocol.md")
-	require.Len(t, scripts, 2)
+	require.Len(t, scripts, 3)
 	fill := func() any {
 		return client.Eval(ctx, scripts[0], []string{"k"}, foreignLease, "theirs", 3_600_000).Val()
 	}
@@ -60,4 +60,14 @@ func TestTheDocumentedProtocolInteroperates(t *testing.T) {
 	lease()
 	assert.EqualValues(t, 1, fill())
 	assert.Equal(t, "theirs", get(t, cache, "k", failing(errBroken)))
+
+	leaseTagged := func() any {
+		return client.Eval(ctx, scripts[2], []string{"k", "tag"}, foreignLease, 3_600_000, 3_600_000).Val()
+	}
+	assert.Equal(t, foreignLease, leaseTagged(), "a key that is not a member counts as absent")
+	assert.EqualValues(t, 1, fill())
+	assert.Equal(t, "theirs", getTagged(t, cache, "k", failing(errBroken), "tag"))
+	invalidate(t, cache, "tag")
+	assert.Equal(t, "ours", getTagged(t, cache, "k", constant("ours"), "tag"))
+	assert.Equal(t, "ours", leaseTagged())
 }

@@ -73,3 +73,50 @@ func ExampleDoubleDelete() {
 	fmt.Println(cache.Close(ctx), store.count("delete"))
 	// Output: <nil> 2
 }
+
+func ExampleCache_GetTagged() {
+	ctx, orders := context.Background(), []int{1}
+	cache, err := strategies.NewOnStore[[]int](newMemory(), strategies.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	loadPage := func(context.Context) ([]int, error) {
+		fmt.Println("SELECT")
+		return orders, nil
+	}
+	insertOrder := func(context.Context, *strategies.Change[[]int]) error {
+		orders = append(orders, 2)
+		return nil
+	}
+	show := func() {
+		page, err := cache.GetTagged(ctx, "orders:{7}:page:1", []string{"tag:orders:{7}"}, loadPage)
+		fmt.Println(page, err)
+	}
+
+	show()
+	show()
+	err = cache.Write(ctx, []string{"tag:orders:{7}"}, insertOrder)
+	fmt.Println(err)
+	show()
+	// Output:
+	// SELECT
+	// [1] <nil>
+	// [1] <nil>
+	// <nil>
+	// SELECT
+	// [1 2] <nil>
+}
+
+// With no daemon to vouch for the cache, every read goes to the database.
+func ExampleOptions_maxStaleness() {
+	options := strategies.Options{MaxStaleness: 5 * time.Second}
+	options.Hooks.Error = func(operation string, err error) { fmt.Println(operation+":", err) }
+	cache, err := strategies.NewOnStore[int](newMemory(), options)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(cache.Get(context.Background(), "stock:42", func(context.Context) (int, error) { return 100, nil }))
+	// Output:
+	// staleness: no daemon has left a mark
+	// 100 <nil>
+}

@@ -15,6 +15,10 @@ const (
 	missMarker  = ReservedPrefix + "1:miss"
 )
 
+// bypassMarker stands in for contents that a read must not use, and is never stored. Its kind is [KindUnknown], so
+// the read goes to the database and leaves the key alone.
+const bypassMarker = ReservedPrefix + "bypass"
+
 // Kind is what the contents of a key stand for.
 type Kind int
 

@@ -83,13 +83,17 @@ func (m *Miss) accept(ctx context.Context, keys []string, stored [][]byte) {
 		}
 	}
 	// A value that does not decode, say from before its type changed, makes way for one that does.
-	_, _ = m.Store.Swap(ctx, garbage)
+	if _, err := m.Store.Swap(ctx, garbage); err != nil {
+		for _, swap := range garbage {
+			m.open[swap.Key] = []byte(bypassMarker) // Claiming it would only meet the same value, again and again.
+		}
+	}
 }
 
 // applyFilter answers the keys that cannot have a row.
 func (m *Miss) applyFilter(ctx context.Context) {
 	// A filter may be fed by the very daemon that is behind.
-	keys := slices.DeleteFunc(m.Keys(), func(key string) bool { return string(m.open[key]) == behindMarker })
+	keys := slices.DeleteFunc(m.Keys(), func(key string) bool { return string(m.open[key]) == bypassMarker })
 	if len(keys) == 0 {
 		return
 	}

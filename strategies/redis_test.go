@@ -2,6 +2,7 @@ package strategies_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -18,6 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/cachecanal/cachecanal/internal/mark"
 	"github.com/cachecanal/cachecanal/internal/servertest"
 	"github.com/cachecanal/cachecanal/strategies"
 )
@@ -72,6 +74,31 @@ func TestRoundTrips(t *testing.T) {
 			assert.Equal(t, want, *trips)
 		}
 	}
+	for _, want := range []roundTrips{{"sismember+get", "eval", "eval"}, {"sismember+get"}} {
+		*trips = nil
+		getTagged(t, cache, "page", constant("v"), "tag", "other tag")
+		assert.Equal(t, want, *trips)
+	}
+
+	markAsFresh(t, client)
+	bounded := newCache(t, strategies.NewRedisStore(client), strategies.Options{LeaseTTL: time.Hour, MaxStaleness: time.Hour})
+	for _, want := range []int{3, 1} {
+		*trips = nil
+		get(t, bounded, "k", constant("v"))
+		assert.Len(t, *trips, want)
+	}
+}
+
+// markAsFresh leaves the mark of a daemon that has just caught up, and has a rule for the key "k".
+func markAsFresh(t testing.TB, client *redis.Client) {
+	ctx := t.Context()
+	now := client.Time(ctx).Val().UnixMilli()
+	text, err := json.Marshal(mark.Mark{
+		Version: mark.Version, Master: client.InfoMap(ctx, "server").Item("Server", "run_id") + "/",
+		WrittenAt: now, FreshAsOf: now, Covers: []string{"k"},
+	})
+	require.NoError(t, err)
+	require.NoError(t, client.HSet(ctx, mark.Key("default", "0"), "id", text).Err())
 }
 
 // TestReadsSeeEveryFinishedWrite is the lease's promise on real Redis, with no daemon: a read returns nothing older
@@ -178,14 +205,23 @@ func stampede(t *testing.T, addr string) {
 // BenchmarkHit alternates short bursts of bare GETs and of hits, from 32 goroutines, so that both meet the same
 // machine. "%bare" is the median over the rounds of the hits' throughput as a share of the GETs'.
 func BenchmarkHit(b *testing.B) {
-	const goroutines, each = 32, 100
 	client, ctx := servertest.Redis(b).Client, b.Context()
-	cache, load := newCache(b, strategies.NewRedisStore(client), strategies.Options{}), constant(strings.Repeat("v", 200))
-	get(b, cache, "k", load)
-	sides := []func() error{
-		func() error { return client.Get(ctx, "k").Err() },
-		func() error { _, err := cache.Get(ctx, "k", load); return err },
+	store, miss := strategies.NewRedisStore(client), failing(errBroken)
+	plain, bounded := newCache(b, store, strategies.Options{}), newCache(b, store, strategies.Options{MaxStaleness: time.Hour})
+	getTagged(b, plain, "k", constant(strings.Repeat("v", 200)), "tag")
+	markAsFresh(b, client)
+	against := func(name string, hit func() (string, error)) {
+		b.Run(name, func(b *testing.B) {
+			compare(b, func() error { return client.Get(ctx, "k").Err() }, func() error { _, err := hit(); return err })
+		})
 	}
+	against("default", func() (string, error) { return plain.Get(ctx, "k", miss) })
+	against("bounded", func() (string, error) { return bounded.Get(ctx, "k", miss) })
+	against("tagged", func() (string, error) { return plain.GetTagged(ctx, "k", []string{"tag"}, miss) })
+}
+
+func compare(b *testing.B, sides ...func() error) {
+	const goroutines, each = 32, 100
 	var total [2]time.Duration
 	var shares []float64
 	for b.Loop() {

@@ -10,10 +10,6 @@ import (
 // leastStaleness is the age that the mark of a healthy, idle daemon reaches between two readings, with some room.
 const leastStaleness = time.Second
 
-// behindMarker stands in for the contents of a key whose deletes are overdue. It is never stored. Its kind is
-// [KindUnknown], so the read goes to the database and leaves the key alone.
-const behindMarker = ReservedPrefix + "behind"
-
 // withinBound returns the findings' values, without those that MaxStaleness rules out.
 func (e *Env) withinBound(found []Finding) [][]byte {
 	values := make([][]byte, len(found))
@@ -21,9 +17,9 @@ func (e *Env) withinBound(found []Finding) [][]byte {
 	for i, finding := range found {
 		switch bound := e.options.MaxStaleness; {
 		case finding.LagUnknown != nil:
-			values[i], why = []byte(behindMarker), finding.LagUnknown
+			values[i], why = []byte(bypassMarker), finding.LagUnknown
 		case finding.Lag > bound:
-			values[i], why = []byte(behindMarker), lagError{finding.Lag, bound}
+			values[i], why = []byte(bypassMarker), lagError{finding.Lag, bound}
 		default:
 			values[i] = finding.Value
 		}
@@ -55,7 +51,7 @@ func (m *Miss) vouchFor(ctx context.Context, keys []string, stored [][]byte, pla
 	again, err := m.getMany(ctx, lost, m.tags)
 	for j, i := range at {
 		if stored[i] = again[j]; err != nil {
-			stored[i] = []byte(behindMarker)
+			stored[i] = []byte(bypassMarker)
 		}
 	}
 }

@@ -179,8 +179,11 @@ func refuseUnknown(flag string, given, known []string) error {
 
 func (f *simFlags) simulate(ctx context.Context, plan simPlan) (report sim.Report, err error) {
 	report = sim.Report{Scenarios: plan.scenarios, Assumptions: sim.Assumptions}
-	if report.Results, err = f.race(ctx, plan); err != nil {
-		return report, err
+	page := f.html != ""
+	if plan.races || page || f.json || f.live {
+		if report.Results, err = f.race(ctx, plan); err != nil {
+			return report, err
+		}
 	}
 	if f.live {
 		f.mysql.Password, f.redis.Password = os.Getenv("MYSQL_PASSWORD"), os.Getenv("REDIS_PASSWORD")
@@ -188,7 +191,6 @@ func (f *simFlags) simulate(ctx context.Context, plan simPlan) (report sim.Repor
 			return report, err
 		}
 	}
-	page := f.html != ""
 	if f.load || page {
 		report.Traffic = &f.traffic
 		if report.Load, err = sim.RunLoad(ctx, plan.strategies, f.traffic); err != nil {

@@ -192,3 +192,26 @@ func TestSimPage(t *testing.T) {
 	page.Screenshot("sim-phone")
 	assert.True(t, browsertest.Evaluate[bool](page, "document.documentElement.scrollWidth <= innerWidth"))
 }
+
+// The searches and the traffic are cut short: other tests check what they find.
+func TestSimCommandsInTheDocsRun(t *testing.T) {
+	t.Parallel()
+	commands := map[string]bool{}
+	for _, name := range []string{"simulator", "strategies", "library", "lease-protocol"} {
+		page, err := os.ReadFile("../../docs/" + name + ".md")
+		require.NoError(t, err)
+		for _, match := range regexp.MustCompile("`cachecanal sim( [^`]*)`").FindAllSubmatch(page, -1) {
+			commands[string(match[1])] = true
+		}
+	}
+	require.NotEmpty(t, commands)
+	for args := range commands {
+		if strings.Contains(args, "--html") { // TestSimPage runs it.
+			continue
+		}
+		if strings.Contains(args, "--load") || strings.Contains(args, "--sweep") {
+			args += " --duration 200ms"
+		}
+		assert.NotEmpty(t, runSim(t, 0, args+" --max-schedules 20"), args)
+	}
+}

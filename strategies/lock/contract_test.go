@@ -44,6 +44,7 @@ func TestContract(t *testing.T) {
 		}
 		together(t, tests)
 	}
+	t.Run("the docs", func(t *testing.T) { testTheDocs(t, backends) })
 	run(contract{"processes exclude each other": testProcesses})
 	run(contract{"multi-locks do not deadlock": testMultiDeadlock, "cancelled at any moment": testCancelledAnyMoment})
 	run(contract{

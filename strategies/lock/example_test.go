@@ -19,7 +19,7 @@ import (
 	"github.com/cachecanal/cachecanal/strategies/lock/zklock"
 )
 
-// Every Go block of the manual's page stands in this file, where it is compiled.
+// Every Go block of the manual's page stands in this file, where testTheDocs runs it.
 func TestDocsQuoteThisFile(t *testing.T) {
 	page, err := os.ReadFile("../../docs/locks.md")
 	require.NoError(t, err)
@@ -33,7 +33,7 @@ func TestDocsQuoteThisFile(t *testing.T) {
 	}
 }
 
-func _(ctx context.Context, client redis.UniversalClient, ship func(context.Context) error) error {
+func shipOnce(ctx context.Context, client redis.UniversalClient, ship func(context.Context) error) error {
 	locker, err := redislock.New(client, redislock.Options{})
 	if err != nil {
 		return err
@@ -48,22 +48,22 @@ func _(ctx context.Context, client redis.UniversalClient, ship func(context.Cont
 	return errors.Join(err, held.Unlock(ctx))
 }
 
-func _(ctx context.Context, a, b, c *redis.Client, db *sql.DB, use func(lock.Locker, error)) {
-	{
-		locker, err := redlock.New([]*redis.Client{a, b, c}, redlock.Options{})
-		use(locker, err)
-	}
-	{
-		locker, err := zklock.Connect(ctx, []string{"zk1:2181", "zk2:2181", "zk3:2181"}, zklock.Options{})
-		use(locker, err)
-	}
-	{
-		locker, err := mysqllock.New(db, mysqllock.Options{})
-		use(locker, err)
-	}
+func onRedlock(a, b, c *redis.Client) (lock.Locker, error) {
+	locker, err := redlock.New([]*redis.Client{a, b, c}, redlock.Options{})
+	return locker, err
 }
 
-func _(ctx context.Context, held lock.Lock, db *sql.DB) (sql.Result, error) {
+func onZooKeeper(ctx context.Context, addrs []string) (*zklock.Locker, error) {
+	locker, err := zklock.Connect(ctx, addrs, zklock.Options{})
+	return locker, err
+}
+
+func onMySQL(db *sql.DB) (lock.Locker, error) {
+	locker, err := mysqllock.New(db, mysqllock.Options{})
+	return locker, err
+}
+
+func shipFenced(ctx context.Context, held lock.Lock, db *sql.DB) (sql.Result, error) {
 	token, ok := held.Token()
 	if !ok {
 		return nil, errors.New("this lock gives no fencing token")
@@ -72,7 +72,7 @@ func _(ctx context.Context, held lock.Lock, db *sql.DB) (sql.Result, error) {
 		token, token)
 }
 
-func _(ctx context.Context, locker lock.Locker) error {
+func reenter(ctx context.Context, locker lock.Locker) error {
 	owner := lock.NewOwner(locker)
 	outer, err := owner.Lock(ctx, "order:42")
 	if err != nil {
@@ -85,11 +85,53 @@ func _(ctx context.Context, locker lock.Locker) error {
 	return errors.Join(err, outer.Unlock(ctx))
 }
 
-func _(ctx context.Context, locker lock.Locker, transfer func() error) error {
+func lockBoth(ctx context.Context, locker lock.Locker, transfer func() error) error {
 	both, err := lock.All(ctx, locker, "account:7", "account:3")
 	if err != nil {
 		return err
 	}
 	err = transfer()
 	return errors.Join(err, both.Unlock(ctx))
+}
+
+func testTheDocs(t *testing.T, backends map[string]backend) {
+	ctx := patient(t)
+	connect := func(addr string) *redis.Client {
+		client := redis.NewClient(&redis.Options{Addr: addr})
+		t.Cleanup(func() { _ = client.Close() })
+		return client
+	}
+	db, err := sql.Open("mysql", "root@tcp("+backends["mysql"].Addrs[0]+")/mysql?multiStatements=true")
+	require.NoError(t, err)
+	defer db.Close()
+	db.SetMaxOpenConns(1)
+	_, err = db.Exec("CREATE TEMPORARY TABLE orders (id INT, status TEXT, fence BIGINT); INSERT INTO orders VALUES (42, '', 0)")
+	require.NoError(t, err)
+
+	shipped := errors.New("shipped")
+	require.ErrorIs(t, shipOnce(ctx, connect(backends["redis"].Addrs[0]), func(context.Context) error { return shipped }), shipped)
+
+	zookeeper, err := onZooKeeper(ctx, backends["zookeeper"].Addrs)
+	require.NoError(t, err)
+	defer zookeeper.Close()
+	earlier := mustLock(t, zookeeper, t.Name())
+	mustUnlock(t, earlier)
+	for want, held := range []lock.Lock{mustLock(t, zookeeper, t.Name()), earlier} {
+		result, err := shipFenced(ctx, held, db)
+		require.NoError(t, err)
+		rows, _ := result.RowsAffected()
+		require.EqualValues(t, 1-want, rows, "only the later holder writes")
+		_, err = db.Exec("UPDATE orders SET status = ''")
+		require.NoError(t, err)
+	}
+
+	masters := backends["redlock"].Addrs
+	majority, err := onRedlock(connect(masters[0]), connect(masters[1]), connect(masters[2]))
+	require.NoError(t, err)
+	pinned, err := onMySQL(backends["mysql"].client(t, long).db)
+	require.NoError(t, err)
+	for _, locker := range []lock.Locker{majority, zookeeper, pinned} {
+		require.NoError(t, reenter(ctx, locker))
+		require.NoError(t, lockBoth(ctx, locker, func() error { requireHeld(t, locker, "account:3"); return nil }))
+	}
 }
