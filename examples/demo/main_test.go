@@ -93,12 +93,13 @@ func TestTheTourAndThePrompt(t *testing.T) {
 	d.await(`[1-9]\d* stale keys? +[1-9]\d* jobs? in Kafka`)
 	d.await(` 0 stale keys +0 jobs in Kafka`)
 	tour, _, _ := strings.Cut(d.await(`(?s).*Your turn`), "Your turn")
-	assert.Regexp(t, `(?s)cachecanal report.*204`, tour, "the audit compares every key")
+	assert.Regexp(t, `No key is stuck. 204 keys checked`, tour, "the audit compares every key")
 	assert.NotContains(t, tour, "\x1b")
+	tour, _, _ = strings.Cut(tour, "compares every key") // The rest is the report's own.
 	for line := range strings.SplitSeq(tour, "\n") {
 		assert.LessOrEqual(t, utf8.RuneCountInString(line), 100, line)
 	}
-	dashboard, err := http.Get(d.await(`http://\S+`))
+	dashboard, err := http.Get(d.await(`http://\S+`) + "readyz")
 	require.NoError(t, err)
 	require.NoError(t, dashboard.Body.Close())
 	assert.Equal(t, http.StatusOK, dashboard.StatusCode)

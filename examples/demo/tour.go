@@ -144,8 +144,8 @@ func (t tour) describe(elapsed time.Duration, b backlog) string {
 func (t tour) audit(ctx context.Context) error {
 	t.out.step("Does the cache match the database?", "cachecanal report reads both, and compares every key.")
 	output, err := exec.CommandContext(ctx, t.binary, "report", "-c", t.configPath()).CombinedOutput()
-	for line := range strings.SplitSeq(strings.TrimSpace(string(output)), "\n") {
-		t.out.line("%s", strings.TrimRight("     "+line, " "))
+	for line := range strings.SplitSeq(strings.Trim(string(output), "\n"), "\n") {
+		t.out.line("%s", strings.TrimRight("  "+line, " "))
 	}
 	if err != nil {
 		return fmt.Errorf("cachecanal report: %w", err)
