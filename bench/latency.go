@@ -1,0 +1,125 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/cachecanal/cachecanal/internal/servers"
+)
+
+const (
+	commitsPerSecond = 1000
+	writers          = 8
+)
+
+// staleWindows commits single-row updates at a steady rate, and returns for each the milliseconds from the commit's
+// reply until Redis announced that the key was gone. A delete that came first counts as zero.
+func (r *rig) staleWindows(commits int) (windows series) {
+	r.needRows(commits)
+	r.fill("user", commits)
+	check(r.redis.Client.ConfigSet(ctx, "notify-keyspace-events", "Kg").Err())
+	defer r.redis.Client.ConfigSet(ctx, "notify-keyspace-events", "")
+	const channel = "__keyspace@0__:user:"
+	news := r.redis.Client.PSubscribe(ctx, channel+"*")
+	defer news.Close()
+	must(news.Receive(ctx))
+	time.AfterFunc(patience, func() { _ = news.Close() })
+
+	committed, gone := make([]time.Time, commits), make([]time.Time, commits)
+	var group errgroup.Group
+	group.Go(func() error {
+		for range commits {
+			message, err := news.ReceiveMessage(ctx)
+			if err != nil {
+				return err
+			}
+			gone[must(strconv.Atoi(strings.TrimPrefix(message.Channel, channel)))] = time.Now()
+		}
+		return nil
+	})
+	pool := r.connect()
+	defer pool.Close()
+	pool.SetMaxIdleConns(writers)
+	var next atomic.Int64
+	began := time.Now()
+	for range writers {
+		group.Go(func() error {
+			for id := int(next.Add(1) - 1); id < commits; id = int(next.Add(1) - 1) {
+				time.Sleep(time.Until(began.Add(time.Duration(id) * time.Second / commitsPerSecond)))
+				if _, err := pool.Exec(updateRow("users", id)); err != nil {
+					return errors.Join(err, news.Close())
+				}
+				committed[id] = time.Now()
+			}
+			return nil
+		})
+	}
+	check(group.Wait())
+	if rate := float64(commits) / committed[commits-1].Sub(began).Seconds(); rate < 0.9*commitsPerSecond {
+		fmt.Printf("  (the database managed only %.0f commits a second)\n", rate)
+	}
+	for id := range commits {
+		windows = append(windows, max(gone[id].Sub(committed[id]).Seconds()*1000, 0))
+	}
+	return windows
+}
+
+func (r *rig) awaitBinlogReader() {
+	check(servers.Until(patience, func() error {
+		if r.value("SELECT COUNT(*) FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%' AND time < 2") == "0" {
+			return errors.New("nobody reads the log")
+		}
+		return nil
+	}))
+}
+
+func latency(r *rig) {
+	commits, swept := scaled(5*commitsPerSecond), scaled(1_000_000)
+	r.needRows(commits)
+	r.exec("CREATE TABLE shop.orders (id INT PRIMARY KEY)")
+	d := r.configure(nil, usersRule, rule{"shop.orders", []string{"order:{id}"}})
+	launchers := []struct {
+		name   string
+		launch func() *servers.Process
+	}{
+		{"cachecanal", d.start},
+		{"per-row", func() *servers.Process {
+			defer r.awaitBinlogReader()
+			return r.launchPeer(1, r.logEnd(), r.logEnd())
+		}},
+		{"cachecanal, sweeping", func() *servers.Process {
+			p := d.start()
+			r.fill("order", swept)
+			r.exec("TRUNCATE shop.orders")
+			for r.cached() == swept {
+				alive(p)
+				time.Sleep(10 * time.Millisecond)
+			}
+			return p
+		}},
+	}
+	fmt.Printf("\nCommit to key gone, at %d transactions a second\n", commitsPerSecond)
+	p50, p99 := make([]series, len(launchers)), make([]series, len(launchers))
+	for range *rounds {
+		for i, l := range launchers {
+			r.emptyCache()
+			p := l.launch()
+			windows := r.staleWindows(commits)
+			p.Kill()
+			p50[i], p99[i] = append(p50[i], windows.median()), append(p99[i], windows.quantile(0.99))
+		}
+	}
+	for i, l := range launchers {
+		p50[i].print(l.name+", p50", "ms")
+		p99[i].print(l.name+", p99", "ms")
+	}
+	atMost("ms above per-row's p50", p50[0].median()-p50[1].median(), 1)
+	atMost("times per-row's p99", p99[0].median()/p99[1].median(), 2)
+	atMost("times the p99 with no sweep", p99[2].median()/p99[0].median(), 3)
+}
