@@ -100,6 +100,8 @@ type Sweep struct {
 // Config is a file that has been checked. Its File has defaults, ports and absolute paths filled in.
 type Config struct {
 	File
+	// Path is the file's, as it was given.
+	Path   string
 	Source canal.Config
 	Cache  redisstore.Config
 	// Queue is nil without Kafka.
@@ -111,6 +113,13 @@ type Config struct {
 	Filters []*bloomfeed.Compiled
 	// RuleErrors are those of the rules that Compiled leaves out.
 	RuleErrors []error
+}
+
+// WithRulesOf returns a copy that has the other's rules.
+func (c *Config) WithRulesOf(other *Config) *Config {
+	next := *c
+	next.Rules, next.Compiled, next.Verify, next.Filters = other.Rules, other.Compiled, other.Verify, other.Filters
+	return &next
 }
 
 // Scope says how much of the file a command uses.
@@ -141,7 +150,7 @@ func Load(path string, scope Scope) (*Config, error) {
 	if scope == RetryOnly {
 		d.ignored = []string{"mysql", "rules"}
 	}
-	c := &Config{File: File{
+	c := &Config{Path: path, File: File{
 		Name: "default", StateDir: "state", Listen: "127.0.0.1:9180", SecondDelete: time.Second,
 		Sweep: Sweep{invalidator.DefaultScanRate, invalidator.DefaultDeleteRate}, Audit: defaultAudit,
 	}, Verify: map[*invalidator.Template]audit.Verify{}}

@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -92,7 +91,7 @@ func (c *Clients) checkCache(ctx context.Context, rules []Finding) Finding {
 	samples := map[string]bool{}
 	for _, rule := range rules {
 		for _, sample := range rule.Samples {
-			samples[cmp.Or(sample.Key, sample.Template.Prefix)] = true
+			samples[sample.Template.Example(sample.Key)] = true
 		}
 	}
 	finding := Finding{Subject: "Redis at " + strings.Join(c.Config.Cache.Addrs, ", ")}
@@ -120,6 +119,11 @@ func (c *Clients) checkSource(ctx context.Context, checkpoint *invalidator.Check
 	for _, rule := range c.Config.Compiled.List {
 		review, err := rule.Review(ctx, c.Source, found, checkpoint)
 		finding := Finding{Subject: "Rule for " + rule.Table, Problems: problemsOf(append(review.Problems, err)...), Notes: review.Notes}
+		for _, filter := range c.Config.Filters {
+			if filter.Template.Rule == rule {
+				finding.Problems = append(finding.Problems, problemsOf(filter.Problem(found.Catalog))...)
+			}
+		}
 		for _, template := range rule.Templates {
 			finding.Samples = append(finding.Samples, Sample{template, review.Samples[template]})
 		}

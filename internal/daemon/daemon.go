@@ -5,23 +5,28 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/cachecanal/cachecanal/internal/config"
 	"github.com/cachecanal/cachecanal/internal/monitor"
 	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/internal/state"
 	"github.com/cachecanal/cachecanal/internal/trouble"
 	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/bloomfeed"
 )
 
 // Options are the daemon's flags.
 type Options struct {
 	// FromNow skips the first sweep.
 	FromNow bool
-	Logger  *slog.Logger
+	// Reload makes the daemon read the rules again.
+	Reload <-chan os.Signal
+	Logger *slog.Logger
 }
 
 // RefusedError lists what keeps the daemon from starting.
@@ -31,7 +36,11 @@ func (e *RefusedError) Error() string { return errors.Join(e.Problems...).Error(
 
 type daemon struct {
 	*Clients
-	log *slog.Logger
+	options Options
+	log     *slog.Logger
+	dir     *state.Dir
+	// saved is the latest checkpoint, or nil.
+	saved atomic.Pointer[invalidator.Checkpoint]
 	// starting says what the start is waiting for, until there is an invalidator.
 	starting    *trouble.Log
 	invalidator atomic.Pointer[invalidator.Invalidator]
@@ -41,7 +50,7 @@ type daemon struct {
 // Run runs the daemon until ctx ends, and then drains, saves a checkpoint and returns nil.
 func Run(ctx context.Context, clients *Clients, options Options) error {
 	c, log := clients.Config, options.Logger
-	d := &daemon{Clients: clients, log: log, starting: trouble.New(log, "waiting for MySQL", "MySQL is there")}
+	d := &daemon{Clients: clients, options: options, log: log, starting: trouble.New(log, "waiting for MySQL", "MySQL is there")}
 	dir, err := state.Lock(c.StateDir, c.Name)
 	if err != nil {
 		return err
@@ -50,10 +59,12 @@ func Run(ctx context.Context, clients *Clients, options Options) error {
 	checkpoint, err := state.Read(c.StateDir, c.Name)
 	if errors.Is(err, state.ErrDamaged) {
 		log.Error("starting at the log's end, with a sweep", "error", err)
-		options.FromNow = false // This is not a first start: changes have been missed.
+		d.options.FromNow = false // This is not a first start: changes have been missed.
 	} else if err != nil {
 		return err
 	}
+	d.dir = dir
+	d.saved.Store(checkpoint)
 	d.monitor = monitor.New(c, d.Queue, d.notReady, log)
 	stopServing, err := d.serve()
 	if err != nil {
@@ -75,30 +86,55 @@ func Run(ctx context.Context, clients *Clients, options Options) error {
 	if err := d.awaitServers(ctx, checkpoint, startConsumer); err != nil || ctx.Err() != nil {
 		return err
 	}
+	for c != nil {
+		if c, err = d.follow(ctx, c); err != nil {
+			return fmt.Errorf("halted: %w", err)
+		}
+	}
+	if saved := d.saved.Load(); saved != nil {
+		log.Info("stopped", "checkpoint", saved.Source.Position.Point)
+	}
+	return nil
+}
 
-	config := invalidator.Config{
+// invalidate runs an invalidator for these rules, and their Bloom filters, from the latest checkpoint.
+func (d *daemon) invalidate(ctx context.Context, c *config.Config) error {
+	feed := bloomfeed.New(c.Filters, c.Compiled, d.Source, d.Cache, d.log)
+	settings := invalidator.Config{
 		Name: c.Name, Rules: c.Compiled, Source: d.Source, Replicas: c.MySQL.Replicas, Cache: d.Cache,
 		SecondDelete: c.SecondDelete, ScanRate: c.Sweep.ScanRate, DeleteRate: c.Sweep.DeleteRate,
-		SkipFirstSweep: options.FromNow, Save: dir.Save, Observe: d.monitor.Observe, Logger: log,
+		SkipFirstSweep: d.options.FromNow, BeforeDelete: feed.Handle, Observe: d.monitor.Observe, Logger: d.log,
+		Save: func(checkpoint *invalidator.Checkpoint) error {
+			d.saved.Store(checkpoint) // A reload carries on from it even if the disk is full.
+			return d.dir.Save(checkpoint)
+		},
 	}
 	if d.Queue != nil {
-		config.Queue = d.Queue
+		settings.Queue = d.Queue
 	}
-	from := "the log's end"
+	checkpoint, from := d.saved.Load(), "the log's end"
 	if checkpoint != nil {
 		from = checkpoint.Source.Position.Point.String()
 	}
-	log.Info("following the binlog", "mysql", d.Source.Addr(), "from", from, "rules", len(c.Compiled.List), "listen", c.Listen)
-	inv := invalidator.New(config, checkpoint)
+	inv := invalidator.New(settings, checkpoint)
 	d.invalidator.Store(inv)
 	d.monitor.Attach(c, inv)
-	if err := inv.Run(ctx); err != nil {
-		return fmt.Errorf("halted: %w", err)
+	d.log.Info("following the binlog", "mysql", d.Source.Addr(), "from", from, "rules", len(c.Compiled.List), "listen", c.Listen)
+
+	feeding, stopFeeding := context.WithCancel(ctx)
+	var feeder sync.WaitGroup
+	defer feeder.Wait()
+	defer stopFeeding()
+	feeder.Go(func() { feed.Run(feeding) })
+	return inv.Run(ctx)
+}
+
+func (d *daemon) logNotes(findings Findings) {
+	for _, finding := range findings.List {
+		for _, note := range finding.Notes {
+			d.log.Warn(note)
+		}
 	}
-	if saved := inv.Status().Saved; saved != nil {
-		log.Info("stopped", "checkpoint", saved.Point)
-	}
-	return nil
 }
 
 // awaitServers checks everything, again and again while MySQL is unreachable. It does not wait for Redis, Kafka or
@@ -114,11 +150,7 @@ func (d *daemon) awaitServers(ctx context.Context, checkpoint *invalidator.Check
 		}
 		if usable(); findings.Catalog != nil {
 			d.starting.Set(nil)
-			for _, finding := range findings.List {
-				for _, note := range finding.Notes {
-					d.log.Warn(note)
-				}
-			}
+			d.logNotes(findings)
 			return nil
 		}
 		d.starting.Set(findings.Problems()[0])

@@ -1,0 +1,87 @@
+package e2e
+
+import (
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/cachecanal/cachecanal/internal/daemontest"
+	"github.com/cachecanal/cachecanal/internal/servers"
+)
+
+func TestReload(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, servers.MySQL)
+	w.sql("CREATE TABLE users (id INT PRIMARY KEY, n INT); CREATE TABLE orders LIKE users")
+	w.sql("INSERT INTO users VALUES (1,0),(2,0); INSERT INTO orders VALUES (1,0),(2,0)")
+	users := w.daemon.Rule("shop.users", "user:{id}")
+	w.daemon.Start()
+	hangUp := func(logged string) {
+		t.Helper()
+		w.daemon.Signal(syscall.SIGHUP)
+		w.daemon.AwaitLog(logged)
+	}
+	changeIsFollowed := func(table, key string) {
+		t.Helper()
+		w.goes(key + ":1")
+		w.stays(key + ":2")
+		w.sql("UPDATE " + table + " SET n=n+1 WHERE id=1")
+		w.expect()
+	}
+
+	require.NoError(t, os.WriteFile(w.daemon.ConfigPath, []byte("rulez: []"), 0o600))
+	hangUp("did you mean rules?")
+	changeIsFollowed("users", "user")
+
+	orders := w.daemon.Rule("shop.orders", "order:{idd}")
+	w.daemon.WriteConfig()
+	hangUp("has no column idd")
+	require.Equal(t, 2, strings.Count(w.daemon.Output(), "keeping the old rules"))
+	changeIsFollowed("users", "user")
+
+	orders["keys"] = "order:{id}"
+	w.daemon.Set("sweep.scan_rate", 123456)
+	w.daemon.WriteConfig()
+	w.goes("order:2")
+	w.stays("user:2")
+	hangUp("rules=3")
+	w.expect()
+	require.Contains(t, w.daemon.Output(), "need a restart")
+	changeIsFollowed("orders", "order")
+
+	users["keys"] = []string{"user:{id}", "name:{id}"}
+	w.daemon.WriteConfig()
+	w.goes("name:2", "order:1")
+	w.stays("user:2", "order:2")
+	w.daemon.Signal(syscall.SIGHUP)
+	w.sql("UPDATE orders SET n=n+1 WHERE id=1")
+	w.expect()
+	require.Zero(t, w.daemon.Stop())
+}
+
+func TestDryRun(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, servers.MariaDB)
+	w.sql("CREATE TABLE users (id INT PRIMARY KEY, name VARBINARY(9))")
+	// Nothing listens at these addresses.
+	d := daemontest.New(t, w.database.Addr, servers.FreeAddr())
+	d.Set("kafka.brokers", servers.FreeAddr())
+	d.Rule("shop.users", "user:{id}", "name:{name}")["tags"] = "tag:{id}"
+	d.Launch("run", "--dry-run")
+	d.AwaitLog("deleting nothing")
+	w.sql("INSERT INTO users VALUES (1,'a'); UPDATE users SET name='b\\n'; DELETE FROM users; TRUNCATE users")
+	for _, line := range []string{
+		"insert shop.users: user:1, name:a, the keys tagged tag:1\n",
+		`update shop.users: user:1, name:a, "name:b\n", the keys tagged tag:1` + "\n",
+		"delete shop.users: user:1, ",
+		"ddl shop.users: a sweep of name:{name}, a sweep of tag:{id}, a sweep of user:{id}\n",
+	} {
+		d.AwaitLog(line)
+	}
+	require.Zero(t, d.Stop())
+	require.NotContains(t, d.Output(), "WARN")
+	require.NoDirExists(t, d.StateDir)
+}

@@ -1,0 +1,85 @@
+package daemon
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/trouble"
+	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+)
+
+// DryRun follows the log from its end until ctx ends, and prints what each change would delete. It uses only MySQL.
+func DryRun(ctx context.Context, clients *Clients, out io.Writer, log *slog.Logger) error {
+	checkpoint, _ := clients.CheckState()
+	servers, reviews, _ := clients.checkSource(ctx, checkpoint)
+	if problems := (Findings{List: slices.Concat(servers, reviews)}).Problems(); len(problems) > 0 {
+		return &RefusedError{problems}
+	}
+	rules := clients.Config.Compiled
+	p := &dryRunPrinter{rules, invalidator.NewExpander(rules), bufio.NewWriter(out), log}
+	err := clients.Source.Follow(ctx, canal.Options{
+		// The daemon's own id would throw the daemon off the server.
+		Watches: rules.Watches(), ServerID: canal.NewServerID(), Handle: p.print,
+		OnConnection: trouble.New(log, "waiting for MySQL", "following the binlog again").Set,
+	})
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+type dryRunPrinter struct {
+	rules    *invalidator.Rules
+	expander *invalidator.Expander
+	out      *bufio.Writer
+	log      *slog.Logger
+}
+
+func (p *dryRunPrinter) print(_ context.Context, batch *canal.Batch) error {
+	for _, doubt := range batch.Doubts {
+		if doubt.Cause == canal.CauseFirstStart {
+			p.log.Info("dry run: following the binlog from its end, and deleting nothing")
+			continue
+		}
+		table := "every table"
+		if doubt.Watch != canal.AllWatches {
+			table = p.rules.List[doubt.Watch].Table
+		}
+		p.line(batch.Through.Point, string(doubt.Cause), table, canal.Batch{Doubts: []canal.Doubt{doubt}})
+	}
+	for i, change := range batch.Changes {
+		verb := "update"
+		switch {
+		case change.Cascade != nil:
+			verb = "cascade"
+		case change.Before == nil:
+			verb = "insert"
+		case change.After == nil:
+			verb = "delete"
+		}
+		p.line(batch.Transactions[change.Transaction].Start, verb, p.rules.List[change.Watch].Table, canal.Batch{Changes: batch.Changes[i : i+1]})
+	}
+	return p.out.Flush()
+}
+
+func (p *dryRunPrinter) line(at canal.Point, verb, table string, batch canal.Batch) {
+	job := p.expander.Expand(&batch)
+	var targets, sweeps []string
+	for _, key := range job.Keys {
+		targets = append(targets, redisstore.Describe(key))
+	}
+	for template := range job.Sweeps {
+		sweeps = append(sweeps, "a sweep of "+template.Text)
+	}
+	if slices.Sort(sweeps); len(targets)+len(sweeps) == 0 {
+		targets = []string{"no key"}
+	}
+	fmt.Fprintf(p.out, "%s  %s %s: %s\n", at, verb, table, strings.Join(append(targets, sweeps...), ", "))
+}
