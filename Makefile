@@ -1,7 +1,7 @@
 BIN := $(or $(CACHECANAL_TOOLS),$(HOME)/.cache/cachecanal)/bin
 
 TEST_PROGRAMS := mysql mariadb redis zookeeper chromium kcat python promtool docker-compose kustomize systemd
-LINT_PROGRAMS := golangci-lint shellcheck ruff mypy
+LINT_PROGRAMS := golangci-lint shellcheck ruff mypy deno
 
 .PHONY: build programs test lint demo chaos test-matrix bench dist test-dist
 
@@ -23,6 +23,8 @@ lint:
 	$(BIN)/ruff check --no-cache examples/pythonshop
 	$(BIN)/ruff format --no-cache --diff examples/pythonshop
 	$(BIN)/mypy --cache-dir /dev/null --config-file examples/pythonshop/pyproject.toml examples/pythonshop
+	DENO_NO_UPDATE_CHECK=1 $(BIN)/deno lint internal/monitor/dashboard.js
+	DENO_NO_UPDATE_CHECK=1 $(BIN)/deno check internal/monitor/dashboard.js
 
 # The daemon on real servers, under a small shop. ARGS=-keep leaves it running for your own SQL.
 demo: build
