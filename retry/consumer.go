@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/segmentio/kafka-go"
@@ -59,8 +60,10 @@ func (c *consumer) takePart(ctx context.Context) error {
 	if err := c.createTopics(ctx); err != nil {
 		return err
 	}
+	balancer := &watchfulBalancer{}
 	group, err := kafka.NewConsumerGroup(kafka.ConsumerGroupConfig{
-		ID: c.Topic(), Topics: []string{c.Topic()}, Brokers: c.config.Brokers, WatchPartitionChanges: true,
+		GroupBalancers: []kafka.GroupBalancer{balancer},
+		ID:             c.Topic(), Topics: []string{c.Topic()}, Brokers: c.config.Brokers, WatchPartitionChanges: true,
 		SessionTimeout: sessionTimeout, RebalanceTimeout: sessionTimeout, HeartbeatInterval: time.Second,
 		Dialer: &kafka.Dialer{ClientID: "cachecanal", Timeout: dialTimeout, TLS: c.config.TLS, SASLMechanism: c.config.SASL},
 	})
@@ -75,9 +78,8 @@ func (c *consumer) takePart(ctx context.Context) error {
 		} else if err != nil {
 			return c.explain(err)
 		}
-		// Someone may have deleted them.
-		if err := c.requestTopics(ctx, false); err != nil {
-			return err
+		if balancer.foundNothing.Load() {
+			return c.explain(kafka.UnknownTopicOrPartition)
 		}
 		c.kafkaTrouble.Set(nil)
 		for _, assignment := range generation.Assignments[c.Topic()] {
@@ -90,6 +92,18 @@ func (c *consumer) takePart(ctx context.Context) error {
 			})
 		}
 	}
+}
+
+// watchfulBalancer notes when this member, as the leader, had no partitions to hand out. kafka-go's own watch misses
+// a topic that appears just after that, and the whole group would idle for good.
+type watchfulBalancer struct {
+	kafka.RangeGroupBalancer
+	foundNothing atomic.Bool
+}
+
+func (b *watchfulBalancer) AssignGroups(members []kafka.GroupMember, partitions []kafka.Partition) kafka.GroupMemberAssignments {
+	b.foundNothing.Store(len(partitions) == 0)
+	return b.RangeGroupBalancer.AssignGroups(members, partitions)
 }
 
 // leave says goodbye, so that the others take over at once. A process that is stopping does not wait long for it.

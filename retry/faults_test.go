@@ -120,6 +120,18 @@ func TestATopicThatIsDeletedWithNothingWaitingComesBack(t *testing.T) {
 	require.Equal(t, []string{"a", "b"}, deleted)
 }
 
+func TestATopicThatAppearsJustAfterTheGroupFormedIsConsumed(t *testing.T) {
+	r, broker := onFakeBroker(t)
+	r.publish("a")
+	// Only the group's leader asks about the one topic alone.
+	broker.Fault(kfake.Fault{
+		Keys: []kmsg.Key{kmsg.Metadata}, Err: kerr.UnknownTopicOrPartition,
+		When: func(request kmsg.Request) bool { return len(request.(*kmsg.MetadataRequest).Topics) == 1 },
+	})
+	r.consume()
+	r.expect(0, "a")
+}
+
 func TestRefusalsNameTheirFix(t *testing.T) {
 	for fix, fault := range map[string]kfake.Fault{
 		"allow Read, Write, Describe and Create": {Keys: []kmsg.Key{kmsg.CreateTopics}, Err: kerr.TopicAuthorizationFailed},
