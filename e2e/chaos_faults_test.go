@@ -3,17 +3,14 @@ package e2e
 import (
 	"errors"
 	"math/rand/v2"
-	"net"
 	"os"
 	"path/filepath"
 	"syscall"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cachecanal/cachecanal/internal/servers"
-	"github.com/cachecanal/cachecanal/internal/servertest"
 )
 
 // fault is one way to break one part.
@@ -124,23 +121,11 @@ func suspend(process *servers.Process) func(wait func()) error {
 	})
 }
 
-// advertising is a listener that gives another address as its own.
-type advertising struct {
-	net.Listener
-	addr net.Addr
-}
-
-func (a advertising) Addr() net.Addr { return a.addr }
-
-// startKafkaBehindALink has the broker advertise the link's address, or its clients would go round the link.
 func (w *world) startKafkaBehindALink() {
-	behind := servers.FreeAddr()
-	link := servertest.Link(w.t, behind)
-	front, err := net.ResolveTCPAddr("tcp", link.Addr)
+	broker, err := servers.StartKafkaBehindLink(w.t.TempDir())
 	require.NoError(w.t, err)
-	w.links["kafka"], w.kafka = link, servertest.Kafka(w.t, kfake.ListenFn(func(network, _ string) (net.Listener, error) {
-		listener, err := net.Listen(network, behind)
-		return advertising{listener, front}, err
-	}))
-	w.daemon.Set("kafka.brokers", link.Addr)
+	w.t.Cleanup(broker.Link.Close)
+	w.t.Cleanup(broker.Kill)
+	w.kafka, w.links["kafka"] = broker, broker.Link
+	w.daemon.Set("kafka.brokers", broker.Addr)
 }
