@@ -25,12 +25,16 @@ const (
 	// maxWaitingBytes bounds each place where keys wait in memory.
 	maxWaitingBytes = 16 << 20
 	drainPollPeriod = 500 * time.Millisecond
+	// strandedAfter is how long jobs wait in a queue that cannot be reached, while Redis can. It outlasts an election.
+	strandedAfter = 30 * time.Second
 )
 
 // backlog holds the keys that Redis did not delete, and the checkpoint with them, until Redis or the queue has them.
 type backlog struct {
 	*Invalidator
 	wake chan struct{}
+	// unreachableSince is when the queue last answered. Only run's goroutine uses it.
+	unreachableSince time.Time
 
 	mu      sync.Mutex
 	arrived []string
@@ -87,7 +91,7 @@ func (b *backlog) run(ctx context.Context) {
 	var keys []string
 	var held *entry
 	queueTrouble := trouble.New(b.Logger, "Kafka does not take failed deletes; holding the checkpoint and retrying in place",
-		"Kafka takes failed deletes again")
+		"no failed delete holds the checkpoint any more")
 	for ctx.Err() == nil {
 		b.mu.Lock()
 		keys, held = append(keys, b.arrived...), b.ledger.keepOldest(held, b.held)
@@ -117,6 +121,7 @@ func (b *backlog) run(ctx context.Context) {
 			continue
 		}
 		b.ledger.release(held)
+		queueTrouble.Set(nil)
 		keys, held = nil, nil
 		backoff.Reset()
 	}
@@ -129,6 +134,7 @@ func (b *backlog) publish(ctx context.Context, keys []string) ([]string, error) 
 		if err := b.Queue.Publish(ctx, fitting); err != nil {
 			return keys, err
 		}
+		b.unreachableSince = time.Time{}
 		b.Observe(Event{Kind: EventQueued, Keys: fitting})
 		b.mu.Lock()
 		defer b.mu.Unlock()
@@ -145,16 +151,35 @@ func (b *backlog) idle(ctx context.Context) {
 	case <-b.wake:
 	case <-ctx.Done():
 	case <-time.After(drainPollPeriod):
-		if _, queued := b.queueFloor(); queued && len(b.Cache.Down()) == 0 {
-			// An error leaves the mark where it is, which is safe.
-			if drained, _ := b.Queue.Drained(ctx); drained {
-				b.Logger.Info("the deletes that waited in Kafka are done")
-				b.mu.Lock()
-				defer b.mu.Unlock()
-				b.queued = false
-			}
+		if _, queued := b.queueFloor(); !queued || len(b.Cache.Down()) > 0 {
+			b.unreachableSince = time.Time{}
+		} else if b.queueIsDone(ctx) {
+			b.unreachableSince = time.Time{}
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			b.queued = false
 		}
 	}
+}
+
+// queueIsDone reports whether the queue's jobs are done, or a sweep now stands in for them.
+func (b *backlog) queueIsDone(ctx context.Context) bool {
+	drained, err := b.Queue.Drained(ctx)
+	if err == nil || b.unreachableSince.IsZero() {
+		b.unreachableSince = time.Now()
+	}
+	if drained {
+		b.Logger.Info("the deletes that waited in Kafka are done")
+		return true
+	}
+	if ctx.Err() != nil || time.Since(b.unreachableSince) < strandedAfter {
+		return false
+	}
+	b.Logger.Warn("deletes are stranded in Kafka; sweeping every rule instead", "error", err)
+	b.Invalidator.mu.Lock()
+	defer b.Invalidator.mu.Unlock()
+	b.sweepOutsideLog(FullSweeps(b.Rules.Templates, CauseRetryGap, "deletes wait in a retry queue that cannot be reached"))
+	return true
 }
 
 func (b *backlog) queueFloor() (floor progress, queued bool) {
