@@ -75,6 +75,28 @@ func TestAnAddressMovesWhileTheOldMasterRunsOn(t *testing.T) {
 	w.expect()
 }
 
+// A server says who it is before it will show its mark: while it loads, and while it joins its cluster.
+func TestASlowRestartFromASnapshotSweepsNothing(t *testing.T) {
+	for _, layout := range []string{"standalone", "cluster"} {
+		t.Run(layout, func(t *testing.T) {
+			w := usersWorld(t, 1000, layout)
+			server := w.owner("user:1")
+			w.daemon.Start()
+			w.stays(w.userKeys("TRUE")...)
+			w.goes("user:1")
+			w.marked(server)
+			require.NoError(t, server.Client.Save(t.Context()).Err())
+			w.change("id=1")
+			w.gone()
+			server.Kill()
+			server.Command = append(server.Command, "--key-load-delay", "1500", "--loading-process-events-interval-bytes", "1024")
+			require.NoError(t, server.Start())
+			w.doomed["user:1"] = true
+			w.expect()
+		})
+	}
+}
+
 func TestRedisIsAReplicaForAWhile(t *testing.T) {
 	w := usersWorld(t, 2)
 	w.daemon.Start()

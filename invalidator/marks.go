@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"slices"
 	"time"
 
@@ -141,7 +140,8 @@ func (inv *Invalidator) sweepOutsideLog(sweeps Sweeps) {
 // readMark returns this daemon's mark, and removes the abandoned ones that it comes across.
 func (inv *Invalidator) readMark(ctx context.Context, conn *redis.Conn, key string, now time.Time) (own mark.Mark, err error) {
 	all, err := conn.HGetAll(ctx, key).Result()
-	if errors.As(err, new(redis.Error)) { // A refusal is as good as no mark.
+	// A refusal that will last is as good as no mark. A server that is still loading, or joining its cluster, has one.
+	if redis.IsPermissionError(err) || redis.HasErrorPrefix(err, "WRONGTYPE") {
 		return own, nil
 	}
 	for id, text := range all {

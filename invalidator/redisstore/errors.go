@@ -25,6 +25,10 @@ func explain(addr string, err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case fromSentinels(err) && errors.Is(err, redis.Nil):
+		err, fix = errors.New("the sentinels know no master of that name"), "correct redis.master_name"
+	case fromSentinels(err) && redis.IsAuthError(err):
+		fix = "correct redis.sentinel_username and redis.sentinel_password"
 	case redis.IsAuthError(err), strings.Contains(err.Error(), "without any password configured"):
 		fix = "correct redis.username and redis.password"
 	case redis.IsPermissionError(err):
@@ -43,6 +47,9 @@ func explain(addr string, err error) error {
 	}
 	return fmt.Errorf("Redis at %s refuses: %w; fix: %s", addr, err, fix)
 }
+
+// fromSentinels reports whether the master's address could not be found. go-redis has no type for that.
+func fromSentinels(err error) bool { return strings.Contains(err.Error(), "all sentinels") }
 
 // refusesKey reports whether the server objects to a key, and would take others.
 func refusesKey(err error) bool {

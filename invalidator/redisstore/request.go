@@ -25,12 +25,21 @@ func sweepRequestKey(pipeline string) string { return mark.Prefix + "sweep:" + p
 
 // RequestSweep records a request.
 func (s *Store) RequestSweep(ctx context.Context, pipeline, reason string) error {
-	client, err := s.Client(ctx)
+	t, err := s.connect(ctx)
 	if err != nil {
 		return err
 	}
 	text, _ := json.Marshal(SweepRequest{Version: 1, ID: rand.Text(), Reason: reason})
-	return explain(s.config.Addrs[0], client.Set(ctx, sweepRequestKey(pipeline), text, 0).Err())
+	if t.cluster != nil {
+		return explain(s.config.Addrs[0], t.cluster.Set(ctx, sweepRequestKey(pipeline), text, 0).Err())
+	}
+	// In a ring, a daemon that spells the addresses differently looks on another shard.
+	for _, master := range t.masters {
+		if err := master.Client.Set(ctx, sweepRequestKey(pipeline), text, 0).Err(); err != nil {
+			return explain(master.Addr, err)
+		}
+	}
+	return nil
 }
 
 // SweepRequest returns the latest request. Its ID is empty if there is none.
@@ -40,7 +49,7 @@ func (s *Store) SweepRequest(ctx context.Context, pipeline string) (request Swee
 		return request, err
 	}
 	text, err := client.Get(ctx, sweepRequestKey(pipeline)).Result()
-	if errors.Is(err, redis.Nil) {
+	if errors.Is(err, redis.Nil) && !fromSentinels(err) {
 		return request, nil
 	} else if err != nil {
 		return request, explain(s.config.Addrs[0], err)
