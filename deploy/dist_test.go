@@ -36,14 +36,17 @@ func useInstalled(t *testing.T, binary string) *shell {
 	return s
 }
 
-func TestDistPackage(t *testing.T) {
-	s := outsideShell(t)
-	sums := s.run(`cd "$CHECKOUT/dist" && sha256sum -c SHA256SUMS`)
+func TestDistChecksums(t *testing.T) {
+	sums := outsideShell(t).run(`cd "$CHECKOUT/dist" && sha256sum -c SHA256SUMS`)
 	for _, name := range []string{
 		"linux_amd64.tar.gz", "linux_arm64.tar.gz", "darwin_amd64.tar.gz", "darwin_arm64.tar.gz", "amd64.deb", "arm64.deb",
 	} {
 		assert.Contains(t, sums, name+": OK")
 	}
+}
+
+func TestDistPackage(t *testing.T) {
+	s := outsideShell(t)
 	listing := s.run(`dpkg-deb --vextract "$CHECKOUT"/dist/*_` + runtime.GOARCH + ".deb root")
 	for _, path := range []string{
 		"/usr/share/cachecanal/cachecanal.schema.json", "/lib/systemd/system/cachecanal.service", "/etc/cachecanal/state",

@@ -120,7 +120,7 @@ func (db *database) indexes(ctx context.Context, f *family) ([][]string, error) 
 		}
 	}
 	unique := slices.DeleteFunc(slices.Clone(f.indexes), func(index []string) bool { return !f.Identifies(index) })
-	f.indexes = append(unique, slices.DeleteFunc(f.indexes, f.Identifies)...)
+	f.indexes = slices.Concat(unique, slices.DeleteFunc(f.indexes, f.Identifies))
 	return f.indexes, rows.Err()
 }
 

@@ -94,7 +94,7 @@ func (e *explorer) strangers(ctx context.Context, f *fit, rules *invalidator.Rul
 	}
 	usual := func(k key) bool { return own[k.name] && !rowless[k.name] }
 	unusual := slices.DeleteFunc(slices.Clone(taken), usual)
-	taken = append(unusual, slices.DeleteFunc(taken, func(k key) bool { return !usual(k) })...)
+	taken = slices.Concat(unusual, slices.DeleteFunc(taken, func(k key) bool { return !usual(k) }))
 	taken = taken[:min(len(taken), maxVetted)]
 	values, err := e.cache.values(ctx, taken)
 	for _, k := range taken {
