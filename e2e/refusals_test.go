@@ -15,7 +15,8 @@ import (
 
 func TestEveryProblemIsListedAtOnce(t *testing.T) {
 	eachFlavor(t, func(t *testing.T, flavor servers.Flavor) {
-		w := newWorld(t, flavor, "--binlog-format=STATEMENT", "--binlog-ignore-db=shop", "--log-slave-updates=OFF", "--performance-schema=OFF")
+		w := newWorld(t, flavor, "--binlog-format=STATEMENT", "--binlog-ignore-db=shop", "--log-slave-updates=OFF",
+			"--performance-schema=OFF", "--loose-gtid-mode=OFF")
 		w.createUsers(1)
 		silent := servertest.Link(t, w.database.Addr)
 		silent.Cut()
