@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
@@ -100,7 +101,7 @@ func TestNoChangeComesBeforeItIsVisible(t *testing.T) {
 			for name, form := range commitForms {
 				early := r.raceCommits(form, writers, *commits/writers)
 				r.t.Logf("%s: %d of %d changes came early", name, early, *commits)
-				require.Zero(r.t, early, name)
+				assert.Zero(r.t, early, name)
 			}
 		})
 	})
@@ -123,7 +124,7 @@ func TestNoChangeComesWhileItsCommitIsHeld(t *testing.T) {
 			hold, release := "SET GLOBAL "+prefix+"enabled = ON; ", "; SET GLOBAL "+prefix+"enabled = OFF"
 			for name, form := range commitForms {
 				last := strings.LastIndex(form, ";") + 1
-				require.Zero(r.t, r.raceCommits(form[:last]+hold+form[last:]+release, 1, 2), name)
+				assert.Zero(r.t, r.raceCommits(form[:last]+hold+form[last:]+release, 1, 2), name)
 			}
 		})
 	})
