@@ -164,3 +164,18 @@ func TestRewoundReaderDoubtsRowsFromBeforeAMove(t *testing.T) {
 		require.Equal(r.t, canal.CauseLayout, got.doubts[0].Cause)
 	})
 }
+
+// The statement outgrows the log's cache, and MyISAM keeps the rows that were not logged.
+func TestIncidentRaisesADoubt(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.exec("CREATE TABLE t (id INT, bio TEXT) ENGINE = MyISAM")
+		r.setGlobal("binlog_stmt_cache_size", "4096")
+		r.setGlobal("max_binlog_stmt_cache_size", "8192")
+		f := r.follow(watch("shop.t", "id"))
+		_, err := r.connect().ExecContext(r.t.Context(), "INSERT INTO shop.t VALUES "+strings.Repeat("(1, REPEAT('x', 9000)), ", 5)+"(2, '')")
+		require.ErrorContains(r.t, err, "max_binlog_stmt_cache_size")
+		got := f.catchUp()
+		require.NotEmpty(r.t, got.doubts)
+		require.Equal(r.t, canal.CauseIncident, got.doubts[0].Cause)
+	})
+}

@@ -32,6 +32,8 @@ type session struct {
 	conn     *conn
 	settings settings
 	queue    *queue
+	// resets is how many RESET statements the server had run before the dump began.
+	resets string
 }
 
 func (st *stream) runSession(ctx context.Context) error {
@@ -45,6 +47,9 @@ func (st *stream) runSession(ctx context.Context) error {
 	defer c.close()
 	s := &session{stream: st, conn: c}
 	if s.settings, err = c.settings(ctx); err != nil {
+		return err
+	}
+	if s.resets, err = c.resets(ctx); err != nil {
 		return err
 	}
 	ctx, hangUp := context.WithCancel(ctx)
@@ -69,7 +74,7 @@ func (st *stream) runSession(ctx context.Context) error {
 		}
 		st.options.OnConnection(nil)
 		group.Go(func() error { return s.sample(ctx) })
-		group.Go(func() error { return s.watchAddress(ctx) })
+		group.Go(func() error { return s.watchServer(ctx) })
 		return s.deliver(ctx)
 	})
 	return group.Wait()
@@ -224,9 +229,9 @@ func (s *session) sample(ctx context.Context) error {
 	}
 }
 
-// watchAddress ends the session once the address leads to another server. After a switchover the old primary may
-// stay up, and keep our connections alive with nothing in its log.
-func (s *session) watchAddress(ctx context.Context) error {
+// watchServer ends the session when the dump may have been left in a log that nobody writes any more. The server
+// keeps such a connection alive with heartbeats: after a switchover that leaves it running, and after a reset.
+func (s *session) watchServer(ctx context.Context) error {
 	pool, err := s.source.openPool(silenceLimit)
 	if err != nil {
 		return err
@@ -239,8 +244,18 @@ func (s *session) watchAddress(ctx context.Context) error {
 		if pool.QueryRowContext(ctx, identityQuery(s.conn.mariaDB)).Scan(&identity) == nil && identity != s.conn.identity {
 			return fmt.Errorf("%s now leads to the server %s, not %s", s.source.Addr(), identity, s.conn.identity)
 		}
+		if resets, err := s.conn.resets(ctx); err != nil {
+			return err
+		} else if resets != s.resets {
+			return errors.New("the server has run a RESET, so the position is checked again")
+		}
 	}
 	return nil
+}
+
+func (c *conn) resets(ctx context.Context) (string, error) {
+	status, err := c.pairs(ctx, "SHOW GLOBAL STATUS LIKE 'Com_reset'")
+	return status["com_reset"], err
 }
 
 func (s *session) checkSettingsAgain(ctx context.Context) error {
