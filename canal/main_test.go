@@ -63,7 +63,9 @@ func onEachServer(t *testing.T, test func(*rig)) {
 			server.Lock()
 			t.Cleanup(server.Unlock)
 			if server.database == nil {
-				database, err := servers.StartDatabase(serversDir, flavor)
+				// The barrier's tests turn GTIDs on and off, and MySQL 9.6 starts with them on.
+				options := map[servers.Flavor][]string{servers.MySQL: {"--gtid-mode=OFF"}}
+				database, err := servers.StartDatabase(serversDir, flavor, options[flavor]...)
 				servertest.Started(t, err)
 				server.database = database
 			}

@@ -16,7 +16,7 @@ func TestWalkGivesEveryRow(t *testing.T) {
 			{"BIGINT", "n - 3000", ", PRIMARY KEY (c)"},
 			{"INT", "n DIV 3000", ", PRIMARY KEY (c, id)"},
 			{"VARCHAR(9) CHARSET latin1", "IF(n % 9, CONCAT(ELT(1 + n % 3, 'a', 'B', 'é'), n), NULL)", ", UNIQUE (c)"},
-			{"BINARY(16)", "UNHEX(MD5(n))", ", PRIMARY KEY (c)"},
+			{"BINARY(16)", "UNHEX(LEFT(SHA2(n, 256), 32))", ", PRIMARY KEY (c)"},
 			{"INT", "n", ""},
 		} {
 			r.exec("DROP TABLE IF EXISTS t; CREATE TABLE t (id INT, c " + kind.declared + kind.key + "); INSERT INTO t SELECT n, " + kind.value +
