@@ -151,7 +151,7 @@ func TestAClusterFailsOverToAReplicaThatLagged(t *testing.T) {
 	survivors := slices.DeleteFunc(append(servers.RedisGroup{replica}, w.shards...), func(node *servers.Redis) bool { return node == master })
 	servertest.Eventually(t, func() error {
 		for _, node := range survivors {
-			if slots := fmt.Sprint(node.Client.ClusterSlots(t.Context()).Val()); strings.Contains(slots, master.Addr) {
+			if slots := fmt.Sprint(node.Client.Do(t.Context(), "cluster", "slots").Val()); strings.Contains(slots, " "+servers.Port(master.Addr)+" ") {
 				return fmt.Errorf("the old master still has slots: %s", slots)
 			}
 		}

@@ -27,7 +27,7 @@ func TestEveryProblemIsListedAtOnce(t *testing.T) {
 		w.daemon.Set("kafka.brokers", brokerThatRefusesLogins(t).Addr)
 		w.daemon.Set("kafka.sasl", map[string]any{"mechanism": "plain", "username": servers.User, "password": servers.Password})
 		w.daemon.Rule("shop.usres", "account:{id}")
-		w.daemon.Rule("shop.users", "name:{nmae}")
+		w.daemon.Rule("shop.users", "name:{nick}")
 
 		problems := []string{
 			`binlog_format is STATEMENT.*\s+fix: SET \w+ binlog_format = 'ROW'`,
@@ -35,7 +35,7 @@ func TestEveryProblemIsListedAtOnce(t *testing.T) {
 			`replica that does not log what it applies.*\s+fix: .*log_\w+_updates=ON`,
 			`may not read the binlog.*\s+fix: GRANT REPLICATION SLAVE`,
 			`no table matches shop.usres.*shop.users.*\s+fix: `,
-			`nmae.*\s+fix: `,
+			`no column nick.*\s+fix: `,
 			`WRONGPASS.*\s+fix: correct redis.username and redis.password`,
 			`Kafka at .*\s+fix: .*kafka.sasl`,
 		}

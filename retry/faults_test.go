@@ -89,21 +89,26 @@ func TestRetentionOfFinishedJobsIsNoGap(t *testing.T) {
 }
 
 func TestJobsThatVanishWithTheirTopicCauseASweep(t *testing.T) {
-	for name, next := range map[string]func(r *rig) (_ *rig, keys []string){
-		"and nothing follows": func(r *rig) (*rig, []string) { return r, nil },
-		"and others take their offsets": func(r *rig) (*rig, []string) {
-			r.publish("a")
-			return r, []string{"a"}
-		},
-		"while the publisher restarts": func(r *rig) (*rig, []string) { return newRig(r.t, r.config), nil },
+	for name, c := range map[string]struct {
+		restart bool
+		later   []string
+	}{
+		"and nothing follows":           {},
+		"and others take their offsets": {later: []string{"a"}},
+		"while the publisher restarts":  {restart: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, broker := onFakeBroker(t)
 			r.publish("lost")
 			require.NoError(t, broker.DeleteTopic(r.Topic()))
-			r, keys := next(r)
+			if c.restart {
+				r = newRig(t, r.config)
+			}
+			for _, key := range c.later {
+				r.publish(key)
+			}
 			r.consume()
-			r.expect(1, keys...)
+			r.expect(1, c.later...)
 		})
 	}
 }

@@ -184,6 +184,8 @@ func (q *Queue) Check(ctx context.Context) error {
 }
 
 // explain names the brokers, and the fix if there is one.
+//
+//nolint:staticcheck // Kafka is a name.
 func (q *Queue) explain(err error) error {
 	brokers := strings.Join(q.config.Brokers, ",")
 	code, _ := errors.AsType[kafka.Error](err)

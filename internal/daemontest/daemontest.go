@@ -114,8 +114,8 @@ func New(t testing.TB, mysqlAddr string, redisAddrs ...string) *Daemon {
 
 func checkOutput(t testing.TB, output string) {
 	for _, forbidden := range []string{servers.Password, "DATA RACE", "goroutine "} {
-		if strings.Contains(output, forbidden) {
-			t.Errorf("the output holds %q:\n%.8000s", forbidden, output[strings.Index(output, forbidden):])
+		if at := strings.Index(output, forbidden); at >= 0 {
+			t.Errorf("the output holds %q:\n%.8000s", forbidden, output[at:])
 		}
 	}
 }

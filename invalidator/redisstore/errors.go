@@ -20,6 +20,8 @@ const neededAccess = "~" + mark.Prefix + "* +@read +unlink +hdel +srem +set +hse
 	"+command +asking +cluster|slots +cluster|nodes"
 
 // explain names the server, and the fix if there is one.
+//
+//nolint:staticcheck // Redis is a name.
 func explain(addr string, err error) error {
 	fix := ""
 	switch {

@@ -104,7 +104,7 @@ func (s *Store) Layout(ctx context.Context) (string, error) {
 	if err != nil || t.cluster == nil {
 		return "", err
 	}
-	slots, err := t.cluster.ClusterSlots(ctx).Result()
+	slots, err := t.cluster.ClusterSlots(ctx).Result() //nolint:staticcheck // See slotsOnly.
 	if err != nil {
 		return "", explain(s.config.Addrs[0], err)
 	}
@@ -134,6 +134,7 @@ func (m *Master) Identify(ctx context.Context, conn *redis.Conn) (string, error)
 		return "", explain(m.Addr, err)
 	}
 	if replication.Item("Replication", "role") == "slave" {
+		//nolint:staticcheck // Redis is a name.
 		return "", fmt.Errorf("Redis at %s is %w: it is a replica; fix: give redis.addrs the master's address", m.Addr, ErrUnreachable)
 	}
 	return server.Item("Server", "run_id") + "/" + replication.Item("Replication", "master_replid"), nil

@@ -173,6 +173,7 @@ func (s *Store) detectMode(ctx context.Context) (Mode, error) {
 		_ = client.Close()
 		switch {
 		case err != nil && strings.Contains(err.Error(), "SELECT is not allowed in cluster mode"):
+			//nolint:staticcheck // Redis is a name.
 			return "", fmt.Errorf("Redis at %s is a cluster, which has only database 0; fix: remove redis.db", addr)
 		case err != nil:
 			failures = append(failures, explain(addr, err))
