@@ -202,9 +202,9 @@ func (m *columnMaker) text(name, charset string) randomColumn {
 	}}
 }
 
-func (m *columnMaker) labels(count int, awkward ...string) string {
+func (m *columnMaker) labels(count int, labels ...string) string {
 	charset := oneOf(m.Rand, "utf8mb4", "utf8mb4", "latin1")
-	labels := append(awkward, `'it''s'`, `'a\\b'`, `'"q"'`, `'café'`, `'7'`, `' x'`, `'a\nb'`, `'%_'`, `'nul\0.'`, `'unsigned'`, `'x)'`)
+	labels = append(labels, `'it''s'`, `'a\\b'`, `'"q"'`, `'café'`, `'7'`, `' x'`, `'a\nb'`, `'%_'`, `'nul\0.'`, `'unsigned'`, `'x)'`)
 	if m.logsLabels || charset == "latin1" {
 		labels = append(labels, `'why?'`)
 	}

@@ -159,8 +159,8 @@ func (c *conn) value(ctx context.Context, query string, args ...any) (string, er
 }
 
 // column returns the first column of each row.
-func (c *conn) column(ctx context.Context, query string, args ...any) ([]string, error) {
-	rows, err := c.rows(ctx, query, args...)
+func (c *conn) column(ctx context.Context, query string) ([]string, error) {
+	rows, err := c.rows(ctx, query)
 	values := make([]string, len(rows))
 	for i, row := range rows {
 		values[i] = row[0]

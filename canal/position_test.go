@@ -11,7 +11,7 @@ import (
 func TestPointsCompareInLogOrder(t *testing.T) {
 	inOrder := []Point{{"b.000009", 4}, {"b.000009", 1<<32 + 4}, {"b.000010", 4}, {"b.999999", 900}, {"b.1000000", 4}, {"b.1000001", 4}}
 	for i, earlier := range inOrder {
-		assert.Zero(t, earlier.Compare(earlier))
+		assert.Zero(t, earlier.Compare(inOrder[i]))
 		for _, later := range inOrder[i+1:] {
 			assert.Negative(t, earlier.Compare(later), "%v %v", earlier, later)
 			assert.Positive(t, later.Compare(earlier), "%v %v", earlier, later)
