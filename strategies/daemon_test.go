@@ -166,6 +166,32 @@ func TestWithTheDaemon(t *testing.T) {
 		daemon.Start()
 		s.awaitHits("item", 2)
 	})
+	standalone("a_rule_invalidates_a_tag", func(t *testing.T, s *shop, server *servers.Redis) {
+		daemon := s.daemon(server.Addr)
+		daemon.Rule(s.name+".item", "unused:{id}")["tags"] = []string{"tag:items:{{{n}}}"}
+		daemon.Start()
+		awaitCount := func(want int) {
+			servertest.Eventually(t, func() error {
+				hit := true
+				count, err := s.cache.GetTagged(t.Context(), "count:{1}", []string{"tag:items:{1}"}, func(context.Context) (n int, err error) {
+					hit = false
+					return n, database.Root.QueryRow("SELECT COUNT(*) FROM " + s.name + ".item WHERE n=1").Scan(&n)
+				})
+				if err == nil && (!hit || count != want) {
+					return fmt.Errorf("the count is %d, and it was a hit: %t", count, hit)
+				}
+				return err
+			})
+		}
+		awaitCount(shopRows)
+		s.exec("UPDATE " + s.name + ".item SET n=2 WHERE id=1")
+		awaitCount(shopRows - 1)
+		require.NoError(t, server.Client.Del(t.Context(), "tag:items:{1}").Err(), "as an eviction would")
+		s.exec("DELETE FROM " + s.name + ".item WHERE id=2")
+		awaitCount(shopRows - 2)
+		s.exec("TRUNCATE " + s.name + ".item")
+		awaitCount(0)
+	})
 
 	sharded := func(t *testing.T, client redis.UniversalClient, mode string, addrs []string) {
 		defer client.Close()

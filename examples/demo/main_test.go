@@ -99,7 +99,7 @@ func TestTheTourAndThePrompt(t *testing.T) {
 	for line := range strings.SplitSeq(tour, "\n") {
 		assert.LessOrEqual(t, utf8.RuneCountInString(line), 100, line)
 	}
-	dashboard, err := http.Get(d.await(`http://\S+`) + "readyz")
+	dashboard, err := http.Get(d.await(`http://\S+`))
 	require.NoError(t, err)
 	require.NoError(t, dashboard.Body.Close())
 	assert.Equal(t, http.StatusOK, dashboard.StatusCode)
