@@ -50,6 +50,13 @@ func New(ctx context.Context, config Config) (*Auditor, error) {
 	if err != nil {
 		return nil, err
 	}
+	var readOnly bool
+	if err := a.Source.DB().QueryRowContext(ctx, "SELECT @@global.read_only NOT IN ('0', 'OFF')").Scan(&readOnly); err != nil {
+		return nil, err
+	} else if readOnly {
+		a.Notes = append(a.Notes, "MySQL at "+a.Source.Addr()+" is read-only; if it is a replica that lags, right values "+
+			"look stuck; fix: give mysql.addr the primary's address")
+	}
 	for _, template := range a.Templates {
 		if err := a.addPlan(ctx, template, a.Catalog, clock{zone, a.StatedZone}); err != nil {
 			return nil, err

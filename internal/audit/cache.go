@@ -104,6 +104,9 @@ func (a *Auditor) ask(ctx context.Context, entries []*entry, command func(*entry
 		replies[i] = pipelines[e.client].Do(ctx, words...)
 	}
 	for client, pipeline := range pipelines {
+		if !a.touches {
+			pipeline.Do(ctx, "client", "no-touch", "off") // The connection is shared.
+		}
 		if _, err := pipeline.Exec(ctx); err != nil && !errors.As(err, new(redis.Error)) {
 			return fmt.Errorf("read from Redis at %s: %w", client.Options().Addr, err)
 		}
@@ -126,7 +129,7 @@ func (a *Auditor) ask(ctx context.Context, entries []*entry, command func(*entry
 		case errors.Is(err, redis.Nil), redis.HasErrorPrefix(err, "WRONGTYPE"):
 			entries[i].kind = kindNone
 		case redis.IsPermissionError(err):
-			return fmt.Errorf("Redis refuses a read: %w; fix: ACL SETUSER <user> +@read, with the rules' keys", err)
+			return fmt.Errorf("read from Redis: %w; fix: ACL SETUSER <user> +@read, with the rules' keys", err)
 		default:
 			return fmt.Errorf("read from Redis at %s: %w", entries[i].client.Options().Addr, err)
 		}

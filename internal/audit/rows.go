@@ -64,7 +64,7 @@ type inquiry struct {
 func (a *Auditor) answerFromRows(ctx context.Context, p *plan, questions []*question) error {
 	var inquiries []*inquiry
 	for _, q := range questions {
-		in, ok := &inquiry{question: q}, true
+		in := &inquiry{question: q}
 		switch {
 		case q.miss:
 		case p.Column != "":
@@ -72,6 +72,7 @@ func (a *Auditor) answerFromRows(ctx context.Context, p *plan, questions []*ques
 				q.reason = reasonNotPlain
 			}
 		default:
+			var ok bool
 			if in.fields, ok = q.object(); !ok {
 				q.reason = reasonEncoding
 			}

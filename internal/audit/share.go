@@ -84,7 +84,9 @@ func (s *Share) InNines() string {
 		return "nothing checked"
 	}
 	words := fmt.Sprintf("%.1f nines", math.Floor(s.Nines*10+1e-9)/10)
-	if s.Value == 1 {
+	if s.Value == 1 && s.Nines < 2 {
+		return "too few to count nines"
+	} else if s.Value == 1 {
 		return "over " + words
 	}
 	return words

@@ -10,7 +10,7 @@ import (
 
 const (
 	// firstPause is before the second look. Each later look comes when the mismatch is half as old again, which
-	// makes 14 looks in 10 seconds: too many for a value that keeps changing to be caught the same each time.
+	// makes 15 looks in 10 seconds: too many for a value that keeps changing to be caught the same each time.
 	firstPause = 50 * time.Millisecond
 	// fewestLooks is what a stuck key has had at least, when so many wait that the looks come late.
 	fewestLooks = 3

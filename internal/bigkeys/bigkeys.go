@@ -131,7 +131,7 @@ func measure(ctx context.Context, master *redisstore.Master, names []string, opt
 			// A key may have gone, moved or changed its type since the scan.
 			if err := reply.Err(); err != nil && !errors.Is(err, redis.Nil) &&
 				!slices.ContainsFunc([]string{"WRONGTYPE", "MOVED", "ASK"}, func(word string) bool { return redis.HasErrorPrefix(err, word) }) {
-				return fmt.Errorf("Redis at %s refuses %s: %w; fix: use an account with +@read on every key", master.Addr, reply.Name(), err)
+				return fmt.Errorf("run %s on Redis at %s: %w; fix: use an account with +@read on every key", reply.Name(), master.Addr, err)
 			}
 			take(&keys[i], reply.(*redis.Cmd))
 		}

@@ -61,7 +61,7 @@ func (m *Monitor) dashboard() *dashboard {
 		PendingSweeps: int64(s.status.PendingSweeps), Causes: map[string]int64{}, Sweeps: slices.Clone(passes[max(len(passes)-shownSweeps, 0):]),
 	}
 	if s.status.Saved != nil {
-		d.Servers += " · checkpoint at " + s.status.Saved.Point.String()
+		d.Servers += " · checkpoint at " + s.status.Saved.String()
 	}
 	slices.Reverse(d.Sweeps)
 	for cause, count := range s.sweeps {
@@ -128,8 +128,8 @@ func (d *dashboard) addHealth(s snapshot) {
 	for _, err := range s.status.ReplicaErrs {
 		add("unsure", "A replica is behind", "%v", err)
 	}
-	if s.auditErr != nil {
-		add("unsure", "The audit cannot check keys", "%v", s.auditErr)
+	if s.auditErr != nil && !outage {
+		add("unsure", "The audit cannot check keys", "The audit has failed: %v", s.auditErr)
 	}
 	if d.Headline == "" {
 		d.Headline, d.Tone = "The pipeline is healthy", "good"
@@ -155,6 +155,9 @@ func (d *dashboard) addCharts(s snapshot, samples []sample, recent histogram, ha
 		window.Figure, window.Caption = "≤ "+theme.Duration(bound), "commit to delete, for 99%; worst below"
 	} else if recent.buckets[len(latencyBounds)] > 0 {
 		window.Figure, window.Caption = "> "+theme.Duration(latencyBounds[len(latencyBounds)-1]), "commit to delete; worst below"
+	}
+	if !s.failingSince.IsZero() {
+		window.Figure, window.Caption, window.Tone = theme.Duration(time.Since(s.failingSince)), "and growing, until the retries succeed", "bad"
 	}
 	backlog := chart{Title: "Backlog", Figure: text.Count(s.status.WaitingKeys, "key"), Caption: "failed deletes that wait in memory"}
 	if hasKafka {

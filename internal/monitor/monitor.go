@@ -130,6 +130,8 @@ type snapshot struct {
 	kafka    kafkaState
 	stuck    []stuckKey
 	auditErr error
+	// failingSince is the commit of the oldest delete that is being retried, or zero.
+	failingSince time.Time
 }
 
 func (m *Monitor) snapshot() snapshot {
@@ -138,6 +140,9 @@ func (m *Monitor) snapshot() snapshot {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s.counts, s.latency, s.kafka, s.lag = m.counts, m.latency.histogram, m.kafka, m.lag(s.status)
+	if len(m.latency.failed) > 0 {
+		s.failingSince = m.latency.failed[0].committed
+	}
 	s.sweeps, s.rules = maps.Clone(m.sweeps), make(map[string]*ruleCounts, len(m.rules))
 	for table, rule := range m.rules {
 		s.rules[table] = new(*rule)

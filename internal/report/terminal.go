@@ -1,8 +1,10 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -12,16 +14,33 @@ import (
 
 // WriteText writes the result for a terminal, with the verdict last.
 func (r *Result) WriteText(out io.Writer) {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	row := func(name string, f Figures) {
-		share := f.Consistency.Percent()
-		if f.AtLeast != nil {
-			share += " (≥ " + f.AtLeast.Percent() + ")"
-		}
-		fmt.Fprintf(table, "%s\t%10s\t%6s\t%6s\t%12s\t%9s\t%s\t%s\n", name, text.Number(f.Checked), text.Number(f.Stuck),
-			text.Number(f.Healed), text.Number(f.Unverifiable), text.Number(f.NoTTL), share, f.Consistency.InNines())
+	r.writeTable(out)
+	r.writeStuck(out)
+	r.writeGaps(out)
+	fmt.Fprintf(out, "\n%s. %s\n", r.Headline(), strings.ReplaceAll(r.Summary(), ". ", ".\n"))
+	if r.Healed > 0 {
+		fmt.Fprintf(out, "%s had a delete in flight, and healed within %s.\n", text.Count(r.Healed, "key"), theme.Duration(r.SlowestHeal.Duration()))
 	}
-	fmt.Fprintf(table, "\t%10s\t%6s\t%6s\t%12s\t%9s\tconsistent\t\n", "checked", "stuck", "healed", "unverifiable", "no TTL")
+	if r.Stuck > 0 {
+		fmt.Fprintln(out, r.Advice())
+	}
+}
+
+func (r *Result) writeTable(out io.Writer) {
+	names, cells := []string{""}, []string{"checked\tstuck\thealed\tunverifiable\tno TTL\tconsistent\tnines"}
+	row := func(name string, f Figures) {
+		share := cmp.Or(f.AtLeast, f.Consistency)
+		percent, nines := share.Percent(), "–"
+		if f.AtLeast != nil {
+			percent = "≥ " + percent
+		}
+		if share != nil && share.Value < 1 {
+			nines = strings.TrimSuffix(share.InNines(), " nines")
+		}
+		names, cells = append(names, name), append(cells, strings.Join([]string{
+			text.Number(f.Checked), text.Number(f.Stuck), text.Number(f.Healed), text.Number(f.Unverifiable), text.Number(f.NoTTL), percent, nines,
+		}, "\t"))
+	}
 	for _, rule := range r.Rules {
 		if len(rule.Templates) == 1 {
 			row(rule.Table+" "+text.Key(rule.Templates[0].Text), rule.Figures)
@@ -35,16 +54,13 @@ func (r *Result) WriteText(out io.Writer) {
 	if len(r.Rules) > 1 {
 		row("all", r.Figures)
 	}
+	var figures strings.Builder
+	table := tabwriter.NewWriter(&figures, 0, 0, 2, ' ', tabwriter.AlignRight)
+	fmt.Fprint(table, strings.Join(cells, "\t\n")+"\t\n")
 	_ = table.Flush()
-
-	r.writeStuck(out)
-	r.writeGaps(out)
-	fmt.Fprintf(out, "\n%s. %s\n", r.Headline(), r.Summary())
-	if r.Healed > 0 {
-		fmt.Fprintf(out, "%s had a delete in flight, and healed within %s.\n", text.Count(r.Healed, "key"), theme.Duration(r.SlowestHeal.Duration()))
-	}
-	if r.Stuck > 0 {
-		fmt.Fprintln(out, r.Advice())
+	width := len(slices.MaxFunc(names, func(a, b string) int { return len(a) - len(b) }))
+	for i, line := range strings.Split(figures.String(), "\n")[:len(names)] {
+		fmt.Fprintf(out, "%-*s%s\n", width, names[i], line)
 	}
 }
 

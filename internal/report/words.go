@@ -52,7 +52,7 @@ func (r *Result) Advice() string {
 	if r.Repaired > 0 {
 		return "Deleted " + text.Count(r.Repaired, "stuck key") + "."
 	}
-	return fmt.Sprintf("Each held the same wrong value for %s. --repair deletes them; if the daemon runs, cachecanal why KEY tells a key's history.",
+	return fmt.Sprintf("Each stayed wrong for %s. --repair deletes them, and cachecanal why KEY tells a key's history.",
 		theme.Duration(r.Wait.Duration()))
 }
 

@@ -1,0 +1,119 @@
+package audit
+
+import (
+	"math/big"
+	"math/rand/v2"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cachecanal/cachecanal/canal"
+)
+
+func TestValuesAreComparedByTheirColumnsType(t *testing.T) {
+	utc, unknown, shanghai := clock{zone: time.UTC}, clock{}, clock{time.FixedZone("", 8*3600), true}
+	const noon = "2024-03-01 12:00:00"
+	for _, c := range []struct {
+		column, stored, json string
+		clock                clock
+		want                 likeness
+	}{
+		{"bigint", "9007199254740993", `9007199254740993`, utc, equal},
+		{"bigint", "9007199254740993", `9007199254740992`, utc, different},
+		{"bigint", "9007199254740993", `"9007199254740993"`, utc, equal},
+		{"int", "1000", `1e3`, utc, equal},
+		{"int", "1", `1e999999999`, utc, different},
+		{"int", "1", `"one"`, utc, unreadable},
+		{"int", "1", `{"id":1}`, utc, unreadable},
+		{"int", "0", `null`, utc, different},
+		{"int", "NULL", `0`, utc, different},
+		{"int", "7", `{"Int64":7,"Valid":true}`, utc, equal},
+		{"int", "7", `{"Int64":8,"Valid":true}`, utc, different},
+		{"int", "NULL", `{"Int64":0,"Valid":false}`, utc, equal},
+		{"tinyint", "1", `true`, utc, equal},
+		{"tinyint", "1", `false`, utc, different},
+		{"decimal", "0.00", `-0`, utc, equal},
+		{"decimal", "-1.50", `1.5`, utc, different},
+		{"decimal", "0.30", `0.30000000000000004`, utc, different},
+		{"float", "1.23457", `1.2345678`, utc, equal},
+		{"float", "1.23457", `1.2346`, utc, different},
+		{"double", "0.1", `0.1000001`, utc, different},
+		{"varchar", "ann", `"Ann"`, utc, different},
+		{"varchar", "ann", `"ann "`, utc, different},
+		{"char", "ann", `"ann "`, utc, equal},
+		{"varchar", "007", `"7"`, utc, different},
+		{"varchar", "NULL", `""`, utc, different},
+		{"varchar", "null", `null`, utc, different},
+		{"text", `{"a": 1}`, `{"a":1.0}`, utc, equal},
+		{"json", `{"a": 9007199254740993}`, `{"a":9007199254740992}`, utc, different},
+		{"json", `{"a": 1}`, `"{\"a\":1}"`, utc, equal},
+		{"json", `"a"`, `"a"`, utc, equal},
+		{"enum", "paid", `1`, utc, unreadable},
+		{"blob", "\x00\xff", `"AP4="`, utc, different},
+		{"inet6", "::1", `"0:0:0:0:0:0:0:1"`, utc, equal},
+		{"time", "-01:30:00.500000", `"-1:30:00.5"`, utc, equal},
+		{"time", "01:30:00", `"01:31"`, utc, different},
+		{"point", "\x00", `"POINT(1 2)"`, utc, unreadable},
+
+		{"datetime", noon, `"2024-03-01T14:00:00+02:00"`, utc, equal},
+		{"datetime", noon, `"2024-03-01 12:00:00 +0000 UTC"`, utc, equal},
+		{"datetime", noon, `"2024-03-01T13:00:00Z"`, utc, different},
+		{"datetime", noon, `"2024-03-01T12:00:01"`, utc, different},
+		{"datetime", noon, `"2024-03-01T11:59:59.7Z"`, utc, equal},
+		{"datetime", noon + ".123456", `"2024-03-01T12:00:00.124Z"`, utc, different},
+		{"datetime", noon, `"2024-03-01T12:00:00+08:00"`, utc, otherZone},
+		{"datetime", noon, `"2024-03-01T12:00:00+08:00"`, shanghai, equal},
+		{"datetime", noon, `"2024-03-01T12:00:00Z"`, shanghai, different},
+		{"datetime", noon, `"2024-03-01T04:00:00Z"`, unknown, otherZone},
+		{"datetime", noon, `"2024-03-01T04:00:07Z"`, unknown, different},
+		{"datetime", "0000-00-00 00:00:00", `"0001-01-01T00:00:00Z"`, utc, equal},
+		{"timestamp", noon, `"2024-03-01 20:00:00"`, shanghai, equal},
+		{"timestamp", noon, `"2024-03-01T13:00:00Z"`, unknown, different},
+		{"timestamp", noon + ".250", `1709294400.25`, utc, equal},
+		{"timestamp", noon, `1709294401000`, utc, different},
+		{"date", "2024-03-01", `"2024-03-01T00:00:00+09:00"`, utc, equal},
+		{"date", "2024-03-01", `"2024-03-02"`, utc, different},
+		{"date", "2024-03-01", `"03/01/2024"`, utc, unreadable},
+	} {
+		stored := canal.Value{State: canal.Known, Text: []byte(c.stored)}
+		if c.stored == "NULL" {
+			stored = canal.Value{State: canal.Null}
+		}
+		assert.Equal(t, c.want, comparer{clock: c.clock}.compare(&canal.Column{Type: c.column}, jsonValue([]byte(c.json)), stored), "%+v", c)
+	}
+}
+
+func TestNumbersAreEqualExactlyWhenTheirFractionsAre(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	pick := func(texts ...string) string { return texts[random.IntN(len(texts))] }
+	draw := func() string {
+		return pick("", "-") + pick("0", "1", "10", "010", "100") + pick("", ".0", ".1", ".01", ".10") + pick("", "e"+strconv.Itoa(random.IntN(5)-2))
+	}
+	for range 5000 {
+		a, b := draw(), draw()
+		x, _ := new(big.Rat).SetString(a)
+		y, _ := new(big.Rat).SetString(b)
+		require.Equal(t, equalIf(x.Cmp(y) == 0), compareNumber(value{formNumber, a}, b), "%s and %s", a, b)
+	}
+}
+
+func TestAFieldThatFitsTwoColumnsNeedsItsExactName(t *testing.T) {
+	names := newNamer([]canal.Column{{Name: "user_name"}, {Name: "username"}, {Name: "created_at"}}, Verify{})
+	for field, want := range map[string]int{"user_name": 0, "username": 1, "UserName": noColumn, "CreatedAt": 2, "created-at": 2} {
+		assert.Equal(t, want, names.column(field), field)
+	}
+}
+
+func FuzzCompare(f *testing.F) {
+	f.Add(`{"a":[1,"2024-03-01T12:00:00.5+0530"]}`, "2024-03-01 12:00:00")
+	f.Fuzz(func(t *testing.T, cached, stored string) {
+		for _, name := range []string{"int", "float", "varchar", "json", "set", "enum", "blob", "time", "date", "timestamp"} {
+			column, v := &canal.Column{Type: name}, value{formBare, cached}
+			comparer{}.compare(column, v, canal.Value{State: canal.Known, Text: []byte(stored)})
+			require.Equal(t, equal, comparer{}.compare(column, v, canal.Value{State: canal.Known, Text: []byte(cached)}))
+		}
+	})
+}
