@@ -133,7 +133,7 @@ func TestAuditFollowsUpOnInvalidatedKeysAndNeverHoldsTheStream(t *testing.T) {
 	w.sql("CREATE TABLE other (id INT PRIMARY KEY)")
 	w.daemon.Rule("shop.users", "user:{id}")
 	// At this rate, the scan would take hours to come by the key.
-	require.NoError(t, w.cache.Eval(t.Context(), `for i = 1, 20000 do redis.call('SET', 'other:'..i, 'x') end return 1`, nil).Err())
+	w.forEachNumber(20_000, `redis.call('SET', 'other:'..i, 'x')`)
 	w.daemon.Rule("shop.other", "other:{id}")
 	w.daemon.Set("audit", map[string]any{"rate": 2, "wait": "1s"})
 	w.daemon.Start("--from-now")
@@ -184,7 +184,7 @@ func TestDashboard(t *testing.T) {
 	shows("#sweeps", "ddl × 1")
 	shows("#audit .figure", "nines")
 	if os.Getenv("SCREENSHOTS") != "" {
-		w.awaitSeries(`audit_keys_total{result="consistent",rule="shop.users"}`, 6000, plenty)
+		w.awaitSeries(`audit_keys_total{result="consistent",rule="shop.users"}`, 4000, plenty)
 	} else {
 		stop()
 	}

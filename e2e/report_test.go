@@ -40,8 +40,16 @@ func (w *world) audit(flags ...string) (result report.Result) {
 func (w *world) cacheUsers(count int) {
 	w.sql(fmt.Sprintf("CREATE TABLE users (id INT PRIMARY KEY, user_name VARCHAR(20), n INT) "+
 		"SELECT seq id, CONCAT('name', seq) user_name, 0 n FROM seq_1_to_%d", count))
-	require.NoError(w.t, w.cache.Eval(w.t.Context(), `for i = 1, tonumber(ARGV[1]) do
-		redis.call('SET', 'user:'..i, '{"id":'..i..',"userName":"name'..i..'","n":0}', 'EX', 3600) end return 1`, nil, count).Err())
+	w.forEachNumber(count, `redis.call('SET', 'user:'..i, '{"id":'..i..',"userName":"name'..i..'","n":0}', 'EX', 3600)`)
+}
+
+// forEachNumber runs Lua in Redis for each i from 1 to count, in steps that are too short to make it busy.
+func (w *world) forEachNumber(count int, lua string) {
+	const step = 2000
+	for first := 1; first <= count; first += step {
+		script := fmt.Sprintf("for i = %d, %d do %s end return 1", first, min(first+step-1, count), lua)
+		require.NoError(w.t, w.cache.Eval(w.t.Context(), script, nil).Err())
+	}
 }
 
 type cachedUser struct{ N int }
