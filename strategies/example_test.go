@@ -80,9 +80,9 @@ func ExampleCache_GetTagged() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	loadPage := func(context.Context) ([]int, error) {
+	loadPage := func(ctx context.Context) ([]int, error) {
 		fmt.Println("SELECT")
-		return orders, nil
+		return orders, ctx.Err()
 	}
 	insertOrder := func(context.Context, *strategies.Change[[]int]) error {
 		orders = append(orders, 2)

@@ -38,7 +38,7 @@ func (c *Cache[T]) checkTags(key string, tags []string) error {
 	case len(tags) > maxTags:
 		return fmt.Errorf("%d tags are too many; fix: use up to %d wider ones", len(tags), maxTags)
 	case slices.Contains(tags, key):
-		return errors.New("it is its own tag; fix: give the tag another name, such as one that starts with tag:")
+		return errors.New("it is its own tag; fix: give the tag another name, such as one that starts with the word tag")
 	}
 	for _, tag := range tags {
 		if c.sharded && hashTag(tag) != hashTag(key) {

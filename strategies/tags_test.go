@@ -53,7 +53,9 @@ func TestTags(t *testing.T) {
 		for _, deleteFails := range []bool{false, true} {
 			cache, loads, key := newCache(t, store, strategies.Options{}), new(atomic.Int32), strconv.FormatBool(deleteFails)
 			var row atomic.Int32
-			load := func(ctx context.Context) (string, error) { return slow(strconv.Itoa(int(row.Load())), time.Second, loads)(ctx) }
+			load := func(ctx context.Context) (string, error) {
+				return slow(strconv.Itoa(int(row.Load())), time.Second, loads)(ctx)
+			}
 			for range 3 {
 				go func() { _, _ = cache.GetTagged(t.Context(), key, []string{"tag"}, load) }()
 			}

@@ -28,7 +28,8 @@ func writeMark(t *testing.T, server *servers.Redis, lag time.Duration) {
 	}
 }
 
-func lagOf(t *testing.T, r *Reader, key string) (time.Duration, error) {
+func lagOf(t *testing.T, r *Reader) (time.Duration, error) {
+	const key = "k"
 	proofs, err := r.Read(t.Context(), []string{key}, func(pipe redis.Pipeliner, _ int) { pipe.Get(t.Context(), key) })
 	require.NoError(t, err)
 	return proofs[0].Lag(key)
@@ -51,7 +52,7 @@ func TestAProofIsOfTheServerThatAnswered(t *testing.T) {
 	client := redis.NewClient(&redis.Options{Addr: link.Addr})
 	defer client.Close()
 	r := NewReader(client, "shop")
-	lag, err := lagOf(t, r, "k")
+	lag, err := lagOf(t, r)
 	require.NoError(t, err)
 	assert.Less(t, lag, time.Hour)
 
@@ -59,7 +60,7 @@ func TestAProofIsOfTheServerThatAnswered(t *testing.T) {
 	link.Redirect(lagging.Addr)
 	link.Cut()
 	link.Mend()
-	lag, err = lagOf(t, r, "k")
+	lag, err = lagOf(t, r)
 	require.NoError(t, err)
 	assert.Greater(t, lag, time.Hour)
 }
@@ -69,10 +70,10 @@ func TestTimeCountsWhileTheReadersClockStands(t *testing.T) {
 	server := servertest.Redis(t)
 	writeMark(t, server, 0)
 	r := NewReader(server.Client, "shop")
-	_, err := lagOf(t, r, "k")
+	_, err := lagOf(t, r)
 	require.NoError(t, err)
 	server.Client.PExpire(t.Context(), lastProbe(t, r).witness, witnessTTL/2)
-	lag, err := lagOf(t, r, "k")
+	lag, err := lagOf(t, r)
 	require.NoError(t, err)
 	assert.GreaterOrEqual(t, lag, witnessTTL/2)
 }
@@ -84,7 +85,7 @@ func TestARefusedProbeNamesTheFix(t *testing.T) {
 	require.NoError(t, server.Client.Do(t.Context(), "acl", "setuser", "default", "-info").Err())
 	r := NewReader(server.Client, "shop")
 	for range 2 {
-		_, err := lagOf(t, r, "k")
+		_, err := lagOf(t, r)
 		assert.ErrorContains(t, err, "allow EVAL, INFO")
 	}
 }

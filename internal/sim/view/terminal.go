@@ -155,11 +155,12 @@ func toneOf(step sim.Step) tone {
 func (t Terminal) state(step sim.Step) string {
 	cache, row := cmp.Or(step.Cache, "-"), strconv.Itoa(step.Database)
 	note := ""
-	if step.StaleRead {
+	switch {
+	case step.StaleRead:
 		note = " stale read"
-	} else if step.Stale {
+	case step.Stale:
 		note = " stale"
-	} else if step.PastBound {
+	case step.PastBound:
 		return "  " + pad(cache, 8) + pad(row, 9) + t.paint(faint, " cache not used")
 	}
 	if !step.Stale {
