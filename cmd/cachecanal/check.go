@@ -15,6 +15,7 @@ import (
 	"github.com/cachecanal/cachecanal/internal/daemon"
 	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 )
 
 func newCheckCommand() *cobra.Command {
@@ -112,7 +113,7 @@ func printSweepSample(ctx context.Context, out io.Writer, clients *daemon.Client
 	fmt.Fprintf(out, "\nA sweep would take %s %s.\n", text.Count(taken, "key"), among)
 	slices.Sort(shown)
 	for _, key := range shown {
-		fmt.Fprintf(out, "        %s\n", text.Key(key))
+		fmt.Fprintf(out, "        %s\n", redisstore.Describe(key))
 	}
 	if taken > len(shown) {
 		fmt.Fprintln(out, "        ... (cachecanal sweep --dry-run lists them all)")
