@@ -31,7 +31,7 @@ type question struct {
 func newChooser(pass *Pass, sweeps Sweeps) *chooser {
 	c := &chooser{pass: pass, sweeps: sweeps, selective: map[*Template]bool{}, questions: map[*Template][]question{}}
 	for template, sweep := range sweeps {
-		c.selective[template] = sweep.Selective && template.NamesOneRow(pass.Catalog)
+		c.selective[template] = sweep.Selective && template.canSpare(pass.Catalog, sweep.Grouped)
 	}
 	return c
 }
@@ -43,13 +43,34 @@ func (t *Template) NamesOneRow(catalog *canal.Catalog) bool {
 		return false
 	}
 	return !slices.ContainsFunc(catalog.Matching(t.Rule.Tables), func(table *canal.Table) bool {
-		// Under lower or upper, one key can stand for several rows that the column tells apart.
-		merges := slices.ContainsFunc(t.Placeholders, func(p Placeholder) bool {
-			column := table.Column(p.Column)
-			return column == nil || p.filters != nil && p.filters[0].changesCase && column.Kind() == canal.KindText && !column.IgnoresCase()
-		})
-		return merges || !table.Identifies(t.TracedColumns())
+		return t.mergesRows(table) || !table.Identifies(t.TracedColumns())
 	})
+}
+
+// mergesRows reports whether, under lower or upper, one key can stand for values that the column tells apart.
+func (t *Template) mergesRows(table *canal.Table) bool {
+	return slices.ContainsFunc(t.Placeholders, func(p Placeholder) bool {
+		column := table.Column(p.Column)
+		return column == nil || p.filters != nil && p.filters[0].changesCase && column.Kind() == canal.KindText && !column.IgnoresCase()
+	})
+}
+
+// tracesAll reports whether there are columns, and a key gives the value of each.
+func (t *Template) tracesAll(columns []string) bool {
+	traced := t.TracedColumns()
+	return len(columns) > 0 && !slices.ContainsFunc(columns, func(name string) bool { return !containsFold(traced, name) })
+}
+
+// canSpare reports whether a key is known to be untouched once a row is found for it that is no suspect.
+func (t *Template) canSpare(catalog *canal.Catalog, grouped bool) bool {
+	tables := catalog.Matching(t.Rule.Tables)
+	// Shards hold different keys. Tables that are not alike, such as user_profiles and user_settings, share theirs.
+	if slices.ContainsFunc(tables, func(table *canal.Table) bool {
+		return t.mergesRows(table) || !slices.EqualFunc(table.Columns, tables[0].Columns, func(a, b canal.Column) bool { return a.Name == b.Name })
+	}) {
+		return false
+	}
+	return grouped && len(tables) == 1 || t.NamesOneRow(catalog)
 }
 
 func (c *chooser) add(key string, matches []Match) {
@@ -80,7 +101,7 @@ func (c *chooser) take(ctx context.Context, end bool) ([]string, error) {
 
 func (c *chooser) answer(ctx context.Context, template *Template, questions []question) error {
 	selective, suspects := c.selective[template], c.sweeps[template].Suspects
-	lookup := canal.Lookup{By: template.TracedColumns(), Distinct: !selective}
+	lookup := canal.Lookup{By: template.TracedColumns(), Distinct: true}
 	traced := slices.DeleteFunc(slices.Clone(template.Placeholders), func(p Placeholder) bool { return p.Hashed() })
 	for _, p := range traced {
 		if p.ChangesCase() {

@@ -145,8 +145,9 @@ func (r *Review) add(template *Template, tables []*canal.Table, found *canal.Ins
 			case column.IgnoresCase() && !p.ChangesCase():
 				r.note("%s: %s ignores case, so a row can be cached under spellings that are never deleted; "+
 					"have the application lower it, and write {%[2]s|lower}", template.Text, p.Column)
-			case slices.ContainsFunc(column.Labels, column.LabelIsLossy):
-				r.note("%s: the server shows a label of %s with a ?, so a change to a row with that label sweeps", template.Text, p.Column)
+			case !found.LogsLabels && slices.ContainsFunc(column.Labels, column.LabelIsLossy):
+				r.note("%s: the server shows a label of %s with a ?, so a change to a row with that label sweeps; "+
+					"set binlog_row_metadata=FULL", template.Text, p.Column)
 			}
 			if !found.FullRows && (len(table.UniqueKeys) == 0 || !containsFold(table.UniqueKeys[0], p.Column)) {
 				r.note("%s: binlog_row_image is not FULL, so updates and deletes may come without %s, and sweep; "+
@@ -154,7 +155,9 @@ func (r *Review) add(template *Template, tables []*canal.Table, found *canal.Ins
 			}
 		}
 		for _, key := range table.ForeignKeys {
-			r.addCascade(template, table, key, used, found.Catalog)
+			if !found.LogsCascades {
+				r.addCascade(template, table, key, used, found.Catalog)
+			}
 		}
 	}
 }
@@ -165,12 +168,15 @@ func containsFold(names []string, name string) bool {
 
 func (r *Review) addCascade(template *Template, table *canal.Table, key canal.ForeignKey, used []string, catalog *canal.Catalog) {
 	parent := catalog.Table(key.Parent)
-	exact := !slices.ContainsFunc(used, func(column string) bool { return !containsFold(key.Columns, column) })
+	exact := !slices.ContainsFunc(used, func(name string) bool {
+		column := table.Column(name)
+		return !containsFold(key.Columns, name) || column != nil && column.ComparesLoosely()
+	})
 	if exact && (len(used) == 0 || parent == nil || len(parent.ForeignKeys) == 0) {
 		return
 	}
 	what := "all its keys"
-	if template.NamesOneRow(catalog) {
+	if template.canSpare(catalog, template.tracesAll(key.Columns)) {
 		what = "the keys whose row is gone or changed"
 	}
 	from := key.Parent.String()

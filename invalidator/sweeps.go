@@ -1,6 +1,7 @@
 package invalidator
 
 import (
+	"cmp"
 	"encoding/hex"
 	"maps"
 	"slices"
@@ -28,6 +29,8 @@ type Sweep struct {
 	Detail string      `json:"detail"`
 	// Selective sweeps spare a key whose row still exists, unless the row has a value that is in Suspects.
 	Selective bool `json:"selective,omitempty"`
+	// Grouped is set when all the rows behind any one key were touched alike, so a key need not name just one.
+	Grouped bool `json:"grouped,omitempty"`
 	// Suspects holds, by column, values in hexadecimal, and "null".
 	Suspects map[string]map[string]bool `json:"suspects,omitempty"`
 	// Done lists the masters that need no sweeping, for as long as the cluster keeps this Layout.
@@ -63,10 +66,13 @@ func (s *Sweeps) addChange(template *Template, change *canal.Change) {
 		return
 	}
 	sweep := &Sweep{Cause: CauseUnknownValue, Detail: "a change to " + template.Rule.Table + " came without a key's column"}
-	if cascade := change.Cascade; cascade != nil {
-		sweep = &Sweep{Cause: CauseCascade, Detail: "a foreign key changed rows of " + template.Rule.Table, Selective: true}
-		if cascade.Column != "" {
-			sweep.Suspects = map[string]map[string]bool{cascade.Column: {suspectText(cascade.Value): true}}
+	if change.Cascade != nil {
+		sweep = &Sweep{Cause: CauseCascade, Detail: "a foreign key changed rows of " + template.Rule.Table}
+	}
+	if trace := cmp.Or(change.Cascade, change.Partial); trace != nil {
+		sweep.Selective, sweep.Grouped = true, template.tracesAll(trace.Group)
+		if trace.Column != "" {
+			sweep.Suspects = map[string]map[string]bool{trace.Column: {suspectText(trace.Value): true}}
 		}
 	}
 	s.merge(Sweeps{template: sweep})
@@ -95,6 +101,7 @@ func (s *Sweep) absorb(other *Sweep) {
 	if s.Selective && !other.Selective {
 		s.Cause, s.Detail, s.Selective = other.Cause, other.Detail, false
 	}
+	s.Grouped = s.Grouped && other.Grouped
 	for column, values := range other.Suspects {
 		if s.Suspects == nil {
 			s.Suspects = map[string]map[string]bool{}
