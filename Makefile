@@ -18,6 +18,7 @@ test:
 
 lint:
 	@scripts/install.sh $(LINT_PROGRAMS)
+	go vet -tags dist ./...
 	$(BIN)/golangci-lint run --build-tags dist ./...
 	$(BIN)/shellcheck scripts/*.sh .ci/run deploy/debian/*
 	$(BIN)/ruff check --no-cache examples/pythonshop

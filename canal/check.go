@@ -18,6 +18,8 @@ type Inspection struct {
 	// Notes do not stop it, but are worth knowing.
 	Notes   []string
 	Catalog *Catalog
+	// Remembered is set when Catalog's tables were not read again.
+	Remembered bool
 	// FullRows is set when the server logs every column of a changed row.
 	FullRows bool
 	// LogsCascades is set when the server logs the rows that a foreign key changes, as MySQL 9.6 does.
@@ -32,8 +34,8 @@ type Inspection struct {
 func NewServerID() uint32 { return 1<<30 + rand.Uint32N(1<<30) }
 
 // Inspect checks that the source can be followed for these watches. It changes nothing. It returns an error if it
-// could not log in, or lost the connection.
-func (s *Source) Inspect(ctx context.Context, watches []Watch) (*Inspection, error) {
+// could not log in, or lost the connection. The tables in known, which may be nil, are taken as they are there.
+func (s *Source) Inspect(ctx context.Context, watches []Watch, known *Catalog) (*Inspection, error) {
 	return withConn(ctx, s, func(c *conn) (*Inspection, error) {
 		settings, err := c.settings(ctx)
 		if err != nil {
@@ -44,8 +46,9 @@ func (s *Source) Inspect(ctx context.Context, watches []Watch) (*Inspection, err
 			LogsCascades:  settings.variables["innodb_native_foreign_keys"] == "OFF",
 			LogsLabels:    settings.variables["binlog_row_metadata"] == "FULL",
 			KnowsTimeZone: c.zone != nil,
+			Remembered:    known != nil,
 		}
-		if found.Catalog, err = c.completeCatalog(ctx, nil, watches); err != nil {
+		if found.Catalog, err = c.completeCatalog(ctx, known, watches); err != nil {
 			return nil, err
 		}
 		found.Problems = append(settings.halting(c, watches, found.Catalog), c.hiddenParents(ctx, found.Catalog)...)

@@ -43,6 +43,16 @@ func (c *Checkpoint) Knows(template *Template) bool {
 	return known
 }
 
+// Covers reports whether the checkpoint was taken under these very rules, or more. c may be nil.
+func (c *Checkpoint) Covers(rules *Rules) bool {
+	columns := rules.watchedColumns()
+	return c != nil && !slices.ContainsFunc(rules.Templates, func(t *Template) bool { return !c.covers(t, columns) })
+}
+
+func (c *Checkpoint) covers(template *Template, columns map[string][]string) bool {
+	return c.Knows(template) && slices.Equal(c.Columns[template.ID()], columns[template.ID()])
+}
+
 // watchedColumns returns, by template ID, the columns whose updates count. None means all.
 func (r *Rules) watchedColumns() map[string][]string {
 	columns := map[string][]string{}
@@ -71,7 +81,7 @@ func (inv *Invalidator) restore(from *Checkpoint) {
 		if sweep := from.Sweeps[template.ID()]; sweep != nil {
 			inv.sweeper.requestFrom(progress{}, Sweeps{template: sweep})
 		}
-		if !from.Knows(template) || !slices.Equal(from.Columns[template.ID()], inv.columns[template.ID()]) {
+		if !from.covers(template, inv.columns) {
 			inv.newRuleSweeps.merge(FullSweeps([]*Template{template}, CauseNewRule, "the rule for "+template.Rule.Table+" is new or has changed"))
 		}
 	}

@@ -20,8 +20,8 @@ import (
 // maxDrain bounds how long a stop waits for work in progress. What is left is done again after the next start.
 const maxDrain = 10 * time.Second
 
-// ErrHandOver, as the cause of [Invalidator.Run]'s context ending, says that another invalidator is about to carry
-// on from the checkpoint. Run then leaves its unfinished work to that one, and does not hold the stream up for it.
+// ErrHandOver is a cause for the end of [Invalidator.Run]'s context. It says that another invalidator is about to
+// carry on from the checkpoint, so Run leaves its unfinished work to that one and does not hold the stream up.
 var ErrHandOver = errors.New("handing over")
 
 // Config wires an [Invalidator].

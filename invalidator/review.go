@@ -36,7 +36,7 @@ func (r *CompiledRule) Review(ctx context.Context, source *canal.Source, found *
 		if len(fresh) > 0 {
 			review.Problems = append(review.Problems, source.ExplainMissing(ctx, r.Tables))
 		} else {
-			review.Notes = append(review.Notes, "no table matches "+r.Table+" any more")
+			review.note("falling back to sweeps: %v", source.ExplainMissing(ctx, r.Tables))
 		}
 		return review, nil
 	}
@@ -55,6 +55,9 @@ func (r *CompiledRule) Review(ctx context.Context, source *canal.Source, found *
 	}
 	for _, template := range r.Templates {
 		review.add(template, tables, found, slices.Contains(fresh, template))
+	}
+	if found.Remembered {
+		return review, nil
 	}
 	for _, table := range tables[:min(len(tables), sampleTables)] {
 		rows, err := source.Sample(ctx, table, r.KeyColumns, sampleRows)

@@ -159,7 +159,8 @@ func (t *Template) ID() string {
 // Render appends the key for a row of the rule's [CompiledRule.KeyColumns]. The state is Null if the row has no
 // such key, and Unknown if the key cannot be told; nothing is appended then.
 func (t *Template) Render(dst []byte, row canal.Row) ([]byte, canal.ValueState) {
-	key, state := append(dst, t.Prefix...), canal.Known
+	key, state := dst, canal.Known
+	key = append(key, t.Prefix...)
 	for i := range t.Placeholders {
 		p := &t.Placeholders[i]
 		text, found := p.render(row[p.slot])

@@ -68,6 +68,14 @@ func TestSimDocsShowWhatItPrints(t *testing.T) {
 		assert.Contains(t, runSim(t, 0, string(example[1])), string(example[2]))
 	}
 
+	page, err = os.ReadFile("../../README.md")
+	require.NoError(t, err)
+	examples = regexp.MustCompile("(?s)`cachecanal sim([^`]*)`[^`]*```text\n(.*?)```").FindAllSubmatch(page, -1)
+	require.Len(t, examples, 2)
+	for _, example := range examples {
+		assert.Contains(t, runSim(t, 0, string(example[1])), string(example[2]))
+	}
+
 	page, err = os.ReadFile("../../docs/strategies.md")
 	require.NoError(t, err)
 	var report sim.Report

@@ -65,12 +65,25 @@ func (c *Clients) CheckState() (*invalidator.Checkpoint, Finding) {
 
 // Check finds all that would keep the daemon from working. It changes nothing. checkpoint may be nil.
 func (c *Clients) Check(ctx context.Context, checkpoint *invalidator.Checkpoint) Findings {
+	return c.check(ctx, checkpoint, nil)
+}
+
+// checkToResume is Check that does not read the tables again for rules that have passed it before. They could only
+// give notes, and with many tables that takes seconds, in which the cache is stale.
+func (c *Clients) checkToResume(ctx context.Context, checkpoint *invalidator.Checkpoint) Findings {
+	if checkpoint.Covers(c.Config.Compiled) {
+		return c.check(ctx, checkpoint, checkpoint.Source.Catalog)
+	}
+	return c.check(ctx, checkpoint, nil)
+}
+
+func (c *Clients) check(ctx context.Context, checkpoint *invalidator.Checkpoint, known *canal.Catalog) Findings {
 	var queue []Finding
 	var others sync.WaitGroup
 	if c.Queue != nil {
 		others.Go(func() { queue = []Finding{c.checkQueue(ctx)} })
 	}
-	source, rules, catalog := c.checkSource(ctx, checkpoint)
+	source, rules, catalog := c.checkSource(ctx, checkpoint, known)
 	cache := c.checkCache(ctx, rules)
 	others.Wait()
 	return Findings{List: slices.Concat(source, []Finding{cache}, queue, rules), Catalog: catalog}
@@ -103,9 +116,11 @@ func (c *Clients) checkCache(ctx context.Context, rules []Finding) Finding {
 	return finding
 }
 
-func (c *Clients) checkSource(ctx context.Context, checkpoint *invalidator.Checkpoint) (servers, rules []Finding, _ *canal.Catalog) {
+func (c *Clients) checkSource(
+	ctx context.Context, checkpoint *invalidator.Checkpoint, known *canal.Catalog,
+) (servers, rules []Finding, _ *canal.Catalog) {
 	source := Finding{Subject: "MySQL at " + c.Source.Addr()}
-	found, err := c.Source.Inspect(ctx, c.Config.Compiled.Watches())
+	found, err := c.Source.Inspect(ctx, c.Config.Compiled.Watches(), known)
 	if err != nil {
 		source.Problems = []error{err}
 		return []Finding{source}, nil, nil

@@ -141,7 +141,7 @@ func (d *daemon) logNotes(findings Findings) {
 // a replica: the stream must move on without them. usable is called once nothing is known to be wrong.
 func (d *daemon) awaitServers(ctx context.Context, checkpoint *invalidator.Checkpoint, usable func()) error {
 	for backoff := pause.NewBackoff(100*time.Millisecond, 5*time.Second); ; {
-		findings := d.Check(ctx, checkpoint)
+		findings := d.checkToResume(ctx, checkpoint)
 		if ctx.Err() != nil {
 			return nil
 		}
