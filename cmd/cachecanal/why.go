@@ -37,7 +37,7 @@ func newWhyCommand() *cobra.Command {
 			return usageError{errors.New("the key is empty; fix: give one, as in cachecanal why user:42")}
 		}
 		if *addr == "" {
-			c, err := config.Load(settings.path, config.RetryOnly)
+			c, err := config.Load(settings.path, config.ListenOnly)
 			if err != nil {
 				return usageError{err}
 			}

@@ -125,11 +125,14 @@ func (c *Config) WithRulesOf(other *Config) *Config {
 // Scope says how much of the file a command uses.
 type Scope int
 
-// The scopes. With RetryOnly, the mysql and rules sections are not read, so their secrets need not be set.
+// The scopes. A section that is not read need not have its secrets set.
 const (
 	Everything Scope = iota
 	RetryOnly
+	ListenOnly
 )
+
+var unread = map[Scope][]string{RetryOnly: {"mysql", "rules"}, ListenOnly: {"mysql", "rules", "redis", "kafka"}}
 
 // Load reads a file. Its error joins every problem. If only rules are wrong, the config is returned too, so that
 // the servers can be checked in the same go.
@@ -146,10 +149,7 @@ func Load(path string, scope Scope) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &decoder{path: path, dir: dir, lines: map[string]int{}, failed: map[string]bool{}}
-	if scope == RetryOnly {
-		d.ignored = []string{"mysql", "rules"}
-	}
+	d := &decoder{path: path, dir: dir, lines: map[string]int{}, failed: map[string]bool{}, ignored: unread[scope]}
 	c := &Config{Path: path, File: File{
 		Name: "default", StateDir: "state", Listen: "127.0.0.1:9180", SecondDelete: time.Second,
 		Sweep: Sweep{invalidator.DefaultScanRate, invalidator.DefaultDeleteRate}, Audit: defaultAudit,
@@ -169,7 +169,7 @@ func Load(path string, scope Scope) (*Config, error) {
 func readLimited(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if errors.Is(err, os.ErrNotExist) {
-		return nil, fmt.Errorf("there is no configuration file %s; fix: write one, or name another with -c", path)
+		return nil, fmt.Errorf("there is no configuration file %s; fix: let cachecanal init write one, or name another with -c", path)
 	} else if err != nil {
 		return nil, err
 	}

@@ -59,6 +59,7 @@ func TestAFileAsPeopleSaveIt(t *testing.T) {
 		"no ports":            strings.NewReplacer(":3306", "", ":6379", "").Replace(clean),
 		"one string":          strings.NewReplacer(`["`, "", `"]`, "").Replace(clean),
 		"one rule":            replace("  - table", "    table"),
+		"an inline merge":     replace("user: cachecanal", "<<: {user: cachecanal}"),
 		"an empty section":    clean + "kafka:\nsweep:\n",
 		"trailing spaces":     strings.ReplaceAll(clean, "\n", "  \n"),
 		"a port for listen":   clean + "listen: 9180",
@@ -89,7 +90,8 @@ func TestAPasswordThatYAMLWouldEatIsRefusedAndNotShown(t *testing.T) {
 		require.ErrorContains(t, err, "quotes", start)
 		require.NotContains(t, err.Error(), "hunter2", start)
 	}
-	for _, text := range []string{replace(": hunter2", ":hunter2"), replace("db:3306", "mysql://u:hunter2@db")} {
+	for _, text := range []string{replace(": hunter2", ":hunter2"), replace("db:3306", "mysql://u:hunter2@db"),
+		"mysql: {password: a,hunter2}", "mysql: {password hunter2}"} {
 		_, err := load(t, text)
 		require.ErrorContains(t, err, "fix: ")
 		require.NotContains(t, err.Error(), "hunter2")
@@ -116,12 +118,50 @@ func TestMistakesNameTheirLineAndFix(t *testing.T) {
 		clean + "    bloom: {name: a, error_rate: 3}":                      "error rate is 3",
 		clean + "    bloom: {name: a, key: \"u:{id}\"}":                    "not among the rule's keys",
 		clean + "    bloom: a\n  - {table: a.b, keys: \"b{i}\", bloom: a}": ":11: two rules feed",
-		"": "is empty",
+		"```yaml\n" + clean + "```":                                        "remove the ``` lines",
+		replace("addr: ", "addr:\u00a0"):                                   "line 2 has a no-break space",
+		clean + "state_dir: ~/state":                                       ":10: state_dir starts with ~",
+		"":                                                                 "is empty",
 	} {
 		_, err := load(t, text)
 		require.ErrorContains(t, err, want, text)
 		require.ErrorContains(t, err, "; fix: ", text)
 	}
+}
+
+func TestASlipThatWouldNameNoRealKeyIsRefused(t *testing.T) {
+	for keys, want := range map[string]string{
+		"a:{id}, b:{id}":               "write several as",
+		"\n      a:{id}\n      b:{id}": "write several as",
+		"|\n      a:{id}":              "write several as",
+		"\n      -a:{id}":              "write several as",
+		"a:\u200b{id}":                 `\u200b`,
+		"“a:{id}”":                     "curly quotes",
+		`"a:${id}"`:                    "write {id} for a column",
+		`"a:*"`:                        "plain text",
+		`"a:{id}:*"`:                   "plain text",
+		`"a:%d"`:                       "plain text",
+		`"a:<id>:name"`:                "plain text",
+		`"a:{{id}}"`:                   "plain text",
+	} {
+		_, err := load(t, replace(`["user:{id}"]`, keys))
+		require.ErrorContains(t, err, want, keys)
+	}
+	for keys, want := range map[string]string{
+		`"a, b:{id} "`: "a, b:{id} ", `!!str "a:*"`: "a:*", `"a:%d0:{id}"`: "a:%d0:{id}", `"a:{{x}}:{id}"`: "a:{{x}}:{id}", `"a:{{{id}}}"`: "a:{{{id}}}",
+	} {
+		c, err := load(t, replace(`["user:{id}"]`, keys)+"    exclude: a:x:*")
+		require.NoError(t, err, keys)
+		require.Equal(t, []string{want}, c.Rules[0].Keys)
+	}
+}
+
+func TestFindingTheDaemonNeedsNoSecret(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "cachecanal.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(replace("redis:", "listen: 9999\nredis:\n  password: ${NOT_SET}")), 0o600))
+	c, err := config.Load(path, config.ListenOnly)
+	require.NoError(t, err)
+	require.Equal(t, "127.0.0.1:9999", c.Listen)
 }
 
 func TestBloomForms(t *testing.T) {

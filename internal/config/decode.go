@@ -130,6 +130,10 @@ func (d *decoder) decodeFields(field string, node *yaml.Node, into reflect.Value
 			merged = append(merged, value.Content...)
 		case key.ShortTag() == "!!merge":
 			merged = append(merged, value)
+		case i < 0 && isBlank(value) && node.Style&yaml.FlowStyle != 0:
+			// It is not shown, since it may be the rest of a password.
+			d.failAt(key.Line, "%s has text that is not a field and its value; fix: put a value that holds a comma in quotes, "+
+				"and a space after each field's colon", cmp.Or(field, "the file"))
 		case i < 0:
 			// With no space after its colon, "password:secret" is all name.
 			typed, _, _ := strings.Cut(key.Value, ":")
@@ -147,9 +151,10 @@ func (d *decoder) decodeFields(field string, node *yaml.Node, into reflect.Value
 		}
 	}
 	for _, other := range merged {
-		if d.nodes++; other.Kind == yaml.AliasNode && other.Alias != node && d.nodes <= maxNodes {
+		other = cmp.Or(other.Alias, other)
+		if d.nodes++; other != node && d.nodes <= maxNodes {
 			d.nodes += maxNodes / 100_000 // A merge can refer to the mapping that holds it.
-			d.decodeFields(field, other.Alias, into, set)
+			d.decodeFields(field, other, into, set)
 		}
 	}
 }
@@ -190,9 +195,9 @@ func (d *decoder) decodeScalar(field string, node *yaml.Node, into reflect.Value
 		}
 	case *string:
 		*target = strings.TrimSpace(text)
-		if strings.Contains(field, ".keys[") || strings.Contains(field, ".exclude[") || strings.Contains(field, ".hash_fields[") ||
-			strings.Contains(field, ".tags[") {
+		if keyField.MatchString(field) {
 			*target = text // A key may end in a space.
+			d.checkKeyText(field, node)
 		}
 	case *int:
 		*target, err = strconv.Atoi(strings.ReplaceAll(text, "_", ""))
@@ -228,8 +233,9 @@ func (d *decoder) expand(field, text string) (_ string, ok bool) {
 			return reference[1:]
 		}
 		value, set := os.LookupEnv(reference[2 : len(reference)-1])
-		if !set {
-			ok = false
+		if ok = ok && set; !set && keyField.MatchString(field) {
+			d.fail(field, "%s uses %s, which is not set; fix: write %s for a column, or set that environment variable", field, reference, reference[1:])
+		} else if !set {
 			d.fail(field, "%s uses %s, which is not set; fix: set that environment variable, or write $%[2]s for the text itself", field, reference)
 		}
 		return value

@@ -39,6 +39,7 @@ func isBlank(node *yaml.Node) bool {
 
 var (
 	errorLine    = regexp.MustCompile(`^line (\d+): `)
+	oddSpace     = regexp.MustCompile(`(?m)^[ \w-]*:?[\x{a0}\x{202f}]`)
 	tabbedIndent = regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`)
 )
 
@@ -54,6 +55,11 @@ func syntaxError(path string, text []byte, err error) error {
 		message, fix = "a value starts with *, which YAML takes for an alias", "put the value in quotes"
 	case strings.Contains(message, "UTF-8"), strings.Contains(message, "control characters"):
 		fix = "save the file as UTF-8"
+	case bytes.HasPrefix(bytes.TrimSpace(text), []byte("```")):
+		fix = "remove the ``` lines around the file"
+	case oddSpace.Match(text):
+		line := 1 + bytes.Count(text[:oddSpace.FindIndex(text)[0]], []byte("\n"))
+		fix = fmt.Sprintf("line %d has a no-break space, as text from a web page can; type a plain one", line)
 	case tabbedIndent.Match(text):
 		fix = "indent with spaces, not tabs"
 	case strings.Contains(message, "cannot start any token"):

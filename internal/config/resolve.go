@@ -44,12 +44,18 @@ func (d *decoder) resolve(c *Config, scope Scope) {
 		}
 	}
 	d.resolveAudit(c.Audit)
+	if strings.HasPrefix(c.StateDir, "~") {
+		d.fail("state_dir", "state_dir starts with ~, which only a shell expands; fix: write ${HOME}, or the whole path")
+	}
 	c.StateDir = d.file(cmp.Or(c.StateDir, "state"))
 	if _, err := strconv.Atoi(c.Listen); err == nil {
 		c.Listen = "127.0.0.1:" + c.Listen
 	}
 	if !strings.HasPrefix(c.Listen, ":") {
 		c.Listen = d.address("listen", c.Listen, "9180")
+	}
+	if scope == ListenOnly {
+		return
 	}
 	if scope == Everything {
 		d.resolveMySQL(c)
