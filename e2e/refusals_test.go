@@ -54,6 +54,7 @@ func TestEveryProblemIsListedAtOnce(t *testing.T) {
 		w.daemon.Rule("shop.users", "user:{id")
 		problems = append(problems, `user:\{id".*\s+fix: `)
 		expect("check", 2)
+		expect("run", 2)
 	})
 }
 

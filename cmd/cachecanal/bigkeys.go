@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/cachecanal/cachecanal/internal/bigkeys"
-	"github.com/cachecanal/cachecanal/internal/config"
 	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/invalidator"
 )
@@ -38,7 +36,7 @@ func newBigkeysCommand() *cobra.Command {
 		if err != nil || *top == 0 {
 			return usageError{errors.New("--bytes must be a size, and --top at least 1; fix: write them as in --bytes 10KB --top 20")}
 		}
-		clients, log, err := settings.open(config.Everything)
+		clients, log, err := settings.openOnce()
 		if err != nil {
 			return err
 		}
@@ -97,6 +95,6 @@ func printBigKeys(out io.Writer, result *bigkeys.Result) {
 		fmt.Fprintln(out)
 	}
 	for _, note := range result.Notes {
-		fmt.Fprintf(out, "note: %s\n", strings.Replace(note, "; fix: ", "\n  fix: ", 1))
+		fmt.Fprintf(out, "note: %s\n", text.FixBelow(note, 2))
 	}
 }

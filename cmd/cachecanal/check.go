@@ -7,7 +7,6 @@ import (
 	"io"
 	"log/slog"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -63,6 +62,33 @@ func newCheckCommand() *cobra.Command {
 	return command
 }
 
+// rulesError is a file in which only rules are wrong, so that the rest of it can still be tried on the servers.
+type rulesError struct {
+	error
+	rest *config.Config
+}
+
+// listingEveryProblem makes a command that stops at a wrong rule name the servers' problems too, as check does.
+func listingEveryProblem(command *cobra.Command) *cobra.Command {
+	run := command.RunE
+	command.RunE = func(command *cobra.Command, args []string) error {
+		err := run(command, args)
+		wrong, ok := errors.AsType[rulesError](err)
+		if !ok {
+			return err
+		}
+		clients, openErr := daemon.Open(wrong.rest, slog.New(slog.DiscardHandler))
+		if openErr != nil {
+			return errors.Join(err, openErr)
+		}
+		defer clients.Close()
+		checkpoint, state := clients.CheckState()
+		problems := slices.DeleteFunc(clients.Check(command.Context(), checkpoint).Problems(), daemon.IsTransient)
+		return errors.Join(slices.Concat([]error{err}, problems, state.Problems)...)
+	}
+	return command
+}
+
 func printFinding(out io.Writer, finding daemon.Finding) {
 	status, heading := "ok  ", finding.Subject
 	if len(finding.Problems) > 0 {
@@ -72,10 +98,7 @@ func printFinding(out io.Writer, finding daemon.Finding) {
 	}
 	fmt.Fprintf(out, "%s  %s\n", status, heading)
 	for _, problem := range finding.Problems {
-		cause, fix, hasFix := strings.Cut(problem.Error(), "; fix: ")
-		if fmt.Fprintf(out, "        %s\n", cause); hasFix {
-			fmt.Fprintf(out, "          fix: %s\n", fix)
-		}
+		fmt.Fprintf(out, "        %s\n", text.FixBelow(problem.Error(), 10))
 	}
 	for _, sample := range finding.Samples {
 		if sample.Key != "" {
@@ -85,7 +108,7 @@ func printFinding(out io.Writer, finding daemon.Finding) {
 		}
 	}
 	for _, note := range finding.Notes {
-		fmt.Fprintf(out, "        note: %s\n", strings.Replace(note, "; fix: ", "\n          fix: ", 1))
+		fmt.Fprintf(out, "        note: %s\n", text.FixBelow(note, 10))
 	}
 }
 

@@ -3,20 +3,16 @@ package main
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cachecanal/cachecanal/internal/audit"
-	"github.com/cachecanal/cachecanal/internal/config"
 	"github.com/cachecanal/cachecanal/internal/daemon"
 	"github.com/cachecanal/cachecanal/internal/report"
-	"github.com/cachecanal/cachecanal/internal/suggest"
 	"github.com/cachecanal/cachecanal/internal/text"
 )
 
@@ -46,7 +42,7 @@ func newReportCommand() *cobra.Command {
 		if options.Wait < 0 {
 			return usageError{errors.New("--wait is negative; fix: give a duration such as 10s")}
 		}
-		clients, _, err := settings.open(config.Everything)
+		clients, _, err := settings.openOnce()
 		if err != nil {
 			return err
 		}
@@ -96,24 +92,15 @@ func requireWritable(path string) error {
 	return file.Close()
 }
 
-func printJSON(out io.Writer, value any) error {
-	encoder := json.NewEncoder(out)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
-}
-
 func newAuditor(ctx context.Context, clients *daemon.Clients, tables []string) (*audit.Auditor, error) {
 	c := clients.Config
 	catalog, err := clients.Source.Describe(ctx, c.Compiled.Watches())
 	if err != nil {
 		return nil, err
 	}
-	templates := c.Compiled.Templates
-	for _, table := range tables {
-		if templates = templatesFor(c.Compiled, table, catalog); len(templates) == 0 {
-			return nil, usageError{fmt.Errorf("no rule is for %s%s; fix: name a rule's table", table, suggest.Clause(table, ruleTables(c.Compiled)))}
-		}
+	templates, err := templatesFor(c.Compiled, tables, catalog)
+	if err != nil {
+		return nil, err
 	}
 	checkpoint, _ := clients.CheckState()
 	return audit.New(ctx, audit.Config{

@@ -20,14 +20,16 @@ func newRootCommand() *cobra.Command {
 		Short: "Keep a Redis cache consistent with MySQL",
 		Long: "cachecanal follows the binlog of MySQL or MariaDB, and deletes the Redis keys of every row that changes.\n\n" +
 			"Exit status: 0 fine, 1 a failure or a finding, 2 wrong usage or configuration.",
-		Example: "  cachecanal check -c cachecanal.yaml   # will it work?\n" +
-			"  cachecanal run -c cachecanal.yaml     # the daemon",
+		Example: "  cachecanal init     # write cachecanal.yaml from the keys that you have\n" +
+			"  cachecanal check    # will it work?\n" +
+			"  cachecanal run      # the daemon\n" +
+			"  cachecanal report   # is the cache right?",
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(newInitCommand())
-	root.AddCommand(newRunCommand(), newCheckCommand(), newRetryCommand())
+	root.AddCommand(listingEveryProblem(newRunCommand()), newCheckCommand(), newRetryCommand())
 	root.AddCommand(newSweepCommand(), newSimCommand(), newVersionCommand())
 	root.AddCommand(newReportCommand(), newWhyCommand(), newBigkeysCommand())
 	return root
@@ -87,10 +89,31 @@ func (s *settings) open(scope config.Scope) (*daemon.Clients, *slog.Logger, erro
 	if err != nil {
 		return nil, nil, err
 	}
-	c, err := config.Load(s.path, scope)
-	if err != nil {
-		return nil, nil, usageError{err}
-	}
-	clients, err := daemon.Open(c, log)
+	clients, err := s.clients(scope, log)
 	return clients, log, err
+}
+
+// openOnce is open for a command that ends at its first failure. Its clients are silent unless debugging, since they
+// would promise to wait and retry.
+func (s *settings) openOnce() (*daemon.Clients, *slog.Logger, error) {
+	log, err := s.logger()
+	if err != nil {
+		return nil, nil, err
+	}
+	clientLog := slog.New(slog.DiscardHandler)
+	if log.Enabled(context.Background(), slog.LevelDebug) {
+		clientLog = log
+	}
+	clients, err := s.clients(config.Everything, clientLog)
+	return clients, log, err
+}
+
+func (s *settings) clients(scope config.Scope, log *slog.Logger) (*daemon.Clients, error) {
+	c, err := config.Load(s.path, scope)
+	if err != nil && c != nil {
+		return nil, usageError{rulesError{err, c}}
+	} else if err != nil {
+		return nil, usageError{err}
+	}
+	return daemon.Open(c, log)
 }

@@ -8,14 +8,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/config"
 	"github.com/cachecanal/cachecanal/internal/daemon"
-	"github.com/cachecanal/cachecanal/internal/suggest"
 	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
@@ -42,7 +39,7 @@ func newSweepCommand() *cobra.Command {
 		return tables, cobra.ShellCompDirectiveNoFileComp
 	}
 	command.RunE = func(command *cobra.Command, args []string) error {
-		clients, _, err := settings.open(config.Everything)
+		clients, _, err := settings.openOnce()
 		if err != nil {
 			return err
 		}
@@ -52,24 +49,15 @@ func newSweepCommand() *cobra.Command {
 	return command
 }
 
-func ruleTables(rules *invalidator.Rules) (tables []string) {
-	for _, rule := range rules.List {
-		tables = append(tables, rule.Table)
-	}
-	return tables
-}
-
 func sweep(command *cobra.Command, clients *daemon.Clients, args []string, dryRun bool) error {
 	ctx, rules := command.Context(), clients.Config.Compiled
 	catalog, err := clients.Source.Describe(ctx, rules.Watches())
 	if err != nil {
 		return err
 	}
-	templates := rules.Templates
-	if len(args) == 1 {
-		if templates = templatesFor(rules, args[0], catalog); len(templates) == 0 {
-			return usageError{fmt.Errorf("no rule is for %s%s; fix: name a rule's table", args[0], suggest.Clause(args[0], ruleTables(rules)))}
-		}
+	templates, err := templatesFor(rules, args, catalog)
+	if err != nil {
+		return err
 	}
 	checkpoint, _ := clients.CheckState()
 	pass := clients.Pass(catalog, checkpoint)
@@ -107,27 +95,4 @@ func sweep(command *cobra.Command, clients *daemon.Clients, args []string, dryRu
 	}
 	fmt.Fprintf(command.ErrOrStderr(), "%s %s, in %s.\n", verb, text.Count(taken, "key"), time.Since(began).Round(time.Millisecond))
 	return nil
-}
-
-// templatesFor returns the templates of the rules that cover a table, or that are written with this very glob.
-func templatesFor(rules *invalidator.Rules, table string, catalog *canal.Catalog) (templates []*invalidator.Template) {
-	pattern, _ := canal.ParsePattern(table)
-	named := catalog.Matching(pattern)
-	for _, rule := range rules.List {
-		if rule.Tables == pattern || slices.ContainsFunc(named, func(t *canal.Table) bool { return rule.Tables.Matches(t.Name, catalog.FoldCase) }) {
-			templates = append(templates, rule.Templates...)
-		}
-	}
-	return templates
-}
-
-// newProgressBar draws on standard error, if that is a terminal. A total of zero is unknown.
-func newProgressBar(total int64, label string, wanted bool) *progressbar.ProgressBar {
-	if total == 0 {
-		total = -1
-	}
-	return progressbar.NewOptions64(total,
-		progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(label), progressbar.OptionShowCount(),
-		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish(),
-		progressbar.OptionSetVisibility(wanted && term.IsTerminal(int(os.Stderr.Fd()))))
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 	"github.com/cachecanal/cachecanal/strategies"
@@ -33,6 +34,8 @@ type Auditor struct {
 	// Problems keep some templates from being checked. Each names its fix.
 	Problems []error
 	Notes    []string
+	// LeftOut has the templates of hash fields and tags, which are not compared.
+	LeftOut []string
 
 	matcher *invalidator.Matcher
 	plans   map[*invalidator.Template]*plan
@@ -42,10 +45,14 @@ type Auditor struct {
 
 // New works out how to check each template.
 func New(ctx context.Context, config Config) (*Auditor, error) {
+	var leftOut []string
 	config.Templates = slices.DeleteFunc(slices.Clone(config.Templates), func(t *invalidator.Template) bool {
+		if t.Target != invalidator.WholeKey {
+			leftOut = append(leftOut, text.Key(t.Text))
+		}
 		return t.Target != invalidator.WholeKey
 	})
-	a := &Auditor{Config: config, plans: map[*invalidator.Template]*plan{}, matcher: invalidator.NewMatcher(config.Templates, config.Shapes)}
+	a := &Auditor{Config: config, LeftOut: leftOut, plans: map[*invalidator.Template]*plan{}, matcher: invalidator.NewMatcher(config.Templates, config.Shapes)}
 	zone, err := a.Source.TimeZone(ctx)
 	if err != nil {
 		return nil, err

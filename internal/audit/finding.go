@@ -70,9 +70,9 @@ const (
 // The reasons why a key is unverifiable.
 const (
 	reasonHashed    = "the key is hashed, so its row cannot be found"
-	reasonEncoding  = "the value is neither a JSON object nor a hash; fix: for a plain value or a list, set verify.column or verify.query"
+	reasonEncoding  = "the value is neither a JSON object nor a hash; fix: for a plain value or a list, set verify.column or verify.query; for a cached miss, verify.miss"
 	reasonNotPlain  = "the value is not a plain one of its column's type; fix: correct verify.column, or list it under verify.miss"
-	reasonNoFields  = "the value has no field to compare with a column; fix: set verify.rename or verify.path"
+	reasonNoFields  = "the value has no field to compare with a column; fix: set verify.rename or verify.path; for a cached miss, verify.miss"
 	reasonNoPath    = "the value has nothing at verify.path"
 	reasonForeign   = "no row has the key's values, and it may be someone else's key; fix: list it under exclude, or write {column|any}"
 	reasonManyRows  = "the key does not name one row; fix: set verify.query"

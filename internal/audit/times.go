@@ -60,6 +60,17 @@ func parseMoment(text string) (m moment, ok bool) {
 	return moment{t, parts[5] != "", stepOf(max(len(parts[4])-1, 0))}, err == nil
 }
 
+// wholeUnit is a day for a time that is written with no clock, and a minute for one with no seconds.
+func wholeUnit(text string) time.Duration {
+	switch parts := timeText.FindStringSubmatch(text); {
+	case parts[2] == "":
+		return 24 * time.Hour
+	case parts[3] == "":
+		return time.Minute
+	}
+	return 0
+}
+
 // parseEpoch returns what a number can mean as a Unix time: seconds, or milli-, micro- or nanoseconds.
 func parseEpoch(text string) (moments []moment) {
 	parts := epochText.FindStringSubmatch(text)
@@ -91,6 +102,7 @@ func (c clock) compareTime(column *canal.Column, cached value, text string) like
 	stored.absolute = column.Kind() == canal.KindTimestamp
 	readings := parseEpoch(cached.text)
 	if m, ok := parseMoment(cached.text); ok {
+		m.step = max(m.step, wholeUnit(cached.text))
 		readings = []moment{m}
 	} else if cached.text == "" || strings.HasPrefix(cached.text, zeroDate) {
 		return different
@@ -114,10 +126,10 @@ func wallClock(t time.Time) time.Time {
 }
 
 func (c clock) compareMoments(cached, stored moment, isDate bool) likeness {
-	// Whichever side is coarser has cut off, or rounded, the other's last digits.
+	// Whichever side is coarser has cut off, or rounded, the other's last digits. Nobody rounds to a minute or a day.
 	same := func(a, b time.Time) bool {
 		step := max(cached.step, stored.step)
-		return a.Truncate(step).Equal(b.Truncate(step)) || a.Round(step).Equal(b.Round(step))
+		return a.Truncate(step).Equal(b.Truncate(step)) || step <= time.Second && a.Round(step).Equal(b.Round(step))
 	}
 	a, b, zone := cached.Time, stored.Time, cmp.Or(c.zone, time.UTC)
 	switch {

@@ -63,12 +63,13 @@ func (m *Monitor) why(ctx context.Context, key string) *Story {
 	if p.inv != nil {
 		_, shapes = p.inv.Schema()
 	}
-	owners := p.config.Compiled.Owners(shapes)(key)
+	ownersOf := p.config.Compiled.Owners(shapes)
+	owners := ownersOf(key)
 	for _, template := range owners {
 		story.Rules = append(story.Rules, template.Rule.Table+" "+text.Key(template.Text))
 	}
 	if len(owners) == 0 {
-		story.Unmatched = explainNoMatch(p.config.Compiled, key, shapes != nil)
+		story.Unmatched = explainNoMatch(p.config.Compiled, key, shapes != nil) + hintAtCase(ownersOf, key)
 	} else if slices.ContainsFunc(owners, func(t *invalidator.Template) bool { return t.Target == invalidator.WholeKey }) {
 		story.Now = m.look(ctx, p, key)
 	}
@@ -86,7 +87,10 @@ func explainNoMatch(rules *invalidator.Rules, key string, knowsTables bool) stri
 			nearest = template
 		}
 	}
-	const none = "No rule matches this key, so the daemon never deletes it."
+	none := "No rule matches this key, so the daemon never deletes it."
+	if slices.ContainsFunc(rules.Templates, func(t *invalidator.Template) bool { return t.Target == invalidator.TagSet }) {
+		none = "No rule matches this key, so the daemon deletes it only while a tag lists it. Ask about the tag for those deletes."
+	}
 	switch {
 	case nearest == nil:
 		return none
@@ -96,6 +100,14 @@ func explainNoMatch(rules *invalidator.Rules, key string, knowsTables bool) stri
 		return fmt.Sprintf("It starts like %s, but %s.", text.Key(nearest.Text), errStarting)
 	}
 	return fmt.Sprintf("%s It starts like %s, but no row of %s can give the rest.", none, text.Key(nearest.Text), nearest.Rule.Table)
+}
+
+// hintAtCase spots an application that does not lower what a template does.
+func hintAtCase(ownersOf func(string) []*invalidator.Template, key string) string {
+	if owners := ownersOf(strings.ToLower(key)); len(owners) > 0 {
+		return fmt.Sprintf(" In lower case it would match %s: have the application spell it so.", text.Key(owners[0].Text))
+	}
+	return ""
 }
 
 // look compares the key with the database once. It names fields, and never values.

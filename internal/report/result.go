@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -41,6 +42,8 @@ type Result struct {
 	Notes     []string `json:"notes"`
 
 	showValues bool
+	// partial is set if the rules have hash fields or tags.
+	partial    bool
 	byTemplate map[*invalidator.Template]*Template
 	stuck      map[audit.Target]bool
 	stuckBytes int
@@ -113,6 +116,9 @@ func newResult(auditor *audit.Auditor, options Options) *Result {
 		rule := r.Rules[len(r.Rules)-1]
 		r.byTemplate[template] = &Template{Text: template.Text}
 		rule.Templates = append(rule.Templates, r.byTemplate[template])
+	}
+	if r.partial = len(auditor.LeftOut) > 0; r.partial {
+		r.Notes = append(r.Notes, "hash fields and tags are not compared, so this says nothing about "+strings.Join(auditor.LeftOut, ", "))
 	}
 	for _, problem := range auditor.Problems {
 		r.Problems = append(r.Problems, problem.Error())

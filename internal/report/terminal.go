@@ -14,7 +14,9 @@ import (
 
 // WriteText writes the result for a terminal, with the verdict last.
 func (r *Result) WriteText(out io.Writer) {
-	r.writeTable(out)
+	if len(r.Rules) > 0 {
+		r.writeTable(out)
+	}
 	r.writeStuck(out)
 	r.writeGaps(out)
 	fmt.Fprintf(out, "\n%s. %s\n", r.Headline(), strings.ReplaceAll(r.Summary(), ". ", ".\n"))
@@ -27,6 +29,7 @@ func (r *Result) WriteText(out io.Writer) {
 }
 
 func (r *Result) writeTable(out io.Writer) {
+	const widestName = 32 // With the figures, that fits 100 columns.
 	names, cells := []string{""}, []string{"checked\tstuck\thealed\tunverifiable\tno TTL\tconsistent\tnines"}
 	row := func(name string, f Figures) {
 		share := cmp.Or(f.AtLeast, f.Consistency)
@@ -42,8 +45,8 @@ func (r *Result) writeTable(out io.Writer) {
 		}, "\t"))
 	}
 	for _, rule := range r.Rules {
-		if len(rule.Templates) == 1 {
-			row(rule.Table+" "+text.Key(rule.Templates[0].Text), rule.Figures)
+		if name := rule.Table + " " + text.Key(rule.Templates[0].Text); len(rule.Templates) == 1 && len(name) <= widestName {
+			row(name, rule.Figures)
 			continue
 		}
 		row(rule.Table, rule.Figures)
@@ -89,12 +92,7 @@ func (r *Result) writeStuck(out io.Writer) {
 }
 
 func (r *Result) writeGaps(out io.Writer) {
-	explain := func(lead, message string) {
-		cause, fix, hasFix := strings.Cut(message, "; fix: ")
-		if fmt.Fprintf(out, "%s%s\n", lead, cause); hasFix {
-			fmt.Fprintf(out, "      fix: %s\n", fix)
-		}
-	}
+	explain := func(lead, message string) { fmt.Fprintln(out, lead+text.FixBelow(message, 6)) }
 	if r.Unverifiable > 0 {
 		fmt.Fprintln(out, "\nUnverifiable:")
 	}

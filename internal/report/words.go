@@ -18,7 +18,7 @@ func (r *Result) Headline() string {
 		return "The report is not complete"
 	case r.Checked == 0:
 		return "Nothing was checked"
-	case r.Sampled || r.Unverifiable > 0 || len(r.Problems) > 0:
+	case r.Sampled || r.partial || r.Unverifiable > 0 || len(r.Problems) > 0:
 		return "No stuck key among those checked"
 	}
 	return "No key is stuck"
@@ -34,11 +34,13 @@ func (r *Result) Summary() string {
 		words = "No cached value could be compared with the database, so this says nothing about the cache."
 	case r.Matching > 0 || !r.Complete:
 		words = "No cached value was reached, so this says nothing about the cache."
+	case r.partial && len(r.Rules) == 0:
+		words = "These rules have only hash fields and tags."
 	default:
 		words = "No cached key matches a rule. If some should, look at the templates and at redis.db."
 	}
 	if r.AtLeast != nil {
-		words += fmt.Sprintf(" That is a sample of %s, of which at least %s (%s) are consistent, with 95%% confidence.",
+		words += fmt.Sprintf(" They were drawn from %s, of which at least %s (%s) are consistent, with 95%% confidence.",
 			text.Count(r.Matching, "key"), r.AtLeast.Percent(), r.AtLeast.InNines())
 	}
 	if !r.Complete {

@@ -31,3 +31,8 @@ func Count[N int | int64 | uint64](n N, noun string) string {
 	}
 	return Number(n) + " " + noun
 }
+
+// FixBelow moves the fix of a "cause; fix: ..." message to a line of its own, indented by so many spaces.
+func FixBelow(message string, indent int) string {
+	return strings.Replace(message, "; fix: ", "\n"+strings.Repeat(" ", indent)+"fix: ", 1)
+}
