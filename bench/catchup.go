@@ -129,23 +129,28 @@ func bulkRows(r *rig) {
 	fmt.Printf("         share of UNLINK alone: %.2f\n", rates["cachecanal"]/rates["UNLINK alone"])
 }
 
-func mostlyUnwatched(r *rig) {
+func (r *rig) unwatchedBacklog() *backlog {
 	keys := scaled(30_000)
 	r.needRows(keys)
 	r.exec("CREATE TABLE shop.events " + columns)
 	r.insert("events", 0, keys)
-	b := r.backlog(20*keys, keys, func() {
+	return r.backlog(20*keys, keys, func() {
 		r.write(20*keys, 200, func(i int) string {
 			return updateRow(map[bool]string{true: "users", false: "events"}[i%20 == 19], i/20)
 		})
 	}, usersRule)
+}
+
+func mostlyUnwatched(r *rig) {
+	b := r.unwatchedBacklog()
 	rates := compare("Catch-up, single-row transactions of which 95% are on an unwatched table", "rows/s", b.deleter("cachecanal", b.resume), b.limit())
 	atLeast("share of the limit", rates["cachecanal"]/rates["limit"], 0.8)
 }
 
-func manyTables(r *rig) {
-	one, tables := r.singleBacklog(), scaled(1000)
-	each := one.rows / tables
+func (r *rig) manyTablesBacklog(rows int) *backlog {
+	tables := scaled(1000)
+	each := rows / tables
+	r.needRows(each)
 	r.write(tables, 10, func(i int) string {
 		return fmt.Sprintf("CREATE TABLE shop.t%d LIKE shop.users; INSERT INTO shop.t%[1]d SELECT * FROM shop.users WHERE id < %d", i, each)
 	})
@@ -161,6 +166,12 @@ func manyTables(r *rig) {
 			r.fill(fmt.Sprint("t", i), each)
 		}
 	}
+	return many
+}
+
+func manyTables(r *rig) {
+	one, tables := r.singleBacklog(), scaled(1000)
+	many := r.manyTablesBacklog(one.rows)
 	name := text.Count(tables, "table") + ", a rule each"
 	rates := compare("Catch-up, single-row transactions by number of tables", "rows/s", one.deleter("one table", one.resume), many.deleter(name, many.resume))
 	atLeast("share of one table's rate", rates[name]/rates["one table"], 0.8)
