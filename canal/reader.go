@@ -63,10 +63,7 @@ func (r *reader) handle(event *wire) error {
 	if header.EventType == replication.TRANSACTION_PAYLOAD_EVENT {
 		return r.readPayload(event)
 	}
-	body, err := r.load(header.EventType, event, event.unread)
-	if err == nil {
-		err = event.finish()
-	}
+	body, err := r.verifiedBody(event)
 	if err != nil {
 		return err
 	}
@@ -94,6 +91,17 @@ func (r *reader) handle(event *wire) error {
 		return r.checkPlace()
 	}
 	return r.dispatch(header, start, body)
+}
+
+func (r *reader) verifiedBody(event *wire) ([]byte, error) {
+	if event.buffered != nil {
+		return event.bufferedBody()
+	}
+	body, err := r.load(event.header.EventType, event, event.unread)
+	if err != nil {
+		return nil, err
+	}
+	return body, event.finish()
 }
 
 // hasPlace is false for the events that the server makes up as it sends, and on MariaDB 11 for those inside a

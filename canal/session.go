@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
 	"github.com/cachecanal/cachecanal/internal/pause"
+	"github.com/cachecanal/cachecanal/internal/trouble"
 )
 
 const (
@@ -32,6 +34,9 @@ type session struct {
 	conn     *conn
 	settings settings
 	queue    *queue
+	// lockedOutSince is set while the address refuses our login. It may lead to another server, so from then on the
+	// end of this one's log proves nothing.
+	lockedOutSince atomic.Pointer[time.Time]
 	// resets is how many RESET statements the server had run before the dump began.
 	resets string
 }
@@ -196,6 +201,9 @@ func (s *session) sample(ctx context.Context) error {
 	var previous Point
 	for checked := time.Now(); ; {
 		next := sample{at: time.Now()}
+		if since := s.lockedOutSince.Load(); since != nil {
+			next.at = *since
+		}
 		end, err := s.conn.logEnd(ctx)
 		if err != nil {
 			return err
@@ -238,11 +246,18 @@ func (s *session) watchServer(ctx context.Context) error {
 	}
 	defer pool.Close()
 	pool.SetMaxIdleConns(0)
+	lockedOut := trouble.New(s.source.log, "cannot tell whether this is still the right server; deletes go on", "the login works again")
 	for pause.For(ctx, addressPeriod) == nil {
 		var identity string
-		// A server that refuses one more connection may still be the right one.
-		if pool.QueryRowContext(ctx, identityQuery(s.conn.mariaDB)).Scan(&identity) == nil && identity != s.conn.identity {
-			return fmt.Errorf("%s now leads to the server %s, not %s", s.source.Addr(), identity, s.conn.identity)
+		if err := pool.QueryRowContext(ctx, identityQuery(s.conn.mariaDB)).Scan(&identity); err == nil {
+			if identity != s.conn.identity {
+				return fmt.Errorf("%s now leads to the server %s, not %s", s.source.Addr(), identity, s.conn.identity)
+			}
+			s.lockedOutSince.Store(nil)
+			lockedOut.Set(nil)
+		} else if err = s.source.explainLogin(err); !errors.Is(err, ErrUnreachable) { // One that is full may be the right one.
+			s.lockedOutSince.CompareAndSwap(nil, new(time.Now()))
+			lockedOut.Set(err)
 		}
 		if resets, err := s.conn.resets(ctx); err != nil {
 			return err

@@ -8,10 +8,11 @@ import (
 	"strings"
 )
 
-// Walk gives visit these columns of every row that exists throughout the walk, at least once, and at most 2,000
-// rows at a time. Where a unique key starts with a number, text or bytes, it reads that many rows a query, and so
-// holds no snapshot or lock for long. A table or column that is gone is an error.
-func (s *Source) Walk(ctx context.Context, table *Table, columns []string, visit func([]Row) error) error {
+// Walk gives visit these columns of every row that exists throughout the walk and keeps its values in steady, at
+// least once, and at most 2,000 rows at a time. Where a unique key starts with one of steady that is a number, text
+// or bytes, it reads that many rows a query, and so holds no snapshot or lock for long. A table or column that is
+// gone is an error.
+func (s *Source) Walk(ctx context.Context, table *Table, columns, steady []string, visit func([]Row) error) error {
 	zone, err := s.zoneFor(ctx, table)
 	if err != nil {
 		return err
@@ -19,7 +20,7 @@ func (s *Source) Walk(ctx context.Context, table *Table, columns []string, visit
 	read := func(conditions ...string) error {
 		return s.streamRows(ctx, table, columns, false, "WHERE "+strings.Join(conditions, " AND "), zone, visit)
 	}
-	column := table.rangeColumn()
+	column := table.rangeColumn(steady)
 	if column == nil {
 		return read("TRUE")
 	}
@@ -52,11 +53,11 @@ func (s *Source) Walk(ctx context.Context, table *Table, columns []string, visit
 	return read(name + " IS NULL")
 }
 
-// rangeColumn returns an indexed column that sorts as it compares, or nil.
-func (t *Table) rangeColumn() *Column {
+// rangeColumn returns one of the candidates that is indexed and sorts as it compares, or nil.
+func (t *Table) rangeColumn(candidates []string) *Column {
 	for _, key := range t.UniqueKeys {
 		column := t.Column(key[0])
-		if column != nil && column.Type != "year" && column.Type != "bit" &&
+		if column != nil && hasName(candidates, column.Name) && column.Type != "year" && column.Type != "bit" &&
 			slices.Contains([]Kind{KindInteger, KindDecimal, KindText, KindBinary, KindUUID}, column.Kind()) {
 			return column
 		}

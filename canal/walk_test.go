@@ -31,9 +31,9 @@ func TestWalkGivesEveryRow(t *testing.T) {
 				}
 				return nil
 			}
-			require.NoError(r.t, r.source.Walk(r.t.Context(), table, []string{"id"}, visit))
+			require.NoError(r.t, r.source.Walk(r.t.Context(), table, []string{"id"}, []string{"c"}, visit))
 			require.Equal(r.t, rows, len(ids), kind)
-			require.ErrorContains(r.t, r.source.Walk(r.t.Context(), table, []string{"gone"}, visit), "gone")
+			require.ErrorContains(r.t, r.source.Walk(r.t.Context(), table, []string{"gone"}, nil, visit), "gone")
 		}
 	})
 }

@@ -74,12 +74,27 @@ type wire struct {
 	// failure is the connection's error, which a decompressor may pass off as its own.
 	failure error
 	scratch [1 + replication.EventHeaderSize]byte
+	// buffered is the present event, with its checksum, if it lies whole in the read buffer and is still unread.
+	buffered []byte
 }
 
 // next reads an event's header.
 func (w *wire) next() error {
 	if err := w.nextMessage(); err != nil {
 		return err
+	}
+	// Nearly every event is small. Such a one is checked in one piece, and never copied.
+	if w.buffered = nil; len(w.scratch) <= w.left && w.left <= w.in.Size() && !w.continued {
+		message, err := w.in.Peek(w.left)
+		if err != nil {
+			return connectionLost(err)
+		}
+		if event := message[1:]; message[0] == mysql.OK_HEADER && w.header.Decode(event) == nil &&
+			int(w.header.EventSize) == len(event) && w.header.EventType != replication.TRANSACTION_PAYLOAD_EVENT {
+			w.buffered, w.left = event, 0
+			_, err = w.in.Discard(len(message))
+			return err
+		}
 	}
 	n, err := io.ReadFull(&w.packets, w.scratch[:])
 	switch {
@@ -101,6 +116,23 @@ func (w *wire) next() error {
 	}
 	return nil
 }
+
+// bufferedBody verifies a buffered event, and returns its body, which stays valid until the next event.
+func (w *wire) bufferedBody() ([]byte, error) {
+	end := len(w.buffered)
+	if w.hasChecksum() {
+		end -= crc32.Size
+	}
+	if end < replication.EventHeaderSize {
+		return nil, errMalformed
+	}
+	if w.sum = crc32.ChecksumIEEE(w.buffered[:end]); w.hasChecksum() && binary.LittleEndian.Uint32(w.buffered[end:]) != w.sum {
+		return nil, errWrongChecksum
+	}
+	return w.buffered[replication.EventHeaderSize:end], nil
+}
+
+var errWrongChecksum = fmt.Errorf("%w: its checksum is wrong", errMalformed)
 
 func (w *wire) serverError(start []byte) error {
 	rest, err := io.ReadAll(&w.packets)
@@ -145,7 +177,7 @@ func (w *wire) finish() error {
 		return err
 	}
 	if binary.LittleEndian.Uint32(stored) != w.sum {
-		return fmt.Errorf("%w: its checksum is wrong", errMalformed)
+		return errWrongChecksum
 	}
 	return nil
 }

@@ -194,6 +194,20 @@ func TestAFedFilterOutlivesItsDaemon(t *testing.T) {
 	f.expectComplete(2)
 }
 
+func TestTwoDatabasesCannotShareAFilter(t *testing.T) {
+	t.Parallel()
+	f := newFedFilter(t, map[string]any{})
+	f.daemon.Start()
+	f.awaitDenials(true)
+	f.sql("CREATE TABLE shard LIKE users; INSERT INTO shard (id) VALUES (70000)")
+	other := daemontest.New(t, f.database.Addr, f.shards[0].Addr)
+	other.Set("name", "other")
+	other.Rule("shop.shard", "user:{id}")["bloom"] = "users"
+	other.Start()
+	other.AwaitLog("its own name")
+	f.awaitDenials(false)
+}
+
 func TestAFilterOnACaseInsensitiveColumnIsRefused(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, servers.MariaDB)

@@ -77,6 +77,9 @@ func (inv *Invalidator) restore(from *Checkpoint) {
 	if from.Queued && inv.Queue == nil {
 		inv.sweepOutsideLog(FullSweeps(inv.Rules.Templates, CauseRetryGap, "deletes were left in a retry queue that is no longer configured"))
 	}
+	if slices.ContainsFunc(from.OwedToReplicas, func(addr string) bool { return !slices.Contains(inv.Replicas, addr) }) {
+		inv.sweepOutsideLog(FullSweeps(inv.Rules.Templates, CauseReplica, "rows may be cached from a replica that is no longer configured"))
+	}
 	for _, template := range inv.Rules.Templates {
 		if sweep := from.Sweeps[template.ID()]; sweep != nil {
 			inv.sweeper.requestFrom(progress{}, Sweeps{template: sweep})
@@ -100,7 +103,7 @@ func (inv *Invalidator) checkpoint() *Checkpoint {
 	}
 	_, c.Queued = inv.backlog.queueFloor()
 	for _, replica := range inv.replicas {
-		if _, inDebt := replica.owed(); inDebt {
+		if _, inDebt := replica.owed(); inDebt || replica.owesNewRules.Load() {
 			c.OwedToReplicas = append(c.OwedToReplicas, replica.addr)
 		}
 	}

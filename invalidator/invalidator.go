@@ -129,14 +129,18 @@ func (inv *Invalidator) Run(ctx context.Context) error {
 		inv.sweepOutsideLog(FullSweeps(inv.Rules.Templates, halt.Doubt.Cause, halt.Doubt.Detail))
 		inv.mu.Unlock()
 	}
-	if !errors.Is(context.Cause(ctx), ErrHandOver) {
+	handOver := errors.Is(context.Cause(ctx), ErrHandOver)
+	if !handOver {
 		for end := time.Now().Add(min(inv.SecondDelete+3*time.Second, maxDrain)); !inv.ledger.idle() && time.Now().Before(end); {
 			_ = pause.For(work, 10*time.Millisecond)
 		}
 	}
 	stopWork()
 	workers.Wait()
-	return errors.Join(err, inv.save())
+	if saveErr := inv.save(); !handOver { // The next one tries again, and reports it.
+		err = errors.Join(err, saveErr)
+	}
+	return err
 }
 
 // follow runs the stream, again after each rewind.
@@ -187,10 +191,13 @@ func (inv *Invalidator) handle(ctx context.Context, batch *canal.Batch, e *entry
 		var sweeps Sweeps
 		sweeps.merge(job.Sweeps)
 		sweeps.merge(inv.newRuleSweeps)
-		job.Sweeps, inv.newRuleSweeps = sweeps, nil
 		for _, replica := range inv.replicas {
+			if job.Sweeps = sweeps; inv.newRuleSweeps != nil {
+				job.after = func() { replica.owesNewRules.Store(false) }
+			}
 			replica.offer(job, obsolete)
 		}
+		inv.newRuleSweeps = nil
 	}
 	if !batch.CompleteAsOf.Equal(*inv.completeAsOf.Load()) {
 		inv.completeAsOf.Store(new(batch.CompleteAsOf))

@@ -36,6 +36,8 @@ type ledger struct {
 	finished progress
 	entries  []*entry
 	sequence uint64
+	// compactAt is the number of entries at which those that no longer matter are dropped.
+	compactAt int
 	// stopStream ends the stream of this generation.
 	stopStream context.CancelFunc
 }
@@ -71,13 +73,23 @@ func (l *ledger) open(generation uint64, batch *canal.Batch) *entry {
 	l.sequence++
 	e := &entry{progress{generation, l.sequence, batch.State, batch.CompleteAsOf}, 1}
 	if generation == l.finished.generation {
-		// Of two finished batches in a row only the later matters, however long an earlier one stays open.
-		if n := len(l.entries); n >= 2 && l.entries[n-1].holds == 0 && l.entries[n-2].holds == 0 {
-			l.entries = append(l.entries[:n-2], l.entries[n-1])
+		if len(l.entries) >= l.compactAt {
+			l.compact()
 		}
 		l.entries = append(l.entries, e)
 	}
 	return e
+}
+
+// compact keeps only the last of several finished batches in a row, however long an earlier one stays open.
+func (l *ledger) compact() {
+	var kept []*entry
+	for i, e := range l.entries {
+		if e.holds > 0 || i == len(l.entries)-1 || l.entries[i+1].holds > 0 {
+			kept = append(kept, e)
+		}
+	}
+	l.entries, l.compactAt = kept, 2*len(kept)+64
 }
 
 // hold and release do nothing to a nil entry.

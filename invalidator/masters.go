@@ -108,11 +108,21 @@ func (inv *Invalidator) recover(ctx context.Context, visits []visit) {
 			return
 		}
 	}
+	inv.accept(visits, layout)
+}
+
+// accept has the cluster's layout, if it is one and a master has changed.
+func (inv *Invalidator) accept(visits []visit, layout string) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	known, current := map[string]string{}, inv.ledger.done().state.Position
 	// A master that joins a cluster gets its keys from the others, so it is as good as they are.
 	onlyJoined := layout != "" && inv.allStillThere(visits)
+	inv.mastersChecked = !slices.ContainsFunc(visits, func(v visit) bool { return v.err != nil })
+	if !inv.mastersChecked {
+		// The one that did not answer may have replaced a master that is gone, and must not pass for one that joined.
+		maps.Copy(known, inv.masters)
+	}
 	var trusted, unmarked []string
 	for _, v := range visits {
 		addr := v.master.Addr
@@ -147,5 +157,4 @@ func (inv *Invalidator) recover(ctx context.Context, visits []visit) {
 		inv.masters = known
 		inv.saveSoon.Store(true)
 	}
-	inv.mastersChecked = !slices.ContainsFunc(visits, func(v visit) bool { return v.err != nil })
 }

@@ -3,6 +3,7 @@ package invalidator
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
@@ -17,6 +18,8 @@ type replicaLane struct {
 	*lane
 	addr    string
 	lagging *trouble.Log
+	// owesNewRules is set until the sweep of new rules is on record for this replica. No log would repeat it.
+	owesNewRules atomic.Bool
 
 	mu sync.Mutex
 	// debt counts the times that jobs were dropped, and paid those that a sweep has made up for.
@@ -34,7 +37,7 @@ func (inv *Invalidator) newReplicaLane(addr string, inDebt bool) *replicaLane {
 		Invalidator: inv, lane: newLane(), addr: addr, dropWaiting: func() {},
 		lagging: trouble.New(inv.Logger.With("replica", addr), "a replica is behind; its deletes wait", "the replica has caught up"),
 	}
-	if inDebt {
+	if r.owesNewRules.Store(inv.newRuleSweeps != nil); inDebt {
 		r.debt, r.unscheduled = 1, true
 	}
 	return r
@@ -63,6 +66,7 @@ func (r *replicaLane) offer(job delayed, obsolete bool) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			r.paid = max(r.paid, debt)
+			r.owesNewRules.Store(false)
 		}
 	case len(job.Keys) == 0 && len(job.Sweeps) == 0:
 		return

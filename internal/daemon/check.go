@@ -135,8 +135,14 @@ func (c *Clients) checkSource(
 		review, err := rule.Review(ctx, c.Source, found, checkpoint)
 		finding := Finding{Subject: "Rule for " + rule.Table, Problems: problemsOf(append(review.Problems, err)...), Notes: review.Notes}
 		for _, filter := range c.Config.Filters {
-			if filter.Template.Rule == rule {
-				finding.Problems = append(finding.Problems, problemsOf(filter.Problem(found.Catalog))...)
+			if filter.Template.Rule != rule {
+				continue
+			}
+			// After a migration the daemon must start. The filter then answers maybe.
+			if err := filter.Problem(found.Catalog); err != nil && checkpoint.Knows(filter.Template) {
+				finding.Notes = append(finding.Notes, err.Error())
+			} else if err != nil {
+				finding.Problems = append(finding.Problems, err)
 			}
 		}
 		for _, template := range rule.Templates {

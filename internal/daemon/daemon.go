@@ -99,11 +99,10 @@ func Run(ctx context.Context, clients *Clients, options Options) error {
 
 // invalidate runs an invalidator for these rules, and their Bloom filters, from the latest checkpoint.
 func (d *daemon) invalidate(ctx context.Context, c *config.Config) error {
-	feed := bloomfeed.New(c.Filters, c.Compiled, d.Source, d.Cache, d.log)
 	settings := invalidator.Config{
 		Name: c.Name, Rules: c.Compiled, Source: d.Source, Replicas: c.MySQL.Replicas, Cache: d.Cache,
 		SecondDelete: c.SecondDelete, ScanRate: c.Sweep.ScanRate, DeleteRate: c.Sweep.DeleteRate,
-		SkipFirstSweep: d.options.FromNow, BeforeDelete: feed.Handle, Observe: d.monitor.Observe, Logger: d.log,
+		SkipFirstSweep: d.options.FromNow, Observe: d.monitor.Observe, Logger: d.log,
 		Save: func(checkpoint *invalidator.Checkpoint) error {
 			d.saved.Store(checkpoint) // A reload carries on from it even if the disk is full.
 			return d.dir.Save(checkpoint)
@@ -112,6 +111,8 @@ func (d *daemon) invalidate(ctx context.Context, c *config.Config) error {
 	if d.Queue != nil {
 		settings.Queue = d.Queue
 	}
+	feed := bloomfeed.New(c.Filters, settings)
+	settings.BeforeDelete = feed.Handle
 	checkpoint, from := d.saved.Load(), "the log's end"
 	if checkpoint != nil {
 		from = checkpoint.Source.Position.Point.String()

@@ -1,6 +1,7 @@
 package bloomfeed
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -10,20 +11,19 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/invalidator"
-	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 )
 
 // Feed keeps some filters.
 type Feed struct{ keepers []*keeper }
 
-// New returns a feed for filters of these rules.
-func New(filters []*Compiled, rules *invalidator.Rules, source *canal.Source, cache *redisstore.Store, log *slog.Logger) *Feed {
+// New returns a feed for filters of that invalidator's rules.
+func New(filters []*Compiled, of invalidator.Config) *Feed {
 	f := &Feed{}
 	for _, filter := range filters {
-		for _, place := range cache.Places() {
+		for _, place := range of.Cache.Places() {
 			f.keepers = append(f.keepers, &keeper{
-				Compiled: filter, watch: slices.Index(rules.List, filter.Template.Rule), source: source, place: place,
-				log: log.With("filter", filter.Name),
+				Compiled: filter, pipeline: of.Name, watch: slices.Index(of.Rules.List, filter.Template.Rule), source: of.Source,
+				place: place, log: cmp.Or(of.Logger, slog.Default()).With("filter", filter.Name),
 			})
 		}
 	}

@@ -6,6 +6,7 @@
 package bloomfeed
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -80,24 +81,25 @@ func (c *Compiled) newKeys(batch *canal.Batch, watch int) (keys []string, err er
 			err = errors.New(doubt.Detail)
 		}
 	}
-	var before, after []byte
+	var key []byte
 	for i := range batch.Changes {
 		change := &batch.Changes[i]
-		if change.Watch != watch || change.After == nil {
+		// A change of spelling alone can move a row behind a build's walk, so the values are compared and not the keys.
+		if change.Watch != watch || change.After == nil || slices.EqualFunc(change.Before, change.After, sameValue) {
 			continue
 		}
 		var state canal.ValueState
-		if after, state = c.Template.Render(after[:0], change.After); state == canal.Unknown && !c.untouchedBy(change.Cascade, batch.State.Catalog) {
+		if key, state = c.Template.Render(key[:0], change.After); state == canal.Known {
+			keys = append(keys, string(key))
+		} else if state == canal.Unknown && !c.untouchedBy(change.Cascade, batch.State.Catalog) {
 			err = errUnknownKey
-		}
-		if before = before[:0]; change.Before != nil {
-			before, _ = c.Template.Render(before, change.Before)
-		}
-		if state == canal.Known && string(before) != string(after) {
-			keys = append(keys, string(after))
 		}
 	}
 	return keys, err
+}
+
+func sameValue(a, b canal.Value) bool {
+	return a.State != canal.Unknown && a.State == b.State && bytes.Equal(a.Text, b.Text)
 }
 
 // untouchedBy reports whether the cascade left the key's columns as they were, as a routine SET NULL does.

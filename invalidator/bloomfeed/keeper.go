@@ -20,15 +20,19 @@ const (
 	// A filter is built with room for its table to double, and for a small one to grow more.
 	growth      = 2
 	minCapacity = 10_000
+	// contested is the reason to replace a filter that a daemon on another database keeps.
+	contested = "contested"
 )
 
 // keeper keeps one copy of one filter.
 type keeper struct {
 	*Compiled
-	watch  int
-	source *canal.Source
-	place  place
-	log    *slog.Logger
+	// pipeline is the name of the daemon's.
+	pipeline string
+	watch    int
+	source   *canal.Source
+	place    place
+	log      *slog.Logger
 
 	mu      sync.Mutex
 	filter  *bloom.Filter
@@ -58,6 +62,10 @@ func (k *keeper) open(ctx context.Context) (*bloom.Filter, error) {
 
 // handle adds keys whoever built the filter, since this daemon may be the first to delete their cached misses.
 func (k *keeper) handle(ctx context.Context, batch *canal.Batch) {
+	// First, so that a build either finds a new table here or gets its rows from Add.
+	k.mu.Lock()
+	k.catalog = batch.State.Catalog
+	k.mu.Unlock()
 	keys, doubt := k.newKeys(batch, k.watch)
 	if len(keys) > 0 {
 		filter, err := k.open(ctx)
@@ -68,7 +76,7 @@ func (k *keeper) handle(ctx context.Context, batch *canal.Batch) {
 	}
 	k.mu.Lock()
 	own := k.own
-	if k.catalog, k.completeAsOf = batch.State.Catalog, batch.CompleteAsOf; doubt != nil {
+	if k.completeAsOf = batch.CompleteAsOf; doubt != nil {
 		k.doubts, k.own = k.doubts+1, nil
 	}
 	k.mu.Unlock()
@@ -169,6 +177,8 @@ func (k *keeper) reasonToBuild(ctx context.Context) string {
 		return "unreadable"
 	} else if status.Building {
 		return ""
+	} else if status.Problem == "" && status.Owner != "" && status.Owner != k.pipeline {
+		return contested
 	}
 	return string(status.Problem)
 }
@@ -182,38 +192,26 @@ func (k *keeper) build(ctx context.Context, reason string) error {
 	k.mu.Lock()
 	catalog, doubts := k.catalog, k.doubts
 	k.mu.Unlock()
-	tables := catalog.Matching(k.Template.Rule.Tables)
-	if len(tables) == 0 {
-		return fmt.Errorf("no table matches %s", k.Template.Rule.Table)
-	}
-	walk := func(columns []string, visit func([]canal.Row) error) error {
-		for _, table := range tables {
-			if err := k.source.Walk(ctx, table, columns, visit); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
 	began, rows := time.Now(), 0
-	if err := k.Problem(catalog); err != nil {
-		return err
+	options, fill := bloom.Options{Capacity: 1, Pattern: `$.`, Expiring: true}, func(func([]string) error) error { return nil }
+	if reason == contested {
+		k.log.Error("another pipeline feeds a Bloom filter of this name, so each would deny the other's rows; it answers maybe " +
+			"while this daemon runs; fix: give each database's filter its own name")
+	} else {
+		if err := k.Problem(catalog); err != nil {
+			return err
+		}
+		// The server's own row count can be days old.
+		if err := k.walk(ctx, nil, func(found []canal.Row) error { rows += len(found); return nil }); err != nil {
+			return err
+		}
+		options.Capacity, options.ErrorRate = max(growth*rows, minCapacity), k.ErrorRate
+		options.Pattern, options.Owner = k.Template.Pattern(catalog), k.pipeline
+		fill = func(add func([]string) error) error {
+			return k.walk(ctx, k.Template.Rule.KeyColumns, func(found []canal.Row) error { return k.addRows(found, add) })
+		}
 	}
-	// The server's own row count can be days old.
-	if err := walk(nil, func(found []canal.Row) error { rows += len(found); return nil }); err != nil {
-		return err
-	}
-	options := bloom.Options{
-		Capacity: max(growth*rows, minCapacity), ErrorRate: k.ErrorRate, Pattern: k.Template.Pattern(catalog), Expiring: true,
-	}
-	generation, err := filter.Build(ctx, options, func(add func([]string) error) error {
-		return walk(k.Template.Rule.KeyColumns, func(found []canal.Row) error {
-			keys, err := k.render(found)
-			if err != nil {
-				return err
-			}
-			return add(keys)
-		})
-	})
+	generation, err := filter.Build(ctx, options, fill)
 	if err != nil {
 		return err
 	}
@@ -227,15 +225,37 @@ func (k *keeper) build(ctx context.Context, reason string) error {
 	return nil
 }
 
-func (k *keeper) render(rows []canal.Row) (keys []string, err error) {
+// walk reads the tables that the stream knows of by now.
+func (k *keeper) walk(ctx context.Context, columns []string, visit func([]canal.Row) error) error {
+	k.mu.Lock()
+	tables := k.catalog.Matching(k.Template.Rule.Tables)
+	k.mu.Unlock()
+	if len(tables) == 0 {
+		return fmt.Errorf("no table matches %s", k.Template.Rule.Table)
+	}
+	// A row that changes one of these comes through the log.
+	var steady []string
+	for _, p := range k.Template.Placeholders {
+		steady = append(steady, p.Column)
+	}
+	for _, table := range tables {
+		if err := k.source.Walk(ctx, table, columns, steady, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k *keeper) addRows(rows []canal.Row, add func([]string) error) error {
+	var keys []string
 	for _, row := range rows {
 		switch key, state := k.Template.Render(nil, row); state {
 		case canal.Known:
 			keys = append(keys, string(key))
 		case canal.Unknown:
-			return nil, errUnknownKey
+			return errUnknownKey
 		case canal.Null:
 		}
 	}
-	return keys, nil
+	return add(keys)
 }

@@ -39,6 +39,8 @@ type Options struct {
 	Pattern string
 	// Expiring filters answer "maybe" except while [Generation.Vouch] says otherwise.
 	Expiring bool
+	// Owner is any text by which builders tell each other's filters apart. [Status] gives it back.
+	Owner string
 }
 
 // layout is one generation's shape. Its JSON is stored in each group's seal.
@@ -51,6 +53,7 @@ type layout struct {
 	Width   int    `json:"width"`
 	Hashes  int    `json:"hashes"`
 	Pattern string `json:"pattern,omitempty"`
+	Owner   string `json:"owner,omitempty"`
 
 	text    string
 	pattern *regexp.Regexp
@@ -70,7 +73,7 @@ func (o Options) layout() (*layout, error) {
 	if o.Capacity < 1 {
 		return nil, fmt.Errorf("the capacity is %d; fix: give the number of items that the filter is to hold", o.Capacity)
 	}
-	l := layout{ID: rand.Text()[:10], Capacity: o.Capacity, Width: 1, Pattern: o.Pattern, Hashes: int(math.Round(-math.Log2(rate)))}
+	l := layout{ID: rand.Text()[:10], Capacity: o.Capacity, Width: 1, Pattern: o.Pattern, Owner: o.Owner, Hashes: int(math.Round(-math.Log2(rate)))}
 	if o.Counting {
 		l.Width = 4
 	}

@@ -27,6 +27,7 @@ type Status struct {
 	Problem Problem
 	// Items is about how many different ones it has been given.
 	Items, Capacity int
+	Owner           string
 	// Building is set while someone is building a new generation.
 	Building bool
 }
@@ -74,7 +75,7 @@ func summarize(looks []look) (status Status) {
 	status.Building = max(looks[0].now-looks[0].touched, looks[0].touched-looks[0].now) < builderSilence.Milliseconds()
 	for _, l := range looks {
 		if status.Items += l.items; l.live != nil {
-			status.Capacity = l.live.Capacity
+			status.Capacity, status.Owner = l.live.Capacity, l.live.Owner
 		}
 		if l.problem != "" && (status.Problem == "" || status.Problem == Behind) {
 			status.Problem = l.problem

@@ -1,0 +1,52 @@
+package invalidator
+
+import (
+	"errors"
+	"log/slog"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+)
+
+func TestTheLedgerWaitsForItsOldestBatchInBoundedMemory(t *testing.T) {
+	l := newLedger(canal.State{})
+	stuck := l.open(1, &canal.Batch{})
+	var waiting []*entry // for their second deletes
+	for range 10_000 {
+		if waiting = append(waiting, l.open(1, &canal.Batch{})); len(waiting) > 10 {
+			l.release(waiting[0])
+			waiting = waiting[1:]
+		}
+	}
+	require.Zero(t, l.done().sequence)
+	require.Less(t, len(l.entries), 200)
+	l.release(stuck)
+	require.Equal(t, waiting[0].sequence-1, l.done().sequence)
+}
+
+func resumed(t *testing.T, from Checkpoint, replicas ...string) *Invalidator {
+	rule, err := Rule{Table: "shop.users", Keys: []string{"user:{id}"}}.Compile()
+	require.NoError(t, err)
+	return New(Config{Rules: NewRules(rule), Replicas: replicas, Logger: slog.New(slog.DiscardHandler)}, &from)
+}
+
+var knownRule = map[string][]string{"shop.users user:{id}": nil}
+
+func TestAPromotedReplicaThatIsSlowToAnswerDoesNotPassForANewMaster(t *testing.T) {
+	inv := resumed(t, Checkpoint{Columns: knownRule, Era: "era", Masters: map[string]string{"a": "A", "b": "B"}})
+	unchanged := visit{master: &redisstore.Master{Addr: "a"}, identity: "A"}
+	inv.accept([]visit{unchanged, {master: &redisstore.Master{Addr: "c"}, err: errors.New("CLUSTERDOWN")}}, "")
+	require.Zero(t, inv.sweeper.count())
+	inv.accept([]visit{unchanged, {master: &redisstore.Master{Addr: "c"}, identity: "C", changed: true}}, "layout")
+	require.Equal(t, 1, inv.sweeper.count())
+	require.Equal(t, map[string]string{"a": "A", "c": "C"}, inv.masters)
+}
+
+func TestSweepsOwedToReplicasSurviveARestart(t *testing.T) {
+	require.Equal(t, []string{"r"}, resumed(t, Checkpoint{}, "r").checkpoint().OwedToReplicas, "a new rule")
+	require.Empty(t, resumed(t, Checkpoint{Columns: knownRule}, "r").checkpoint().OwedToReplicas)
+	require.Len(t, resumed(t, Checkpoint{Columns: knownRule, OwedToReplicas: []string{"removed"}}).checkpoint().Sweeps, 1)
+}
