@@ -15,16 +15,22 @@ func barrierCost(r *rig) {
 	fmt.Printf("  %-6s %11s %6s %6s %18s\n", "GTIDs", "connections", "idle", "busy", "p50 to key gone")
 	r.needRows(scaled(3 * commitsPerSecond))
 	r.barrierRows(map[servers.Flavor]string{servers.MySQL: "off", servers.MariaDB: "on"}[r.database.Flavor])
-	if r.database.Flavor == servers.MySQL {
-		modes := []string{"OFF", "OFF_PERMISSIVE", "ON_PERMISSIVE", "ON"}
-		r.exec("SET GLOBAL enforce_gtid_consistency=ON")
-		for _, mode := range modes {
-			r.exec("SET GLOBAL gtid_mode=%s", mode)
-		}
-		r.barrierRows("on")
-		for _, mode := range slices.Backward(modes) {
-			r.exec("SET GLOBAL gtid_mode=%s", mode)
-		}
+	r.withGTIDs(func() { r.barrierRows("on") })
+}
+
+// withGTIDs turns them on for the time of measure, which it skips on MariaDB: that always has them.
+func (r *rig) withGTIDs(measure func()) {
+	if r.database.Flavor != servers.MySQL {
+		return
+	}
+	modes := []string{"OFF", "OFF_PERMISSIVE", "ON_PERMISSIVE", "ON"}
+	r.exec("SET GLOBAL enforce_gtid_consistency=ON")
+	for _, mode := range modes {
+		r.exec("SET GLOBAL gtid_mode=%s", mode)
+	}
+	measure()
+	for _, mode := range slices.Backward(modes) {
+		r.exec("SET GLOBAL gtid_mode=%s", mode)
 	}
 }
 

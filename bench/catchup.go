@@ -16,7 +16,7 @@ import (
 )
 
 // slowLimit is when a contender is stopped, and rated by the keys that it has deleted so far.
-const slowLimit = 8 * time.Second
+const slowLimit = 6 * time.Second
 
 // backlog is a stretch of the log that a stopped daemon has yet to read.
 type backlog struct {
@@ -41,9 +41,11 @@ func updateRow(table string, id int) string {
 }
 
 func (r *rig) singleBacklog() *backlog {
-	rows := scaled(600_000)
-	r.needRows(rows)
-	return r.backlog(rows, rows, func() { r.write(rows, 200, func(i int) string { return updateRow("users", i) }) }, usersRule)
+	if rows := scaled(1_500_000); r.single == nil {
+		r.needRows(rows)
+		r.single = r.backlog(rows, rows, func() { r.write(rows, 200, func(i int) string { return updateRow("users", i) }) }, usersRule)
+	}
+	return r.single
 }
 
 func (r *rig) updateInBulk(rows int) {
@@ -53,9 +55,11 @@ func (r *rig) updateInBulk(rows int) {
 }
 
 func (r *rig) bulkBacklog() *backlog {
-	rows := scaled(2_000_000)
-	r.needRows(rows)
-	return r.backlog(rows, rows, func() { r.updateInBulk(rows) }, usersRule)
+	if rows := scaled(3_000_000); r.bulk == nil {
+		r.needRows(rows)
+		r.bulk = r.backlog(rows, rows, func() { r.updateInBulk(rows) }, usersRule)
+	}
+	return r.bulk
 }
 
 // deleteRate returns keys a second, from the launch of a process until the last of them is gone.

@@ -64,7 +64,7 @@ func (r *rig) staleWindows(commits int) (windows series) {
 	if rate := float64(commits) / committed[commits-1].Sub(began).Seconds(); rate < 0.9*commitsPerSecond {
 		fmt.Printf("  (the database managed only %.0f commits a second)\n", rate)
 	}
-	for id := range commits {
+	for id := commits / 10; id < commits; id++ { // The first tenth is for connecting.
 		windows = append(windows, max(gone[id].Sub(committed[id]).Seconds()*1000, 0))
 	}
 	return windows
@@ -80,9 +80,14 @@ func (r *rig) awaitBinlogReader() {
 }
 
 func latency(r *rig) {
-	commits, swept := scaled(5*commitsPerSecond), scaled(1_000_000)
-	r.needRows(commits)
 	r.exec("CREATE TABLE shop.orders (id INT PRIMARY KEY)")
+	r.compareLatency("")
+	r.withGTIDs(func() { r.compareLatency(", with GTIDs") })
+}
+
+func (r *rig) compareLatency(setting string) {
+	commits, swept := scaled(4*commitsPerSecond), scaled(1_000_000)
+	r.needRows(commits)
 	d := r.configure(nil, usersRule, rule{"shop.orders", []string{"order:{id}"}})
 	launchers := []struct {
 		name   string
@@ -104,7 +109,7 @@ func latency(r *rig) {
 			return p
 		}},
 	}
-	fmt.Printf("\nCommit to key gone, at %d transactions a second\n", commitsPerSecond)
+	fmt.Printf("\nCommit to key gone, at %d transactions a second%s\n", commitsPerSecond, setting)
 	p50, p99 := make([]series, len(launchers)), make([]series, len(launchers))
 	for range *rounds {
 		for i, l := range launchers {

@@ -37,6 +37,8 @@ type rig struct {
 	redis    *servers.Redis
 	rows     int
 	children []*servers.Process
+	// These backlogs are slow to make, and serve several parts.
+	single, bulk *backlog
 }
 
 func newRig(parent string, flavor servers.Flavor) *rig {

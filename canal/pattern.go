@@ -56,13 +56,15 @@ func (p Pattern) String() string { return p.name.String() }
 // Matches reports whether the pattern names a table. foldCase is for servers with lower_case_table_names.
 func (p Pattern) Matches(name TableName, foldCase bool) bool {
 	want, name := p.name.fold(foldCase), name.fold(foldCase)
-	return glob.Match(want.Database, name.Database) && glob.Match(want.Table, name.Table)
+	return glob.Match(want.Table, name.Table) && glob.Match(want.Database, name.Database)
 }
 
 func (p Pattern) matchesDatabase(database string, foldCase bool) bool {
 	return Pattern{TableName{p.name.Database, "*"}}.Matches(TableName{Database: database}, foldCase)
 }
 
-func (p Pattern) isGlob() bool { return strings.ContainsAny(p.String(), "*?") }
+func (p Pattern) isGlob() bool {
+	return strings.ContainsAny(p.name.Table, "*?") || strings.ContainsAny(p.name.Database, "*?")
+}
 
 var globToLike = strings.NewReplacer("*", "%", "?", "_", `\`, "_")

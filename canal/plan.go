@@ -97,8 +97,11 @@ func (b *binding) plan(catalog *Catalog, watches []Watch, table *Table) {
 		before[strings.ToLower(column.Name)] = pick{from: fromBefore, index: i}
 		after[strings.ToLower(column.Name)] = pick{from: fromAfter, index: i}
 	}
-	for _, i := range watchesOf(catalog, watches, table.Name) {
+	for _, i := range b.watches {
 		watch := watches[i]
+		if !watch.Tables.Matches(table.Name, catalog.FoldCase) {
+			continue
+		}
 		oldRow, newRow := before.of(table, watch.Columns), after.of(table, watch.Columns)
 		witness := after.of(table, watch.identity(table))
 		update := plan{watch: i, before: oldRow, after: newRow, witness: witness}

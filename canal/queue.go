@@ -8,7 +8,7 @@ import (
 
 const (
 	// maxBatchBytes stops the reader until the handler takes the batch. Two batches exist at a time.
-	maxBatchBytes = 4 << 20
+	maxBatchBytes = 2 << 20
 	// maxSamples bounds what a long lag leaves waiting: about 20 minutes' worth.
 	maxSamples = 5000
 )

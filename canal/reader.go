@@ -180,10 +180,14 @@ func (r *reader) heartbeat(header *replication.EventHeader, file []byte) error {
 		return fmt.Errorf("%w: %s ends before %d", errOtherLog, r.at.File, r.expected.Offset)
 	}
 	// When resuming by GTID, this is how the server tells of the transactions that it skipped.
-	if r.txn.open || string(file) != r.at.File || uint64(header.LogPos) <= r.at.Offset {
+	if r.txn.open || string(file) != r.at.File {
 		return nil
 	}
-	r.at.Offset, r.lastSize, r.lastSum = uint64(header.LogPos), 0, 0
+	if uint64(header.LogPos) > r.at.Offset {
+		r.at.Offset, r.lastSize, r.lastSum = uint64(header.LogPos), 0, 0
+	} else if len(r.tracker.unchecked) == 0 {
+		return nil
+	}
 	return r.publish()
 }
 

@@ -2,6 +2,7 @@ package canal
 
 import (
 	"bytes"
+	"encoding/binary"
 	"math/bits"
 
 	"github.com/go-mysql-org/go-mysql/replication"
@@ -61,10 +62,10 @@ func (d *rowDecoder) decode(into *Batch, table *binding, format rowsFormat, even
 		c.bytes(c.uint(2) - 2)
 	}
 	count := c.packed()
-	present := c.bytes((count + 7) / 8)
+	present := newImage(c.bytes((count+7)/8), count)
 	presentAfter := present
 	if format.operation == opUpdate {
-		presentAfter = c.bytes(len(present))
+		presentAfter = newImage(c.bytes(len(present.present)), count)
 	}
 	if c.short || count != len(table.fields) {
 		return errMalformed
@@ -107,22 +108,35 @@ func (d *rowDecoder) decode(into *Batch, table *binding, format rowsFormat, even
 	return nil
 }
 
-// walk finds the cells of the image that starts at at, and returns its end, or -1 if it overruns the event.
-func (d *rowDecoder) walk(cells []cell, fields []field, present []byte, at int) int {
-	rows, logged := d.rows, 0
+// image says which columns an event's rows have.
+type image struct {
+	present []byte
+	// logged counts them.
+	logged int
+}
+
+func newImage(present []byte, columns int) image {
+	logged := 0
 	for i, b := range present {
-		if spare := 8*(i+1) - len(fields); spare > 0 {
+		if spare := 8*(i+1) - columns; spare > 0 {
 			b &= 0xff >> spare
 		}
 		logged += bits.OnesCount8(b)
 	}
+	return image{present, logged}
+}
+
+// walk finds the cells of the image that starts at at, and returns its end, or -1 if it overruns the event.
+func (d *rowDecoder) walk(cells []cell, fields []field, image image, at int) int {
+	rows, whole := d.rows, image.logged == len(fields)
 	nulls := rows[at:]
-	if at += (logged + 7) / 8; at > len(rows) {
+	if at += (image.logged + 7) / 8; at > len(rows) {
 		return -1
 	}
-	n := 0
+	cells = cells[:len(fields)]
+	n := uint(0)
 	for i := range fields {
-		if present[i>>3]&(1<<(i&7)) == 0 {
+		if !whole && image.present[i>>3]&(1<<(i&7)) == 0 {
 			cells[i] = cell{state: Unknown}
 			continue
 		}
@@ -133,17 +147,23 @@ func (d *rowDecoder) walk(cells []cell, fields []field, present []byte, at int) 
 		}
 		size := fields[i].size
 		if prefix := fields[i].prefix; prefix != 0 {
-			if at+prefix > len(rows) {
+			switch {
+			case at+prefix > len(rows):
 				return -1
+			case prefix == 1:
+				size = int(rows[at])
+			case prefix == 2:
+				size = int(binary.LittleEndian.Uint16(rows[at:]))
+			default:
+				size = int(littleEndian(rows[at : at+prefix]))
 			}
-			size = int(littleEndian(rows[at : at+prefix]))
 			at += prefix
-		}
-		if at+size > len(rows) {
-			return -1
 		}
 		cells[i] = cell{uint32(at), uint32(at + size), Known}
 		at += size
+	}
+	if at > len(rows) {
+		return -1
 	}
 	return at
 }

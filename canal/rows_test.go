@@ -45,6 +45,7 @@ func bindAll(logged *tableMap, choice int) *binding {
 	table.UniqueKeys = [][]string{{"c0"}}
 	logged.sizeOldFractions(table)
 	b := &binding{tableMap: *logged}
+	b.watches = []int{0}
 	b.plan(&Catalog{}, []Watch{watch}, table)
 	return b
 }

@@ -135,6 +135,7 @@ func (s *session) newReader(ctx context.Context) (*reader, error) {
 	r.tracker = &tracker{
 		ctx: ctx, conn: c, watches: s.options.Watches, catalog: state.Catalog, bindings: map[uint64]*binding{},
 		doubt: r.doubt, wentAhead: s.queue.distrustSamples, rechecks: rate.NewLimiter(rechecksPerSecond, recheckBurst),
+		unchecked: map[TableName]bool{},
 	}
 	if !r.byGTID {
 		r.expected = &state.Position

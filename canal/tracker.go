@@ -29,13 +29,15 @@ type tracker struct {
 	bindings   map[uint64]*binding
 	code       *storedCode
 	rechecks   *rate.Limiter
+	// unchecked has the tables whose recheck waits for its turn.
+	unchecked map[TableName]bool
 }
 
 const (
 	// maxBindings bounds the cache of table maps. A table gets a new id each time the server opens it again.
 	maxBindings = 20_000
-	// A server with more tables than its cache holds does that all the time, so not every new id is looked into.
-	rechecksPerSecond, recheckBurst = 10, 200
+	// A server with more tables than its cache holds does that all the time, and the stream waits for each recheck.
+	rechecksPerSecond, recheckBurst = 10, 10
 )
 
 func (t *tracker) beginTransaction() {
@@ -47,6 +49,11 @@ func (t *tracker) beginTransaction() {
 // pass is called with each place between transactions. Once the log has been read as far as the live server
 // was, a difference between the two that no DDL has explained was made with sql_log_bin=0.
 func (t *tracker) pass(at Point) error {
+	if len(t.unchecked) > 0 && t.aheadUntil.File == "" {
+		if err := t.recheckWaiting(); err != nil {
+			return err
+		}
+	}
 	if t.aheadUntil.File == "" || at.Compare(t.aheadUntil) < 0 {
 		return nil
 	}
@@ -70,7 +77,11 @@ func (t *tracker) pass(at Point) error {
 // recheck compares a table with the live one. The server has opened it again, as it does after any ALTER.
 func (t *tracker) recheck(name TableName) error {
 	stored := t.catalog.Table(name)
-	if stored == nil || !t.rechecks.Allow() {
+	if delete(t.unchecked, name); stored == nil {
+		return nil
+	}
+	if !t.rechecks.Allow() {
+		t.unchecked[name] = true
 		return nil
 	}
 	live, err := t.conn.describe(t.ctx, name)
@@ -81,6 +92,19 @@ func (t *tracker) recheck(name TableName) error {
 	next.Live = live
 	t.catalog = t.catalog.with(name, &next)
 	return t.noteLiveRead()
+}
+
+// recheckWaiting does the rechecks whose turn has come. They can wait until the stream has caught up.
+func (t *tracker) recheckWaiting() error {
+	for name := range t.unchecked {
+		if t.aheadUntil.File != "" || t.rechecks.Tokens() < 1 {
+			break
+		}
+		if err := t.recheck(name); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (t *tracker) noteLiveRead() error {

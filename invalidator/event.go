@@ -11,7 +11,7 @@ type EventKind uint8
 
 // The kinds of event.
 const (
-	// EventChanged is the first delete of a batch's keys. It has Batch and Origins.
+	// EventChanged is the first delete of a batch's keys. It has Origins, and what follows that.
 	EventChanged EventKind = iota
 	// EventDeletedAgain is a second delete, or one for a replica that has caught up.
 	EventDeletedAgain
@@ -25,22 +25,28 @@ const (
 	EventSweepEnded
 )
 
-// Event tells an observer what has just been done. Keys, Failed and Origins are never modified, so they can be
-// kept. Batch and Sweeps are valid only during the call.
+// Event tells an observer what has just been done. Its slices are never modified, so they can be kept. Sweeps is
+// valid only during the call.
 type Event struct {
 	Kind EventKind
 	// Keys were tried, and Failed are those of them that are still to be deleted.
 	Keys, Failed []string
+	Sweeps       Sweeps
+	Began        time.Time
+	Err          error
 	// Origins has an element for each of Keys.
 	Origins []Origin
-	Batch   *canal.Batch
-	Sweeps  Sweeps
-	Began   time.Time
-	Err     error
+	Rows    []RowCount
+	// The rest are as in a [canal.Batch].
+	Transactions         []canal.Transaction
+	ReadAt, CompleteAsOf time.Time
 }
+
+// RowCount is a number of changes under one of [Rules.List].
+type RowCount struct{ Rule, Count int32 }
 
 // Origin says why a key is in a job.
 type Origin struct {
-	// Template is an index into [Rules.Templates], and Transaction into the batch's.
+	// Template is an index into [Rules.Templates], and Transaction into the event's.
 	Template, Transaction int32
 }

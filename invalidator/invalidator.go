@@ -63,6 +63,8 @@ type Invalidator struct {
 	columns  map[string][]string
 	// newRuleSweeps wait for the first batch, which tells the replicas' lanes what to wait for.
 	newRuleSweeps Sweeps
+	// lastBatch is closed once the latest batch has been dealt with.
+	lastBatch chan struct{}
 
 	view                     atomic.Pointer[view]
 	streaming                atomic.Bool
@@ -93,6 +95,8 @@ func New(config Config, from *Checkpoint) *Invalidator {
 		saveTrouble: trouble.New(config.Logger, "cannot save the checkpoint", "the checkpoint is saved again"),
 		connTrouble: trouble.New(config.Logger, "waiting for MySQL", "following the binlog again"),
 	}
+	inv.lastBatch = make(chan struct{})
+	close(inv.lastBatch)
 	inv.backlog = &backlog{Invalidator: inv, wake: make(chan struct{}, 1)}
 	inv.sweeper = &sweeper{Invalidator: inv, wake: make(chan struct{}, 1)}
 	if from == nil {
@@ -123,6 +127,7 @@ func (inv *Invalidator) Run(ctx context.Context) error {
 	}
 
 	err := inv.follow(ctx, work)
+	<-inv.lastBatch
 	inv.streaming.Store(false)
 	if halt, ok := errors.AsType[*canal.HaltError](err); ok && halt.Doubt != nil {
 		inv.mu.Lock()
@@ -146,6 +151,7 @@ func (inv *Invalidator) Run(ctx context.Context) error {
 // follow runs the stream, again after each rewind.
 func (inv *Invalidator) follow(ctx, work context.Context) error {
 	for ctx.Err() == nil {
+		<-inv.lastBatch
 		stream, from := inv.ledger.resume(ctx)
 		inv.completeAsOf.Store(&time.Time{})
 		err := inv.Source.Follow(stream, canal.Options{
@@ -171,54 +177,4 @@ func (inv *Invalidator) follow(ctx, work context.Context) error {
 
 func (inv *Invalidator) awaitRoom(ctx context.Context) error {
 	return errors.Join(awaitRoom(ctx, inv.backlog.size), awaitRoom(ctx, inv.second.size))
-}
-
-// handle cannot fail: once a batch is in the ledger, each part of it is done or has a hold.
-func (inv *Invalidator) handle(ctx context.Context, batch *canal.Batch, e *entry) {
-	defer inv.ledger.release(e)
-	inv.updateView(batch.State.Catalog)
-	if inv.BeforeDelete != nil {
-		inv.BeforeDelete(ctx, batch)
-	}
-	obsolete := inv.noteDoubts(batch)
-	job := delayed{Job: inv.expander.Expand(batch), at: batch.VisibleAt, through: batch.Through, entry: e}
-	if len(batch.Changes) > 0 || len(batch.Doubts) > 0 {
-		deletedAt := time.Now()
-		inv.backlog.delete(ctx, Event{Kind: EventChanged, Keys: job.Keys, Origins: job.Origins, Batch: batch}, e)
-		inv.afterDelay(job, deletedAt)
-	}
-	if len(inv.replicas) > 0 {
-		var sweeps Sweeps
-		sweeps.merge(job.Sweeps)
-		sweeps.merge(inv.newRuleSweeps)
-		for _, replica := range inv.replicas {
-			if job.Sweeps = sweeps; inv.newRuleSweeps != nil {
-				job.after = func() { replica.owesNewRules.Store(false) }
-			}
-			replica.offer(job, obsolete)
-		}
-		inv.newRuleSweeps = nil
-	}
-	if !batch.CompleteAsOf.Equal(*inv.completeAsOf.Load()) {
-		inv.completeAsOf.Store(new(batch.CompleteAsOf))
-	}
-}
-
-// noteDoubts logs why rows are in doubt, and reports whether the stream has left its old log.
-func (inv *Invalidator) noteDoubts(batch *canal.Batch) (newLog bool) {
-	if inv.SkipFirstSweep {
-		batch.Doubts = slices.DeleteFunc(batch.Doubts, func(d canal.Doubt) bool { return d.Cause == canal.CauseFirstStart })
-	}
-	for _, doubt := range batch.Doubts {
-		if doubt.Cause == canal.CauseLogLost {
-			newLog = true
-			inv.Logger.Error("changes may have been missed; carrying on from the log's end, and sweeping every rule", "reason", doubt.Detail)
-		}
-		if !doubt.Cause.InLog() {
-			inv.mu.Lock()
-			inv.era = rand.Text()
-			inv.mu.Unlock()
-		}
-	}
-	return newLog
 }

@@ -14,6 +14,8 @@ type Job struct {
 	// Origins has an element for each key.
 	Origins []Origin
 	Sweeps  Sweeps
+	// Rows counts the changes. A rule may come more than once.
+	Rows []RowCount
 }
 
 // keyOverhead is what a key takes in memory besides its text.
@@ -53,6 +55,11 @@ func (e *Expander) Expand(batch *canal.Batch) Job {
 	}
 	for i := range batch.Changes {
 		change := &batch.Changes[i]
+		if last := len(job.Rows) - 1; last >= 0 && int(job.Rows[last].Rule) == change.Watch {
+			job.Rows[last].Count++
+		} else {
+			job.Rows = append(job.Rows, RowCount{int32(change.Watch), 1})
+		}
 		for _, template := range e.rules.List[change.Watch].Templates {
 			before, after := e.addKey(template, change, change.Before), e.addKey(template, change, change.After)
 			if !before || !after {

@@ -2,7 +2,9 @@ package invalidator
 
 import (
 	"context"
+	"encoding/binary"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,6 +21,10 @@ const delayedOverhead = 512
 // delayed is a job that is to be done again.
 type delayed struct {
 	Job
+	// packed takes the place of Keys while the job is in a lane, at half the memory. A catch-up's first second_delete
+	// is a million keys.
+	packed string
+	count  int
 	// at is when the job is due or, in a replica's lane, when it arrived.
 	at      time.Time
 	through canal.Progress
@@ -26,6 +32,26 @@ type delayed struct {
 	size    int
 	// after, if set, is called once the job's sweeps are on record.
 	after func()
+}
+
+// pack writes each key after its length, as a uvarint.
+func pack(keys []string) string {
+	var packed strings.Builder
+	packed.Grow(keyBytes(keys) - len(keys)*(keyOverhead-1))
+	var length [binary.MaxVarintLen64]byte
+	for _, key := range keys {
+		packed.Write(binary.AppendUvarint(length[:0], uint64(len(key))))
+		packed.WriteString(key)
+	}
+	return packed.String()
+}
+
+func unpack(keys []string, packed string) []string {
+	for packed != "" {
+		length, start := binary.Uvarint([]byte(packed[:min(len(packed), binary.MaxVarintLen32)]))
+		keys, packed = append(keys, packed[start:start+int(length)]), packed[start+int(length):]
+	}
+	return keys
 }
 
 // lane is a line of delayed jobs, with one goroutine that serves it.
@@ -41,7 +67,10 @@ type lane struct {
 func newLane() *lane { return &lane{wake: make(chan struct{}, 1)} }
 
 func (l *lane) push(job delayed) {
-	job.Origins, job.size = nil, keyBytes(job.Keys)+(1+len(job.Sweeps))*delayedOverhead
+	if job.Keys != nil {
+		job.packed, job.count, job.Job = pack(job.Keys), len(job.Keys), Job{Sweeps: job.Sweeps}
+	}
+	job.size = len(job.packed) + (1+len(job.Sweeps))*delayedOverhead
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.jobs, l.bytes, l.sweeps = append(l.jobs, job), l.bytes+job.size, l.sweeps+len(job.Sweeps)
@@ -112,10 +141,14 @@ func (inv *Invalidator) deleteAgain(ctx context.Context, jobs []delayed) error {
 	if err := awaitRoom(ctx, inv.backlog.size); err != nil {
 		return err
 	}
-	var keys []string
+	count := 0
+	for _, job := range jobs {
+		count += job.count
+	}
+	keys := make([]string, 0, count)
 	var oldest *entry
 	for _, job := range jobs {
-		keys, oldest = append(keys, job.Keys...), inv.ledger.keepOldest(oldest, inv.ledger.hold(job.entry))
+		keys, oldest = unpack(keys, job.packed), inv.ledger.keepOldest(oldest, inv.ledger.hold(job.entry))
 	}
 	inv.backlog.delete(ctx, Event{Kind: EventDeletedAgain, Keys: keys}, oldest)
 	inv.ledger.release(oldest)

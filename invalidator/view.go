@@ -2,6 +2,8 @@ package invalidator
 
 import (
 	"errors"
+	"maps"
+	"reflect"
 
 	"github.com/cachecanal/cachecanal/canal"
 )
@@ -21,9 +23,16 @@ func (inv *Invalidator) Schema() (*canal.Catalog, Shapes) {
 	return view.catalog, view.shapes
 }
 
+// sameColumns is true across most changes to a catalog, which only note what has been seen of a table.
+func sameColumns(a, b *canal.Table) bool { return a == b || reflect.DeepEqual(a.Columns, b.Columns) }
+
 func (inv *Invalidator) updateView(catalog *canal.Catalog) {
 	old := inv.view.Load()
 	if catalog == old.catalog {
+		return
+	}
+	if old.catalog != nil && maps.EqualFunc(old.catalog.Tables, catalog.Tables, sameColumns) {
+		inv.view.Store(&view{catalog, old.shapes, old.broken})
 		return
 	}
 	next := &view{catalog: catalog, shapes: old.shapes.With(inv.Rules, catalog), broken: map[*CompiledRule]error{}}

@@ -3,7 +3,7 @@ package monitor
 import (
 	"time"
 
-	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator"
 )
 
 var latencyBounds = [...]time.Duration{
@@ -60,7 +60,7 @@ func (l *latency) count(took time.Duration, transactions int) {
 
 // add takes each commit's time from the server, whose clock may be off, and keeps it within what this machine knows:
 // after the stream was last complete, and before the batch arrived.
-func (l *latency) add(batch *canal.Batch, now time.Time, failed bool) {
+func (l *latency) add(batch invalidator.Event, now time.Time) {
 	wall, least, most := now.UnixNano(), time.Duration(0), time.Duration(1<<62)
 	if !batch.ReadAt.IsZero() {
 		least = now.Sub(batch.ReadAt)
@@ -74,7 +74,7 @@ func (l *latency) add(batch *canal.Batch, now time.Time, failed bool) {
 		if committed.Nanosecond() == 0 { // MariaDB gives only the second, and its end is the better guess.
 			took -= time.Second
 		}
-		if took = max(min(took, most), least); failed {
+		if took = max(min(took, most), least); len(batch.Failed) > 0 {
 			l.addFailed(failedBatch{now.Add(-took), now, len(batch.Transactions)})
 			return
 		}

@@ -33,12 +33,12 @@ func newMonitor(t testing.TB, historyMB int, tables ...string) *Monitor {
 
 // changed is a batch of the first rule's keys.
 func changed(first, keys, keysPerTransaction int) invalidator.Event {
-	event := invalidator.Event{Batch: &canal.Batch{ReadAt: time.Now(), Changes: make([]canal.Change, keys)}}
+	event := invalidator.Event{ReadAt: time.Now(), Rows: []invalidator.RowCount{{Count: int32(keys)}}}
 	for i := range keys {
 		event.Keys = append(event.Keys, "users:"+strconv.Itoa(first+i))
 		event.Origins = append(event.Origins, invalidator.Origin{Transaction: int32(i / keysPerTransaction)})
 		if i%keysPerTransaction == 0 {
-			event.Batch.Transactions = append(event.Batch.Transactions, canal.Transaction{
+			event.Transactions = append(event.Transactions, canal.Transaction{
 				Start: canal.Point{File: "log.1", Offset: uint64(first + i)}, Committed: time.Now(),
 			})
 		}
@@ -49,9 +49,7 @@ func changed(first, keys, keysPerTransaction int) invalidator.Event {
 func TestTheRecordKeepsTheLatestWithinItsBound(t *testing.T) {
 	m := newMonitor(t, 1, "users")
 	for first := 0; first < 50_000; first += 100 {
-		event := changed(first, 100, 10)
-		m.Observe(event)
-		clear(event.Batch.Transactions) // The stream uses them again.
+		m.Observe(changed(first, 100, 10))
 	}
 	assert.InDelta(t, 1<<20-5000, m.history.bytes, 5000)
 	assert.Empty(t, m.why(t.Context(), "users:5").Events)
@@ -88,7 +86,7 @@ func TestLatencyStaysWithinWhatTheLocalClockKnows(t *testing.T) {
 		"whole seconds":           {700 * time.Millisecond, time.Second, 2 * time.Millisecond},
 	} {
 		l := latency{completeAsOf: now.Add(-c.complete)}
-		l.add(&canal.Batch{ReadAt: now.Add(-2 * time.Millisecond), Transactions: []canal.Transaction{{Committed: now.Add(-c.committed)}}}, now, false)
+		l.add(invalidator.Event{ReadAt: now.Add(-2 * time.Millisecond), Transactions: []canal.Transaction{{Committed: now.Add(-c.committed)}}}, now)
 		assert.Equal(t, c.want, l.worst, name)
 		assert.GreaterOrEqual(t, l.quantile(1), c.want, name)
 		assert.Less(t, l.quantile(1), 2*c.want, name)

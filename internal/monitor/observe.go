@@ -33,7 +33,7 @@ func (m *Monitor) Observe(event invalidator.Event) {
 	r := &record{at: time.Now(), keys: event.Keys, failed: event.Failed}
 	switch event.Kind {
 	case invalidator.EventChanged:
-		r.stage, r.origins, r.transactions = stageFirst, event.Origins, slices.Clone(event.Batch.Transactions)
+		r.stage, r.origins, r.transactions = stageFirst, event.Origins, event.Transactions
 		r.rules = m.countChanges(event, r.at).config.Compiled
 	case invalidator.EventDeletedAgain:
 		r.stage = stageSecond
@@ -70,16 +70,16 @@ func (m *Monitor) countChanges(event invalidator.Event, now time.Time) *pipeline
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := m.current.Load()
-	for i := range event.Batch.Changes {
-		p.byWatch[event.Batch.Changes[i].Watch].Rows++
+	for _, rows := range event.Rows {
+		p.byWatch[rows.Rule].Rows += int64(rows.Count)
 	}
 	for _, origin := range event.Origins {
 		p.byTemplate[origin.Template].Keys++
 	}
 	if len(event.Keys) > 0 {
-		m.latency.add(event.Batch, now, len(event.Failed) > 0)
+		m.latency.add(event, now)
 	}
-	m.latency.advance(event.Batch.CompleteAsOf)
+	m.latency.advance(event.CompleteAsOf)
 	return p
 }
 
