@@ -74,9 +74,7 @@ func (u Users) Create(ctx context.Context, name string) (id int64, err error) {
 
 // GetMany returns the users that exist, by key.
 func (u Users) GetMany(ctx context.Context, keys []string) (map[string]User, error) {
-	return u.cache.GetMany(ctx, keys, func(ctx context.Context, missing []string) (map[string]User, error) {
-		return u.selectByKeys(ctx, missing) // One query. It leaves out the keys that have no row.
-	})
+	return u.cache.GetMany(ctx, keys, u.selectByKeys) // One query for the missing keys. It leaves out those with no row.
 }
 
 func (u Users) selectByKeys(ctx context.Context, keys []string) (map[string]User, error) {

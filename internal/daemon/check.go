@@ -58,7 +58,7 @@ func (c *Clients) CheckState() (*invalidator.Checkpoint, Finding) {
 	case checkpoint == nil:
 		finding.Summary = "no checkpoint yet, so run will start with a sweep"
 	default:
-		finding.Summary = "a checkpoint at " + checkpoint.Source.Position.Point.String()
+		finding.Summary = "a checkpoint at " + checkpoint.Source.Position.String()
 	}
 	return checkpoint, finding
 }

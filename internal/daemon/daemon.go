@@ -115,7 +115,7 @@ func (d *daemon) invalidate(ctx context.Context, c *config.Config) error {
 	settings.BeforeDelete = feed.Handle
 	checkpoint, from := d.saved.Load(), "the log's end"
 	if checkpoint != nil {
-		from = checkpoint.Source.Position.Point.String()
+		from = checkpoint.Source.Position.String()
 	}
 	inv := invalidator.New(settings, checkpoint)
 	d.invalidator.Store(inv)

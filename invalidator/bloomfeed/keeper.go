@@ -173,11 +173,12 @@ func (k *keeper) reasonToBuild(ctx context.Context) string {
 	}
 	// Another daemon may be keeping it.
 	status, err := filter.Status(ctx)
-	if err != nil {
+	switch {
+	case err != nil:
 		return "unreadable"
-	} else if status.Building {
+	case status.Building:
 		return ""
-	} else if status.Problem == "" && status.Owner != "" && status.Owner != k.pipeline {
+	case status.Problem == "" && status.Owner != "" && status.Owner != k.pipeline:
 		return contested
 	}
 	return string(status.Problem)

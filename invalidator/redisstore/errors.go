@@ -43,7 +43,7 @@ func explain(addr string, err error) error {
 		fix = "correct redis.db"
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
 		// A server that expects TLS hangs up just as one that is stopping does.
-		return fmt.Errorf("Redis at %s is %w: it hung up (%w), as one does that is stopping, cut off, or set up otherwise than redis.tls", addr, ErrUnreachable, err)
+		return fmt.Errorf("Redis at %s is %w: it hung up (%w); fix: if it is up and this never worked, make redis.tls match it", addr, ErrUnreachable, err)
 	default:
 		return fmt.Errorf("Redis at %s is %w: %w", addr, ErrUnreachable, err)
 	}
