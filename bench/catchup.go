@@ -189,7 +189,7 @@ func memory(r *rig) {
 		fmt.Println("\nMemory is read from /proc, so it is measured on Linux only.")
 		return
 	}
-	rows := scaled(500_000)
+	rows := scaled(1_000_000) // Fewer would not fill the buffers.
 	r.needRows(rows + 1)
 	// The backlogs end together, and the short one is the last tenth of the long one.
 	long := r.stoppedDaemon(usersRule)

@@ -15,6 +15,9 @@ import (
 // laneGrain is how late a delayed job may be, so that it can share a round trip with its neighbours.
 const laneGrain = 20 * time.Millisecond
 
+// maxGroupBytes bounds what is unpacked at once. A whole backlog is due at the same moment.
+const maxGroupBytes = 256 << 10
+
 // delayedOverhead is what a delayed job takes in memory besides its keys.
 const delayedOverhead = 512
 
@@ -92,7 +95,7 @@ func (l *lane) next(ctx context.Context) ([]delayed, error) {
 			if err := pause.For(ctx, time.Until(until)); err != nil {
 				return nil, err
 			}
-			return l.takeUntil(until), nil
+			return l.takeUntil(until, maxGroupBytes), nil
 		}
 		select {
 		case <-l.wake:
@@ -102,10 +105,14 @@ func (l *lane) next(ctx context.Context) ([]delayed, error) {
 	}
 }
 
-func (l *lane) takeUntil(until time.Time) []delayed {
+func (l *lane) takeUntil(until time.Time, bytes int) []delayed {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	count := slices.IndexFunc(l.jobs, func(job delayed) bool { return job.at.After(until) })
+	count := slices.IndexFunc(l.jobs, func(job delayed) bool {
+		full := bytes <= 0
+		bytes -= job.size
+		return full || job.at.After(until)
+	})
 	if count < 0 {
 		count = len(l.jobs)
 	}

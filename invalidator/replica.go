@@ -2,6 +2,7 @@ package invalidator
 
 import (
 	"context"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -54,7 +55,7 @@ func (r *replicaLane) offer(job delayed, obsolete bool) {
 		}
 		r.debt, r.unscheduled = r.debt+1, true
 		r.dropWaiting()
-		r.finish(r.ledger, r.takeUntil(time.Now()))
+		r.finish(r.ledger, r.takeUntil(time.Now(), math.MaxInt))
 		r.Logger.Warn("dropped the deletes that waited for a replica; a sweep follows once it has caught up", "replica", r.addr)
 	}
 	job.at = time.Now()

@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -40,6 +41,9 @@ func newRunCommand() *cobra.Command {
 		defer clients.Close()
 		if *dryRun {
 			return daemon.DryRun(command.Context(), clients, command.OutOrStdout(), log)
+		}
+		if os.Getenv("GOGC") == "" {
+			debug.SetGCPercent(50) // The heap is mostly bounded buffers of text, which are cheap to collect.
 		}
 		options.Logger, options.Reload = log, reload
 		return daemon.Run(command.Context(), clients, options)

@@ -183,7 +183,7 @@ func TestLimits(t *testing.T) {
 	_, err = load(t, clean+strings.Repeat("#", config.MaxFileBytes))
 	require.ErrorContains(t, err, "larger than 4 MiB")
 
-	aliases := clean + "  - &r {table: a.b, keys: [" + strings.Repeat("k,", 1000) + "k]}\n" + strings.Repeat("  - *r\n", 2000)
+	aliases := clean + "  - &r {table: a.b, columns: [" + strings.Repeat("k,", 1000) + "k]}\n" + strings.Repeat("  - *r\n", 2000)
 	_, err = load(t, aliases)
 	require.ErrorContains(t, err, "aliases expand")
 }
