@@ -1,4 +1,5 @@
-// Package theme has what the report and the dashboard share: their style, and their way of writing figures.
+// Package theme has what the pages share: their colours and, for the report and the dashboard, their style and their
+// way of writing figures.
 package theme
 
 import (
@@ -11,12 +12,18 @@ import (
 	"github.com/cachecanal/cachecanal/internal/text"
 )
 
+//go:embed palette.css
+var palette string
+
 //go:embed theme.css
 var style string
 
+// Palette returns the colours and the font that a page's own style starts from.
+func Palette() template.CSS { return template.CSS(palette) }
+
 // Functions are for page templates.
 var Functions = template.FuncMap{
-	"style": func() template.CSS { return template.CSS(style) }, "number": text.Number[int64], "count": text.Count[int64],
+	"style": func() template.CSS { return Palette() + template.CSS(style) }, "number": text.Number[int64], "count": text.Count[int64],
 	"key": text.Key, "duration": Duration, "join": strings.Join, "ttl": TTL,
 	"cause": func(message string) string { cause, _, _ := strings.Cut(message, "; fix: "); return cause },
 	"fix":   func(message string) string { _, fix, _ := strings.Cut(message, "; fix: "); return fix },

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/cachecanal/cachecanal/internal/sim"
+	"github.com/cachecanal/cachecanal/internal/theme"
 )
 
 //go:embed page.html page.css
@@ -16,7 +17,7 @@ var files embed.FS
 
 var pageTemplate = template.Must(template.New("page.html").Funcs(template.FuncMap{
 	"number": number, "percent": percent, "duration": duration, "describeTraffic": describeTraffic, "advice": advice,
-	"toneOf": toneOf, "add": func(a, b int) int { return a + b }, "narrate": narrate,
+	"toneOf": toneOf, "add": func(a, b int) int { return a + b }, "narrate": narrate, "palette": theme.Palette,
 }).ParseFS(files, "page.html", "page.css"))
 
 type page struct {
