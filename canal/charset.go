@@ -65,7 +65,8 @@ func (c *charsets) appendUTF8(dst []byte, charset string, data []byte) (_ []byte
 			}
 			pages[string(data[:last])] = page
 		}
-		if page[data[last]] == "" {
+		// The server puts ? for bytes that the set has no character for. An application may see them as they are.
+		if page[data[last]] == "" || page[data[last]] == "?" && data[0] >= utf8.RuneSelf {
 			return dst, false, nil
 		}
 		dst, data = append(dst, page[data[last]]...), data[last+1:]

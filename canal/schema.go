@@ -71,11 +71,14 @@ func (c *conn) withParents(ctx context.Context, known *Catalog, watches []Watch,
 			continue
 		}
 		table := known.Table(wanted[i])
+		var err error
 		if table == nil {
-			var err error
-			if table, err = c.describe(ctx, wanted[i]); err != nil {
-				return nil, err
-			}
+			table, err = c.describe(ctx, wanted[i])
+		} else {
+			table, err = c.withWidths(ctx, table)
+		}
+		if err != nil {
+			return nil, err
 		}
 		if table != nil {
 			catalog.Tables[catalog.key(table.Name)] = table
@@ -85,6 +88,27 @@ func (c *conn) withParents(ctx context.Context, known *Catalog, watches []Watch,
 		}
 	}
 	return catalog, nil
+}
+
+// withWidths migrates a table from a checkpoint that kept no ZEROFILL widths. Without them it would differ from the
+// live one, and be swept.
+func (c *conn) withWidths(ctx context.Context, stored *Table) (*Table, error) {
+	lacksWidth := func(column Column) bool { return column.Zerofill && column.Kind() == KindInteger && column.Width == 0 }
+	if !slices.ContainsFunc(stored.Columns, lacksWidth) {
+		return stored, nil
+	}
+	live, err := c.describe(ctx, stored.Name)
+	if live == nil {
+		return stored, err
+	}
+	table := *stored
+	table.Columns = slices.Clone(stored.Columns)
+	for i, column := range table.Columns {
+		if now := live.Column(column.Name); now != nil && lacksWidth(column) {
+			table.Columns[i].Width = now.Width
+		}
+	}
+	return &table, nil
 }
 
 // describe reads a table from the live server. It returns nil for one that is missing, hidden from us, or a view.
@@ -141,6 +165,9 @@ func parseColumn(row []string) Column {
 			column.Unsigned = true
 		case token.is("zerofill"):
 			column.Zerofill = true
+			if column.Kind() == KindInteger {
+				_, _ = fmt.Sscanf(strings.TrimPrefix(declared, column.Type), "(%d)", &column.Width)
+			}
 		case token.is("x") && p.peek().kind == tokenString:
 			// MySQL shows a label that is not text in hexadecimal, but drops digits from it.
 			p.next()

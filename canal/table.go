@@ -1,6 +1,7 @@
 package canal
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"strings"
@@ -34,6 +35,8 @@ type Column struct {
 	Type     string `json:"type"`
 	Unsigned bool   `json:"unsigned,omitempty"`
 	Zerofill bool   `json:"zerofill,omitempty"`
+	// Width is the display width of a ZEROFILL integer.
+	Width int `json:"width,omitempty"`
 	// Generated columns are computed from others, and Virtual ones are not stored.
 	Generated bool `json:"generated,omitempty"`
 	Virtual   bool `json:"virtual,omitempty"`
@@ -58,6 +61,17 @@ func (c *Column) Kind() Kind {
 		return known.kind
 	}
 	return KindOther
+}
+
+// PaddedDigits returns how many digits before the point the server pads the column's numbers to, or zero.
+func (c *Column) PaddedDigits() int {
+	switch {
+	case c.Type == "year":
+		return cmp.Or(c.Length, 4)
+	case c.Zerofill && c.Kind() == KindDecimal:
+		return c.Capacity - c.Scale
+	}
+	return c.Width
 }
 
 // IgnoresCase reports whether the column finds one row under several spellings.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/canal"
@@ -73,6 +74,8 @@ type randomTable struct {
 	keyed, selected []string
 	charsets        []string
 	definition      string
+	// unconvertible has the texts in which the server put ? for bytes that are no character.
+	unconvertible map[string]bool
 }
 
 func (t *randomTable) create() {
@@ -127,12 +130,24 @@ func (t *randomTable) assignments(share int) string {
 }
 
 func (t *randomTable) rows() []canal.Row {
+	for i, name := range t.keyed {
+		if t.charsets[i] != "" {
+			marks := func(text string) string {
+				return fmt.Sprintf("CHAR_LENGTH(%s) - CHAR_LENGTH(REPLACE(%[1]s, '?', ''))", text)
+			}
+			for _, text := range t.column(fmt.Sprintf("SELECT %s FROM %s WHERE %s > %s",
+				name, t.name, marks("CONVERT("+name+" USING utf8mb4)"), marks(name))) {
+				t.unconvertible[text] = true
+			}
+		}
+	}
 	return t.query(fmt.Sprintf("SELECT %s FROM %s", strings.Join(t.selected, ", "), t.name))
 }
 
 func (t *randomTable) check() {
 	const rowCount = 6
 	t.create()
+	t.unconvertible = map[string]bool{}
 	f := t.follow(watch("shop."+t.name, t.keyed...))
 	image := oneOf(t.Rand, "FULL", "FULL", "FULL", "NOBLOB", "MINIMAL")
 	t.exec("SET binlog_row_image = " + image)
@@ -157,7 +172,8 @@ func (t *randomTable) check() {
 	require.GreaterOrEqual(t.t, len(got.rows), 4*rowCount, t.definition)
 	fits := func(logged, row canal.Row) bool {
 		return slices.EqualFunc(logged, row, func(a, b canal.Value) bool {
-			return a.State == canal.Unknown && image != "FULL" || a.State == b.State && string(a.Text) == string(b.Text)
+			return a.State == canal.Unknown && (image != "FULL" || t.unconvertible[string(b.Text)]) ||
+				a.State == b.State && string(a.Text) == string(b.Text)
 		})
 	}
 	for _, logged := range got.rows {
@@ -212,6 +228,10 @@ func (t *randomTable) checkWayBack(rows []canal.Row) {
 				continue
 			}
 			matches := matcher.Match(string(key))
+			// Under a legacy character set the key may also be another value's stored bytes.
+			if len(matches) == 2 && canal.IsLegacyCharset(table.Column(name).Charset) {
+				matches = matches[:1]
+			}
 			require.Len(t.t, matches, 1, "%s\nthe key %q", t.definition, key)
 			if slices.Contains(ids, show(row[:1])) {
 				lookup.Tuples, want = append(lookup.Tuples, matches[0].TracedValues()), append(want, show(canal.Row{row[0], row[i]}))
@@ -221,4 +241,27 @@ func (t *randomTable) checkWayBack(rows []canal.Row) {
 		require.NoError(t.t, err, "%s\nby %s", t.definition, name)
 		require.Subset(t.t, seen{rows: found}.shown(), want, "%s\nby %s", t.definition, name)
 	}
+}
+
+func TestStoredBytesAreTheServers(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		for _, charset := range r.column("SELECT CHARACTER_SET_NAME FROM information_schema.CHARACTER_SETS") {
+			if !canal.IsLegacyCharset(charset) {
+				continue
+			}
+			var differing []string
+			for _, character := range "éÁßñ€Ÿ\u0081čőłğšЖяїΩλשعกあアｱ库存國한" {
+				row := r.query(fmt.Sprintf("SELECT BINARY CONVERT(_utf8mb4 X'%x' USING %s)", string(character), charset))[0]
+				if want := row[0].Text; string(want) != "?" {
+					stored, _ := canal.StoredBytes(charset, []byte(string(character)))
+					text, _ := canal.StoredText(charset, want)
+					if string(stored) != string(want) || string(text) != string(character) {
+						differing = append(differing, string(character))
+					}
+				}
+			}
+			// The server's Big5 has kana and Cyrillic in other places than the standard does.
+			assert.Equal(r.t, map[string][]string{"big5": {"Ж", "я", "あ", "ア"}}[charset], differing, charset)
+		}
+	})
 }

@@ -68,6 +68,9 @@ var steps = map[string]func(w *world, text string){
 
 	"goes":    func(w *world, text string) { w.goes(w.keys(text)...) },
 	"stays":   func(w *world, text string) { w.stays(w.keys(text)...) },
+	"fill":    (*world).fill,
+	"loses":   func(w *world, text string) { w.note(w.doomed, w.keys(text)) },
+	"keeps":   func(w *world, text string) { w.note(w.spared, w.keys(text)) },
 	"gone":    func(w *world, _ string) { w.gone() },
 	"expect":  func(w *world, _ string) { w.expect() },
 	"queued":  (*world).queued,
@@ -162,6 +165,27 @@ func (w *world) redis(text string) {
 		command = append(command, word)
 	}
 	require.NoError(w.t, w.cache.Do(w.t.Context(), command...).Err())
+}
+
+// fill caches the keys and values that a query returns.
+func (w *world) fill(query string) {
+	rows, err := w.main.QueryContext(w.t.Context(), query)
+	require.NoError(w.t, err)
+	defer rows.Close()
+	for rows.Next() {
+		var key, value string
+		require.NoError(w.t, rows.Scan(&key, &value))
+		require.NoError(w.t, w.cache.Set(w.t.Context(), key, value, 0).Err())
+	}
+	require.NoError(w.t, rows.Err())
+}
+
+// note adds keys that are cached already to the doomed or the spared.
+func (w *world) note(set map[string]bool, keys []string) {
+	for _, key := range keys {
+		require.EqualValues(w.t, 1, w.cache.Exists(w.t.Context(), key).Val(), "%s is not cached", key)
+		set[key] = true
+	}
 }
 
 func (w *world) damage(string) {

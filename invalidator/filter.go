@@ -6,6 +6,7 @@ import (
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/hex"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/google/uuid"
@@ -15,31 +16,43 @@ import (
 type filter struct {
 	// apply fails for a value that the filter has no text for.
 	apply func([]byte) ([]byte, bool)
-	// undo returns a value that may have given this text. It is nil for a hash, of digits hexadecimal digits.
-	undo   func([]byte) ([]byte, bool)
+	// others, if set, returns what other programming languages make of a value that is not ASCII.
+	others func([]byte) [][]byte
+	// undo returns the values that may have given this text. It is nil for a hash, of digits hexadecimal digits.
+	undo   func([]byte) [][]byte
 	digits int
 	// changesCase filters leave the value readable. The others write it in hexadecimal.
 	changesCase bool
 }
 
 var filters = map[string]*filter{
-	"lower": caseFilter(bytes.ToLower),
-	"upper": caseFilter(bytes.ToUpper),
+	"lower": caseFilter(bytes.ToLower, fullLower, lowerWithOneSigma, javaLower),
+	"upper": caseFilter(bytes.ToUpper, fullUpper),
 	"hex": {
 		apply: func(value []byte) ([]byte, bool) { return hex.AppendEncode(nil, value), true },
-		undo: func(text []byte) ([]byte, bool) {
-			value, err := hex.AppendDecode(nil, text)
-			return value, err == nil
+		undo: func(text []byte) [][]byte {
+			if value, err := hex.AppendDecode(nil, text); err == nil {
+				return [][]byte{value}
+			}
+			return nil
 		},
 	},
 	"uuid": {
 		apply: func(value []byte) ([]byte, bool) {
-			id, err := uuid.FromBytes(value)
+			parse := uuid.FromBytes
+			if len(value) == uuidDigits {
+				parse = uuid.ParseBytes
+			}
+			id, err := parse(value)
 			return []byte(id.String()), err == nil
 		},
-		undo: func(text []byte) ([]byte, bool) {
+		undo: func(text []byte) [][]byte {
 			id, err := uuid.ParseBytes(text)
-			return id[:], err == nil
+			if err != nil {
+				return nil
+			}
+			digits := hex.AppendEncode(nil, id[:])
+			return [][]byte{id[:], digits, bytes.ToUpper(digits)}
 		},
 	},
 	"md5":    hashFilter(func(value []byte) []byte { sum := md5.Sum(value); return sum[:] }),
@@ -47,25 +60,8 @@ var filters = map[string]*filter{
 	"sha256": hashFilter(func(value []byte) []byte { sum := sha256.Sum256(value); return sum[:] }),
 }
 
-func caseFilter(change func([]byte) []byte) *filter {
-	return &filter{
-		changesCase: true,
-		undo:        func(text []byte) ([]byte, bool) { return text, true },
-		apply: func(value []byte) ([]byte, bool) {
-			if utf8.Valid(value) {
-				return change(value), true
-			}
-			// In bytes that are not text, only ASCII letters have a case.
-			changed := bytes.Clone(value)
-			for i, c := range changed {
-				if c < utf8.RuneSelf {
-					changed[i] = change(changed[i : i+1])[0]
-				}
-			}
-			return changed, true
-		},
-	}
-}
+// The sizes of a UUID without its dashes.
+const uuidBytes, uuidDigits = 16, 32
 
 func hashFilter(sum func([]byte) []byte) *filter {
 	return &filter{
@@ -81,4 +77,39 @@ func applyFilters(chain []*filter, text []byte) (_ []byte, ok bool) {
 		}
 	}
 	return text, true
+}
+
+// spellFiltered returns all that the filters make of the texts, in any programming language.
+func spellFiltered(chain []*filter, texts ...[]byte) [][]byte {
+	for _, f := range chain {
+		var next [][]byte
+		for _, text := range texts {
+			if filtered, ok := f.apply(text); ok {
+				next = appendNew(next, filtered)
+			}
+			if f.others != nil && !isASCII(text) {
+				next = appendNew(next, f.others(text)...)
+			}
+		}
+		texts = next
+	}
+	return texts
+}
+
+func hasText(texts [][]byte, text []byte) bool {
+	return slices.ContainsFunc(texts, func(have []byte) bool { return bytes.Equal(have, text) })
+}
+
+// appendNew appends those of the texts that are not there yet.
+func appendNew(have [][]byte, texts ...[]byte) [][]byte {
+	for _, text := range texts {
+		if !hasText(have, text) {
+			have = append(have, text)
+		}
+	}
+	return have
+}
+
+func isASCII(text []byte) bool {
+	return !slices.ContainsFunc(text, func(c byte) bool { return c >= utf8.RuneSelf })
 }

@@ -36,14 +36,25 @@ type Expander struct {
 	ends    []int
 	origins []Origin
 	// latest is where each template's last key of this batch lies in text.
-	latest []span
+	latest   []span
+	spellers []Speller
 }
 
 type span struct{ start, end int }
 
 // NewExpander returns an expander for changes that came from the rules' [Rules.Watches].
 func NewExpander(rules *Rules) *Expander {
-	return &Expander{rules: rules, latest: make([]span, len(rules.Templates))}
+	e := &Expander{rules: rules, latest: make([]span, len(rules.Templates))}
+	e.SetShapes(nil)
+	return e
+}
+
+// SetShapes tells the expander which columns have more than one spelling.
+func (e *Expander) SetShapes(shapes Shapes) {
+	e.spellers = make([]Speller, len(e.rules.Templates))
+	for i, template := range e.rules.Templates {
+		e.spellers[i] = template.Speller(shapes)
+	}
 }
 
 // Expand returns the keys of both rows of each change, and a sweep wherever those cannot be told.
@@ -62,7 +73,8 @@ func (e *Expander) Expand(batch *canal.Batch) Job {
 		}
 		for _, template := range e.rules.List[change.Watch].Templates {
 			before, after := e.addKey(template, change, change.Before), e.addKey(template, change, change.After)
-			if !before || !after {
+			spelled := !e.spellers[template.index].varies || e.addSpellings(template, change)
+			if !before || !after || !spelled {
 				job.Sweeps.addChange(template, change)
 			}
 		}
@@ -98,6 +110,27 @@ func (e *Expander) addKey(template *Template, change *canal.Change, row canal.Ro
 	if e.text = text[:start]; !bytes.Equal(text[start:], text[latest.start:latest.end]) {
 		e.text, e.ends, *latest = text, append(e.ends, len(text)), span{start, len(text)}
 		e.origins = append(e.origins, Origin{int32(template.index), int32(change.Transaction)})
+	}
+	return true
+}
+
+// addSpellings adds the other keys of both rows, and reports whether that is all of them.
+func (e *Expander) addSpellings(template *Template, change *canal.Change) bool {
+	var added []string
+	for _, row := range [...]canal.Row{change.Before, change.After} {
+		if row == nil {
+			continue
+		}
+		keys, ok := e.spellers[template.index].Others(row)
+		if !ok {
+			return false
+		}
+		for _, key := range keys {
+			if !slices.Contains(added, key) {
+				added, e.text = append(added, key), append(e.text, key...)
+				e.ends, e.origins = append(e.ends, len(e.text)), append(e.origins, Origin{int32(template.index), int32(change.Transaction)})
+			}
+		}
 	}
 	return true
 }

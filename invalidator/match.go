@@ -40,8 +40,7 @@ func NewMatcher(templates []*Template, shapes Shapes) *Matcher {
 	for _, template := range templates {
 		m.byPrefix[template.Prefix] = append(m.byPrefix[template.Prefix], template)
 		m.lengths = append(m.lengths, len(template.Prefix))
-		m.shapes[template] = make([][]Shape, len(template.Placeholders))
-		copy(m.shapes[template], shapes[template.ID()])
+		m.shapes[template] = shapes.of(template)
 	}
 	slices.Sort(m.lengths)
 	m.lengths = slices.Compact(m.lengths)
@@ -120,43 +119,64 @@ func (s *search) from(i int, rest []byte, doubtful bool) {
 			s.values[i] = canal.Value{State: canal.Null}
 			s.from(i+1, after, doubtful)
 		}
-		value, fits, foreign := p.read(text, s.shapes[i], s.template.separator)
-		if s.sawDoubtful = s.sawDoubtful || foreign; fits && (!foreign || s.takeDoubtful) {
-			s.values[i] = value
-			s.from(i+1, after, doubtful || foreign)
+		for _, r := range p.read(text, s.shapes[i], s.template.separator) {
+			s.sawDoubtful = s.sawDoubtful || r.foreign
+			if !r.foreign || s.takeDoubtful {
+				s.values[i] = r.value
+				s.from(i+1, after, doubtful || r.foreign)
+			}
 		}
 	}
 }
 
-// read undoes the filters, and reports whether a column of one of the shapes can have given the text.
-func (p *Placeholder) read(text []byte, shapes []Shape, separator byte) (_ canal.Value, fits, foreign bool) {
-	value, first := text, 0
-	for i, f := range slices.Backward(p.filters) {
-		if f.undo == nil {
-			_, err := hex.DecodeString(string(value))
-			if value, first = bytes.ToLower(value), i+1; err != nil || len(value) != f.digits {
-				return canal.Value{}, false, false
+// reading is a value that a placeholder's text may stand for.
+type reading struct {
+	value canal.Value
+	// foreign is set if the text could be the rest of someone else's key.
+	foreign bool
+}
+
+// read returns the values of a column of one of the shapes that can have given the text.
+func (p *Placeholder) read(text []byte, shapes []Shape, separator byte) (readings []reading) {
+	sources := p.undoFilters(text)
+	if len(sources) > 0 && p.Hashed() {
+		return []reading{{}}
+	}
+	for _, source := range sources {
+		for _, shape := range shapes {
+			for _, value := range shape.values(source, p.ChangesCase()) {
+				foreign := p.mayHoldSeparator() && shape.looksForeign(value, separator)
+				if i := slices.IndexFunc(readings, func(r reading) bool { return bytes.Equal(r.value.Text, value) }); i >= 0 {
+					readings[i].foreign = readings[i].foreign && foreign
+				} else {
+					readings = append(readings, reading{canal.Value{State: canal.Known, Text: value}, foreign})
+				}
 			}
+		}
+	}
+	return readings
+}
+
+// undoFilters returns what the filters make the text of or, where one is a hash, what that hash gave.
+func (p *Placeholder) undoFilters(text []byte) [][]byte {
+	sources, chain := [][]byte{text}, p.filters
+	for i, f := range slices.Backward(p.filters) {
+		var earlier [][]byte
+		for _, source := range sources {
+			if f.undo != nil {
+				earlier = appendNew(earlier, f.undo(source)...)
+			} else if _, err := hex.DecodeString(string(source)); err == nil && len(source) == f.digits {
+				earlier = append(earlier, bytes.ToLower(source))
+			}
+		}
+		sources = earlier
+		if f.undo == nil {
+			chain = p.filters[i+1:]
 			break
 		}
-		if value, fits = f.undo(value); !fits {
-			return canal.Value{}, false, false
-		}
 	}
-	if again, ok := applyFilters(p.filters[first:], value); !ok || !bytes.Equal(again, text) {
-		return canal.Value{}, false, false
+	if len(chain) == 0 {
+		return sources
 	}
-	if first > 0 {
-		return canal.Value{}, true, false
-	}
-	fits = false
-	for _, shape := range shapes {
-		if shape.fits(value, p.ChangesCase()) {
-			fits = true
-			if foreign = p.mayHoldSeparator() && shape.looksForeign(value, separator); !foreign {
-				break
-			}
-		}
-	}
-	return canal.Value{State: canal.Known, Text: value}, fits, foreign
+	return slices.DeleteFunc(sources, func(source []byte) bool { return !hasText(spellFiltered(chain, source), text) })
 }

@@ -113,11 +113,16 @@ func (p *Placeholder) problem(template *Template, table *canal.Table) error {
 	case column.Kind() == canal.KindOther:
 		return fmt.Errorf("%s.%s is %s, whose text differs between programs, so it cannot be in the key %s; "+
 			"fix: use another column, or a stored generated one of a plain type", table.Name, column.Name, strings.ToUpper(column.Type), template.Text)
-	case len(p.filters) > 0 && p.filters[0] == filters["uuid"] && (column.Kind() != canal.KindBinary || column.Length != 0 && column.Length != 16):
-		return fmt.Errorf("the uuid filter in %s needs 16 bytes, but %s.%s is %s; fix: remove the filter",
+	case len(p.filters) > 0 && p.filters[0] == filters["uuid"] && !holdsUUID(column):
+		return fmt.Errorf("the uuid filter in %s needs 16 bytes or 32 hexadecimal characters, but %s.%s is %s; fix: remove the filter",
 			template.Text, table.Name, column.Name, strings.ToUpper(column.Type))
 	}
 	return nil
+}
+
+func holdsUUID(column *canal.Column) bool {
+	return column.Kind() == canal.KindBinary && slices.Contains([]int{0, uuidBytes, uuidDigits}, column.Length) ||
+		column.Kind() == canal.KindText && column.Capacity >= uuidDigits
 }
 
 func (r *Review) note(format string, args ...any) {
@@ -145,7 +150,7 @@ func (r *Review) add(template *Template, tables []*canal.Table, found *canal.Ins
 			case column.Kind() == canal.KindTimestamp && !found.KnowsTimeZone:
 				r.refuse(fresh, fmt.Errorf("%s has a TIMESTAMP, whose text depends on the application's time zone, and the "+
 					"server is not on UTC; fix: set mysql.time_zone, such as UTC or Europe/Paris", template.Text))
-			case column.IgnoresCase() && !p.ChangesCase():
+			case p.LeavesCaseOpen(column):
 				r.note("%s: %s ignores case, so a row can be cached under spellings that are never deleted; "+
 					"have the application lower it, and write {%[2]s|lower}", template.Text, p.Column)
 			case !found.LogsLabels && slices.ContainsFunc(column.Labels, column.LabelIsLossy):

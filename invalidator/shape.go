@@ -19,21 +19,34 @@ type Shape struct {
 	// Length is that of a BINARY column.
 	Length int      `json:"length,omitempty"`
 	Labels []string `json:"labels,omitempty"`
+	// Width is how many digits before the point the server pads a number to, as with ZEROFILL.
+	Width int `json:"width,omitempty"`
+	// Charset is set for a legacy character set.
+	Charset string `json:"charset,omitempty"`
 }
 
 // Shapes has, for each template's ID and each of its placeholders, every shape that the column has been seen with.
 // Keys outlive the column or table that they were made from. It is never modified.
 type Shapes map[string][][]Shape
 
+// of returns the template's shapes, with an element for each placeholder.
+func (s Shapes) of(template *Template) [][]Shape {
+	shapes := make([][]Shape, len(template.Placeholders))
+	copy(shapes, s[template.ID()])
+	return shapes
+}
+
 func shapeOf(column *canal.Column) Shape {
-	switch kind := column.Kind(); {
+	shape := Shape{Kind: column.Kind(), Labels: column.Labels, Width: column.PaddedDigits()}
+	switch {
 	case slices.ContainsFunc(column.Labels, column.LabelIsLossy):
-		return Shape{Kind: canal.KindText}
-	case kind == canal.KindBinary:
-		return Shape{Kind: kind, Length: column.Length}
-	default:
-		return Shape{Kind: kind, Labels: column.Labels}
+		shape = Shape{Kind: canal.KindText}
+	case shape.Kind == canal.KindBinary:
+		shape.Length = column.Length
+	case canal.IsLegacyCharset(column.Charset):
+		shape.Charset = column.Charset
 	}
+	return shape
 }
 
 // With returns the shapes of these rules: those known already, and those in the catalog.
@@ -42,8 +55,7 @@ func (s Shapes) With(rules *Rules, catalog *canal.Catalog) Shapes {
 	for _, rule := range rules.List {
 		tables := catalog.Matching(rule.Tables)
 		for _, template := range rule.Templates {
-			shapes := make([][]Shape, len(template.Placeholders))
-			copy(shapes, s[template.ID()])
+			shapes := s.of(template)
 			for i, p := range template.Placeholders {
 				for _, table := range tables {
 					if column := table.Column(p.Column); column != nil && column.Type != "" {

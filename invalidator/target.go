@@ -99,3 +99,25 @@ func (t *Template) renderTarget(dst []byte, row canal.Row) ([]byte, canal.ValueS
 	}
 	return text, state
 }
+
+// targetOf is renderTarget for a text of each placeholder.
+func (t *Template) targetOf(texts [][]byte) (target string, ok bool) {
+	key := t.keyTemplate().join(texts)
+	switch t.Target {
+	case HashField:
+		target = redisstore.Field(key, t.field.join(texts[len(t.hash.Placeholders):]))
+	case TagSet:
+		target = redisstore.Tag(key)
+	default:
+		target = key
+	}
+	return target, !strings.HasPrefix(key, mark.Prefix)
+}
+
+func (t *Template) join(texts [][]byte) string {
+	key := []byte(t.Prefix)
+	for i, p := range t.Placeholders {
+		key = append(append(key, texts[i]...), p.suffix...)
+	}
+	return string(key)
+}

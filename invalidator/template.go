@@ -200,6 +200,11 @@ func (p *Placeholder) ChangesCase() bool {
 	return slices.ContainsFunc(p.filters, func(f *filter) bool { return f.changesCase })
 }
 
+// LeavesCaseOpen reports whether keys that differ only in their letter case can find one row of the column.
+func (p *Placeholder) LeavesCaseOpen(column *canal.Column) bool {
+	return column.IgnoresCase() && !p.ChangesCase() && !slices.Contains(p.filters, filters["uuid"])
+}
+
 // mayHoldSeparator reports whether the value appears in the key as it is, with no leave to hold anything.
 func (p *Placeholder) mayHoldSeparator() bool {
 	return !p.anything && !slices.ContainsFunc(p.filters, func(f *filter) bool { return !f.changesCase })

@@ -36,6 +36,7 @@ func (inv *Invalidator) updateView(catalog *canal.Catalog) {
 		return
 	}
 	next := &view{catalog: catalog, shapes: old.shapes.With(inv.Rules, catalog), broken: map[*CompiledRule]error{}}
+	inv.expander.SetShapes(next.shapes)
 	for _, rule := range inv.Rules.List {
 		err := errors.Join(rule.problems(catalog, rule.Templates, rule.Columns)...)
 		if len(catalog.Matching(rule.Tables)) == 0 {

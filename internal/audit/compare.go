@@ -205,9 +205,14 @@ func compareText(column *canal.Column, cached value, stored string) likeness {
 	case cached.form == formNested:
 		return compareJSON(cached, stored)
 	case column.Type == "char":
-		return equalIf(strings.TrimRight(cached.text, " ") == stored)
+		cached.text = strings.TrimRight(cached.text, " ")
 	}
-	return different
+	if cached.text != stored && canal.IsLegacyCharset(column.Charset) {
+		// An application that connects in the column's own character set sees its stored bytes.
+		bytes, ok := canal.StoredBytes(column.Charset, []byte(stored))
+		return equalIf(ok && cached.text == string(bytes))
+	}
+	return equalIf(cached.text == stored)
 }
 
 func compareSet(cached value, stored string) likeness {

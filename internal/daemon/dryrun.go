@@ -23,7 +23,7 @@ func DryRun(ctx context.Context, clients *Clients, out io.Writer, log *slog.Logg
 		return &RefusedError{problems}
 	}
 	rules := clients.Config.Compiled
-	p := &dryRunPrinter{rules, invalidator.NewExpander(rules), bufio.NewWriter(out), log}
+	p := &dryRunPrinter{rules: rules, expander: invalidator.NewExpander(rules), out: bufio.NewWriter(out), log: log}
 	err := clients.Source.Follow(ctx, canal.Options{
 		// The daemon's own id would throw the daemon off the server.
 		Watches: rules.Watches(), ServerID: canal.NewServerID(), Handle: p.print,
@@ -38,11 +38,16 @@ func DryRun(ctx context.Context, clients *Clients, out io.Writer, log *slog.Logg
 type dryRunPrinter struct {
 	rules    *invalidator.Rules
 	expander *invalidator.Expander
+	catalog  *canal.Catalog
 	out      *bufio.Writer
 	log      *slog.Logger
 }
 
 func (p *dryRunPrinter) print(_ context.Context, batch *canal.Batch) error {
+	if batch.State.Catalog != p.catalog {
+		p.catalog = batch.State.Catalog
+		p.expander.SetShapes(invalidator.Shapes{}.With(p.rules, p.catalog))
+	}
 	for _, doubt := range batch.Doubts {
 		if doubt.Cause == canal.CauseFirstStart {
 			p.log.Info("dry run: following the binlog from its end, and deleting nothing")
