@@ -2,9 +2,12 @@ package canal
 
 import (
 	"cmp"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/cachecanal/cachecanal/internal/suggest"
 )
 
 // Kind groups the column types that are written alike.
@@ -72,6 +75,14 @@ func (c *Column) PaddedDigits() int {
 		return c.Capacity - c.Scale
 	}
 	return c.Width
+}
+
+// MaxCharacters returns at least as many characters as a text column can hold.
+func (c *Column) MaxCharacters() int {
+	if bytes := map[string]int{"utf8mb4": 4, "utf8mb3": 3, "utf8": 3}[c.Charset]; bytes > 0 && strings.HasSuffix(c.Type, "char") {
+		return c.Capacity / bytes
+	}
+	return c.Capacity
 }
 
 // IgnoresCase reports whether the column finds one row under several spellings.
@@ -168,6 +179,25 @@ func (t *Table) Column(name string) *Column {
 		return &t.Columns[i]
 	}
 	return nil
+}
+
+// MissingColumn returns an error if the table has no column of this name. usedIn is the part of a rule that has the name.
+func (t *Table) MissingColumn(name, usedIn string) error {
+	if t.Column(name) != nil {
+		return nil
+	}
+	names := t.ColumnNames()
+	return fmt.Errorf("%s has no column %s%s; fix: remove %s from the rule, or have it name one of these: %.500s",
+		t.Name, name, suggest.Clause(name, names), usedIn, strings.Join(names, ", "))
+}
+
+// ColumnNames returns the names of the columns, in order.
+func (t *Table) ColumnNames() []string {
+	names := make([]string, len(t.Columns))
+	for i, column := range t.Columns {
+		names[i] = column.Name
+	}
+	return names
 }
 
 func (t *Table) index(name string) int {

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"testing"
 
@@ -75,4 +76,41 @@ func TestHashFieldsAndTags(t *testing.T) {
 			expect([]string{"theirs"}, []string{"order x"})
 		})
 	}
+}
+
+func TestTagsThatRedisCanEvict(t *testing.T) {
+	w, ctx := usersWorld(t, 1), t.Context()
+	rule := w.daemon.Rule("shop.users")
+	rule["tags"] = "tag:{id}"
+	require.NotContains(t, w.daemon.Run("check").Stdout, "allkeys", "check must not recommend what it refuses")
+	w.daemon.Start()
+	w.redis("CONFIG SET maxmemory 1gb maxmemory-policy allkeys-lru")
+	w.unready("can evict the tag tag:{id}")
+	w.redis(regexp.MustCompile(`CONFIG SET .*`).FindString(w.daemon.Ready().Error()))
+	w.daemon.AwaitReady()
+	require.Zero(t, w.daemon.Stop())
+	w.redis("CONFIG SET maxmemory-policy allkeys-lfu")
+	w.refused("allkeys-lfu readers_check_tags")
+
+	// The manual's recipe.
+	rule["readers_check_tags"] = true
+	w.daemon.Start()
+	read := func() string {
+		if w.cache.SIsMember(ctx, "tag:1", "page").Val() {
+			if page, err := w.cache.Get(ctx, "page").Result(); err == nil {
+				return page
+			}
+		}
+		page, store := w.query(w.main, "SELECT n FROM users")[0], w.cache.TxPipeline()
+		store.Set(ctx, "page", page, 0)
+		store.SAdd(ctx, "tag:1", "page")
+		_, err := store.Exec(ctx)
+		require.NoError(t, err)
+		return page
+	}
+	require.Equal(t, "0", read())
+	w.redis("DEL tag:1") // as an eviction does
+	w.change("id=1")
+	w.expect()
+	require.Equal(t, "1", read())
 }

@@ -23,6 +23,10 @@ type Checkpoint struct {
 	Sweeps  map[string]*Sweep   `json:"sweeps,omitempty"`
 	Shapes  Shapes              `json:"shapes"`
 	Columns map[string][]string `json:"columns"`
+	// Exclude has the rule's patterns, by template ID.
+	Exclude map[string][]string `json:"exclude,omitempty"`
+	// Settings is nil if they were not recorded.
+	Settings *Settings `json:"settings,omitempty"`
 	// Masters has the identity of the Redis master at each address.
 	Masters map[string]string `json:"masters,omitempty"`
 	Era     string            `json:"era"`
@@ -46,11 +50,9 @@ func (c *Checkpoint) Knows(template *Template) bool {
 // Covers reports whether the checkpoint was taken under these very rules, or more. c may be nil.
 func (c *Checkpoint) Covers(rules *Rules) bool {
 	columns := rules.watchedColumns()
-	return c != nil && !slices.ContainsFunc(rules.Templates, func(t *Template) bool { return !c.covers(t, columns) })
-}
-
-func (c *Checkpoint) covers(template *Template, columns map[string][]string) bool {
-	return c.Knows(template) && slices.Equal(c.Columns[template.ID()], columns[template.ID()])
+	return c != nil && !slices.ContainsFunc(rules.Templates, func(t *Template) bool {
+		return !c.Knows(t) || !slices.Equal(c.Columns[t.ID()], columns[t.ID()])
+	})
 }
 
 // watchedColumns returns, by template ID, the columns whose updates count. None means all.
@@ -73,21 +75,22 @@ func (r *Rules) watchedColumns() map[string][]string {
 func (inv *Invalidator) restore(from *Checkpoint) {
 	inv.id, inv.serverID, inv.era = from.ID, from.ServerID, from.Era
 	inv.masters, inv.lastSweepRequest = from.Masters, from.SweepRequest
+	if from.settingsOr(inv.Settings).RedisDB != inv.RedisDB {
+		inv.masters = nil // Their marks are in the other database.
+	}
 	inv.backlog.queued = from.Queued && inv.Queue != nil
-	if from.Queued && inv.Queue == nil {
+	if from.Queued && (inv.Queue == nil || !from.hasQueue(inv.Settings)) {
 		inv.sweepOutsideLog(FullSweeps(inv.Rules.Templates, CauseRetryGap, "deletes were left in a retry queue that is no longer configured"))
 	}
-	if slices.ContainsFunc(from.OwedToReplicas, func(addr string) bool { return !slices.Contains(inv.Replicas, addr) }) {
+	if lacksAny(inv.Replicas, from.OwedToReplicas) {
 		inv.sweepOutsideLog(FullSweeps(inv.Rules.Templates, CauseReplica, "rows may be cached from a replica that is no longer configured"))
 	}
 	for _, template := range inv.Rules.Templates {
 		if sweep := from.Sweeps[template.ID()]; sweep != nil {
 			inv.sweeper.requestFrom(progress{}, Sweeps{template: sweep})
 		}
-		if !from.covers(template, inv.columns) {
-			inv.newRuleSweeps.merge(FullSweeps([]*Template{template}, CauseNewRule, "the rule for "+template.Rule.Table+" is new or has changed"))
-		}
 	}
+	inv.newRuleSweeps = from.uncovered(inv.Rules, inv.Settings)
 	if len(inv.newRuleSweeps) > 0 {
 		inv.sweepOutsideLog(inv.newRuleSweeps)
 	}
@@ -100,6 +103,7 @@ func (inv *Invalidator) checkpoint() *Checkpoint {
 	c := &Checkpoint{
 		ID: inv.id, ServerID: inv.serverID, Source: inv.ledger.done().state, Era: inv.era, Masters: inv.masters,
 		Shapes: inv.view.Load().shapes, Columns: inv.columns, SweepRequest: inv.lastSweepRequest, Sweeps: map[string]*Sweep{},
+		Exclude: inv.exclude, Settings: &inv.Settings,
 	}
 	_, c.Queued = inv.backlog.queueFloor()
 	for _, replica := range inv.replicas {

@@ -1,10 +1,7 @@
 package invalidator
 
 import (
-	"bytes"
 	"context"
-	"encoding/binary"
-	"maps"
 	"slices"
 
 	"github.com/cachecanal/cachecanal/canal"
@@ -13,84 +10,70 @@ import (
 // lookupSize is how many keys the database is asked about at once.
 const lookupSize = 500
 
-// chooser decides which matching keys a sweep takes. Most need no thought. The rest wait for a database look-up.
+// chooser decides which of one master's matching keys a sweep takes. Most need no thought. The rest wait for a
+// look at their value, their row, or both.
 type chooser struct {
 	pass   *Pass
-	sweeps Sweeps
-	// selective has the templates whose sweep can spare keys.
-	selective map[*Template]bool
-	taken     []string
-	questions map[*Template][]question
+	master string
+	plans  map[*Template]*choice
+	taken  []string
 }
 
-type question struct {
-	key string
-	Match
+// choice is how one template's keys are chosen.
+type choice struct {
+	template *Template
+	sweep    *Sweep
+	// selective sweeps spare the keys whose rows are untouched.
+	selective bool
+	// careful ones take a key with no row only on the evidence of its value.
+	careful bool
+	waiting []Candidate
+	// shards are the other pipelines whose keys a selective sweep spares, once knowsShards is set.
+	shards      []string
+	knowsShards bool
 }
 
-func newChooser(pass *Pass, sweeps Sweeps) *chooser {
-	c := &chooser{pass: pass, sweeps: sweeps, selective: map[*Template]bool{}, questions: map[*Template][]question{}}
+func newChooser(pass *Pass, master string, sweeps Sweeps) *chooser {
+	c := &chooser{pass: pass, master: master, plans: map[*Template]*choice{}}
 	for template, sweep := range sweeps {
-		c.selective[template] = sweep.Selective && template.canSpare(pass.Catalog, sweep.Grouped)
+		c.plans[template] = &choice{
+			template: template, sweep: sweep,
+			selective: sweep.Selective && template.canSpare(pass.Catalog, sweep.Grouped),
+			careful:   sweep.isFirst() && pass.Examine != nil && template.hasFreeText(pass.Shapes),
+		}
 	}
 	return c
 }
 
-// NamesOneRow reports whether each of the template's keys can be traced to its row.
-func (t *Template) NamesOneRow(catalog *canal.Catalog) bool {
-	// A unique key can hold any number of NULLs.
-	if slices.ContainsFunc(t.Placeholders, func(p Placeholder) bool { return p.null != nil }) {
-		return false
-	}
-	return !slices.ContainsFunc(catalog.Matching(t.Rule.Tables), func(table *canal.Table) bool {
-		return t.mergesRows(table) || !table.Identifies(t.TracedColumns())
-	})
-}
-
-// mergesRows reports whether, under lower or upper, one key can stand for values that the column tells apart.
-func (t *Template) mergesRows(table *canal.Table) bool {
-	return slices.ContainsFunc(t.Placeholders, func(p Placeholder) bool {
-		column := table.Column(p.Column)
-		return column == nil || p.filters != nil && p.filters[0].changesCase && column.Kind() == canal.KindText && !column.IgnoresCase()
-	})
-}
-
-// tracesAll reports whether there are columns, and a key gives the value of each.
-func (t *Template) tracesAll(columns []string) bool {
-	traced := t.TracedColumns()
-	return len(columns) > 0 && !slices.ContainsFunc(columns, func(name string) bool { return !containsFold(traced, name) })
-}
-
-// canSpare reports whether a key is known to be untouched once a row is found for it that is no suspect.
-func (t *Template) canSpare(catalog *canal.Catalog, grouped bool) bool {
-	tables := catalog.Matching(t.Rule.Tables)
-	// Shards hold different keys. Tables that are not alike, such as user_profiles and user_settings, share theirs.
-	if slices.ContainsFunc(tables, func(table *canal.Table) bool {
-		return t.mergesRows(table) || !slices.EqualFunc(table.Columns, tables[0].Columns, func(a, b canal.Column) bool { return a.Name == b.Name })
-	}) {
-		return false
-	}
-	return grouped && len(tables) == 1 || t.NamesOneRow(catalog)
-}
-
-func (c *chooser) add(key string, matches []Match) {
-	if slices.ContainsFunc(matches, func(m Match) bool { return !m.Doubtful && !c.selective[m.Template] }) {
-		c.taken = append(c.taken, key)
-		return
-	}
-	for _, match := range matches {
-		c.questions[match.Template] = append(c.questions[match.Template], question{key, match})
+func (c *chooser) add(candidate Candidate) {
+	plan := c.plans[candidate.Matches[0].Template]
+	if plan.selective || candidate.doubtful() || plan.careful && !candidate.claimed() {
+		plan.waiting = append(plan.waiting, candidate)
+	} else {
+		c.taken = append(c.taken, candidate.Target)
 	}
 }
 
-// take returns the keys that have been chosen so far. At the end it leaves no question open.
+// candidatesOf returns a candidate for each template among a target's matches.
+func candidatesOf(target string, matches []Match) (candidates []Candidate) {
+	for len(matches) > 0 {
+		count := 1
+		for count < len(matches) && matches[count].Template == matches[0].Template {
+			count++
+		}
+		candidates, matches = append(candidates, Candidate{target, matches[:count]}), matches[count:]
+	}
+	return candidates
+}
+
+// take returns the keys that have been chosen so far. At the end it leaves none waiting.
 func (c *chooser) take(ctx context.Context, end bool) ([]string, error) {
-	for template, questions := range c.questions {
-		if end || len(questions) >= lookupSize {
-			if err := c.answer(ctx, template, questions); err != nil {
+	for _, plan := range c.plans {
+		if len(plan.waiting) > 0 && (end || len(plan.waiting) >= lookupSize) {
+			if err := c.decide(ctx, plan); err != nil {
 				return nil, err
 			}
-			delete(c.questions, template)
+			plan.waiting = nil
 		}
 	}
 	taken := c.taken
@@ -99,65 +82,136 @@ func (c *chooser) take(ctx context.Context, end bool) ([]string, error) {
 	return slices.Compact(taken), nil
 }
 
-func (c *chooser) answer(ctx context.Context, template *Template, questions []question) error {
-	selective, suspects := c.selective[template], c.sweeps[template].Suspects
-	lookup := canal.Lookup{By: template.TracedColumns(), Distinct: true}
-	traced := slices.DeleteFunc(slices.Clone(template.Placeholders), func(p Placeholder) bool { return p.Hashed() })
-	for _, p := range traced {
-		if p.ChangesCase() {
-			lookup.AnyCase = append(lookup.AnyCase, p.Column)
-		}
-	}
-	for _, q := range questions {
-		lookup.Tuples = append(lookup.Tuples, q.TracedValues())
-	}
-	// fingerprint is equal for a row and a key that belong together.
-	fingerprint := func(values canal.Row) string {
-		var id []byte
-		for i, p := range traced {
-			text, _ := p.render(values[i])
-			if !selective { // DISTINCT may have kept another spelling.
-				text = bytes.ToLower(text)
-			}
-			id = append(binary.AppendUvarint(id, uint64(len(text))), text...)
-		}
-		return string(id)
-	}
+// examined is a candidate with what its value says, if that was needed.
+type examined struct {
+	Candidate
+	Evidence
+}
 
-	exists, suspect := map[string]bool{}, map[string]bool{}
-	for _, lookup.Table = range c.pass.Catalog.Matching(template.Rule.Tables) {
-		witnesses := slices.DeleteFunc(slices.Sorted(maps.Keys(suspects)), func(name string) bool {
-			return !selective || lookup.Table.Column(name) == nil
-		})
-		lookup.Select = slices.Concat(lookup.By, witnesses)
-		rows, err := c.pass.Source.Find(ctx, lookup)
-		if err != nil {
+func (c *chooser) decide(ctx context.Context, plan *choice) error {
+	all, err := c.examine(ctx, plan)
+	if err != nil {
+		return err
+	}
+	// A look-up can read a whole table, so a key that goes with or without a row gets none.
+	var open []examined
+	var matches []Match
+	for _, key := range all {
+		if !plan.selective && plan.goesWithoutRow(key) {
+			c.choose(plan, key)
+		} else {
+			open, matches = append(open, key), append(matches, key.Matches...)
+		}
+	}
+	var selective *Sweep
+	if plan.selective {
+		selective = plan.sweep
+	}
+	states, err := plan.template.findRows(ctx, c.pass.Source, c.pass.Catalog.Matching(plan.template.Rule.Tables), matches, selective)
+	if err != nil {
+		return err
+	}
+	var rowless []examined
+	for _, key := range open {
+		own := states[:len(key.Matches)]
+		states = states[len(key.Matches):]
+		switch {
+		case slices.Max(own) == noRow:
+			rowless = append(rowless, key)
+		case !plan.selective, slices.Max(own) == hasSuspectRow:
+			c.choose(plan, key)
+		case slices.Min(own) == noRow && plan.goesWithoutRow(key): // It may be the copy of its other reading.
+			c.choose(plan, key)
+		}
+	}
+	return c.decideRowless(ctx, plan, rowless)
+}
+
+func (c *chooser) examine(ctx context.Context, plan *choice) ([]examined, error) {
+	var all []examined
+	var asked []Candidate
+	for _, candidate := range plan.waiting {
+		if c.pass.Examine != nil && (plan.careful || candidate.doubtful()) {
+			asked = append(asked, candidate)
+		} else {
+			all = append(all, examined{Candidate: candidate})
+		}
+	}
+	if len(asked) == 0 {
+		return all, nil
+	}
+	evidence, err := c.pass.Examine(ctx, c.master, c.pass.tablesOf(plan.template), asked)
+	for i, found := range evidence {
+		if found.Encoding != "" {
+			all = append(all, examined{asked[i], found})
+		}
+	}
+	return all, err
+}
+
+// goesWithoutRow reports whether the key is the template's even if no row has its values.
+func (p *choice) goesWithoutRow(key examined) bool {
+	switch {
+	case key.Copy:
+		return true
+	case key.doubtful():
+		return false
+	}
+	return !p.careful || key.Miss || slices.Contains(p.sweep.Encodings, key.Encoding)
+}
+
+func (c *chooser) choose(plan *choice, key examined) {
+	c.taken = append(c.taken, key.Target)
+	// The encoding of a tag is always that of any other set.
+	if plan.careful && !key.Miss && plan.template.Target != TagSet && !slices.Contains(plan.sweep.Encodings, key.Encoding) {
+		plan.sweep.Encodings = append(plan.sweep.Encodings, key.Encoding)
+	}
+}
+
+func (c *chooser) decideRowless(ctx context.Context, plan *choice, rowless []examined) error {
+	var gone []string
+	for _, key := range rowless {
+		if plan.goesWithoutRow(key) {
+			gone = append(gone, key.Target)
+		} else {
+			c.pass.spare(plan.template, key)
+		}
+	}
+	tables := c.pass.Catalog.Matching(plan.template.Rule.Tables)
+	if len(gone) == 0 || !plan.selective || c.pass.Peers == nil || len(tables) == 0 || !plan.template.NamesOneRow(c.pass.Catalog) {
+		c.taken = append(c.taken, gone...)
+		return nil
+	}
+	if !plan.knowsShards {
+		var err error
+		if plan.shards, err = c.pass.Peers.otherShards(ctx, c.pass.Source, plan.template, tables[0]); err != nil {
 			return err
 		}
-		for _, row := range rows {
-			id := fingerprint(row)
-			exists[id] = true
-			for i, name := range witnesses {
-				value := row[len(traced)+i]
-				suspect[id] = suspect[id] || value.State == canal.Unknown || suspects[name][suspectText(value)]
-			}
-		}
+		plan.knowsShards = true
 	}
-	for i, q := range questions {
-		id := fingerprint(lookup.Tuples[i])
-		if exists[id] && (!selective || suspect[id]) || !exists[id] && !q.Doubtful {
-			c.taken = append(c.taken, q.key)
+	for i, owner := range c.pass.Peers.Owners(ctx, plan.shards, plan.template, tables[0], gone) {
+		if owner.Claim != ClaimShard {
+			c.taken = append(c.taken, gone[i])
 		}
 	}
 	return nil
 }
 
-// TracedValues returns the values of the template's [Template.TracedColumns].
-func (m Match) TracedValues() (values canal.Row) {
-	for i, p := range m.Template.Placeholders {
-		if !p.Hashed() {
-			values = append(values, m.Values[i])
-		}
+// tablesOf returns the template's tables or, once they have all been dropped, the last that it had.
+func (p *Pass) tablesOf(template *Template) []*canal.Table {
+	if tables := p.Catalog.Matching(template.Rule.Tables); len(tables) > 0 {
+		return tables
 	}
-	return values
+	return p.dropped[template.Rule]
+}
+
+func (p *Pass) spare(template *Template, key examined) {
+	if key.doubtful() {
+		key.Encoding = ""
+	}
+	i := slices.IndexFunc(p.Spared, func(s *Spared) bool { return s.Template == template && s.Encoding == key.Encoding })
+	if i < 0 {
+		i, p.Spared = len(p.Spared), append(p.Spared, &Spared{Template: template, Encoding: key.Encoding})
+	}
+	p.Spared[i].add(key.Target)
 }

@@ -30,7 +30,7 @@ func TestTheLedgerWaitsForItsOldestBatchInBoundedMemory(t *testing.T) {
 func resumed(t *testing.T, from Checkpoint, replicas ...string) *Invalidator {
 	rule, err := Rule{Table: "shop.users", Keys: []string{"user:{id}"}}.Compile()
 	require.NoError(t, err)
-	return New(Config{Rules: NewRules(rule), Replicas: replicas, Logger: slog.New(slog.DiscardHandler)}, &from)
+	return New(Config{Rules: NewRules(rule), Settings: Settings{Replicas: replicas}, Logger: slog.New(slog.DiscardHandler)}, &from)
 }
 
 var knownRule = map[string][]string{"shop.users user:{id}": nil}
@@ -49,4 +49,22 @@ func TestSweepsOwedToReplicasSurviveARestart(t *testing.T) {
 	require.Equal(t, []string{"r"}, resumed(t, Checkpoint{}, "r").checkpoint().OwedToReplicas, "a new rule")
 	require.Empty(t, resumed(t, Checkpoint{Columns: knownRule}, "r").checkpoint().OwedToReplicas)
 	require.Len(t, resumed(t, Checkpoint{Columns: knownRule, OwedToReplicas: []string{"removed"}}).checkpoint().Sweeps, 1)
+}
+
+func TestJobsLeftWithOtherBrokersAreSweptFor(t *testing.T) {
+	from := Checkpoint{Settings: &Settings{Brokers: []string{"a", "b"}}}
+	require.True(t, from.hasQueue(Settings{Brokers: []string{"b", "c"}}))
+	require.False(t, from.hasQueue(Settings{Brokers: []string{"c"}}))
+}
+
+func TestAFirstSweepIsNoLongerCarefulOnceRowsAreKnownToHaveGone(t *testing.T) {
+	template := &Template{}
+	for _, other := range []Sweep{{Cause: canal.CauseDDL}, {Cause: CauseCascade, Selective: true}} {
+		for _, order := range [][]Sweep{{{Cause: CauseNewRule}, other}, {other, {Cause: CauseNewRule}}} {
+			var sweeps Sweeps
+			sweeps.merge(Sweeps{template: &order[0]})
+			sweeps.merge(Sweeps{template: &order[1]})
+			require.Equal(t, &Sweep{Cause: other.Cause}, sweeps[template])
+		}
+	}
 }

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,9 +29,10 @@ type Config struct {
 	Name   string
 	Rules  *Rules
 	Source *canal.Source
-	// Replicas are the addresses of servers that the application reads from.
-	Replicas []string
-	Cache    *redisstore.Store
+	Cache  *redisstore.Store
+	Settings
+	// Examine is for sweeps. See [Pass].
+	Examine Examiner
 	// Queue, if set, takes the deletes that fail. Without one they wait in memory, and so does the checkpoint.
 	Queue Queue
 	// SecondDelete is how long after a change became visible its keys are deleted again. Zero is never.
@@ -60,7 +60,8 @@ type Invalidator struct {
 	second   *lane
 	replicas []*replicaLane
 	sweeper  *sweeper
-	columns  map[string][]string
+	// columns and exclude are the rules', as a checkpoint has them.
+	columns, exclude map[string][]string
 	// newRuleSweeps wait for the first batch, which tells the replicas' lanes what to wait for.
 	newRuleSweeps Sweeps
 	// lastBatch is closed once the latest batch has been dealt with.
@@ -72,6 +73,7 @@ type Invalidator struct {
 	saved                    atomic.Pointer[Checkpoint]
 	saveSoon                 atomic.Bool
 	saveTrouble, connTrouble *trouble.Log
+	evictionTrouble          *trouble.Log
 
 	id       string
 	serverID uint32
@@ -91,14 +93,16 @@ func New(config Config, from *Checkpoint) *Invalidator {
 		config.Observe = func(Event) {}
 	}
 	inv := &Invalidator{
-		Config: config, expander: NewExpander(config.Rules), second: newLane(), columns: config.Rules.watchedColumns(),
-		saveTrouble: trouble.New(config.Logger, "cannot save the checkpoint", "the checkpoint is saved again"),
-		connTrouble: trouble.New(config.Logger, "waiting for MySQL", "following the binlog again"),
+		Config: config, expander: NewExpander(config.Rules), second: newLane(),
+		columns: config.Rules.watchedColumns(), exclude: config.Rules.excluded(),
+		saveTrouble:     trouble.New(config.Logger, "cannot save the checkpoint", "the checkpoint is saved again"),
+		evictionTrouble: trouble.New(config.Logger, "tagged keys can stay stale", "Redis no longer evicts tags"),
+		connTrouble:     trouble.New(config.Logger, "waiting for MySQL", "following the binlog again"),
 	}
 	inv.lastBatch = make(chan struct{})
 	close(inv.lastBatch)
 	inv.backlog = &backlog{Invalidator: inv, wake: make(chan struct{}, 1)}
-	inv.sweeper = &sweeper{Invalidator: inv, wake: make(chan struct{}, 1)}
+	inv.sweeper = &sweeper{Invalidator: inv, wake: make(chan struct{}, 1), peers: NewPeers(config.Name, config.Cache)}
 	if from == nil {
 		from = &Checkpoint{ID: rand.Text(), ServerID: canal.NewServerID(), Era: rand.Text(), Columns: inv.columns}
 		inv.ignoreSweepRequest = true // The first sweep covers any that is there.
@@ -108,7 +112,7 @@ func New(config Config, from *Checkpoint) *Invalidator {
 	inv.completeAsOf.Store(&time.Time{})
 	inv.restore(from)
 	for _, addr := range config.Replicas {
-		inv.replicas = append(inv.replicas, inv.newReplicaLane(addr, slices.Contains(from.OwedToReplicas, addr)))
+		inv.replicas = append(inv.replicas, inv.newReplicaLane(addr, from.owesSweepTo(addr, config.Settings)))
 	}
 	return inv
 }
@@ -118,7 +122,9 @@ func New(config Config, from *Checkpoint) *Invalidator {
 func (inv *Invalidator) Run(ctx context.Context) error {
 	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	var workers sync.WaitGroup
-	tasks := []func(context.Context){inv.backlog.run, inv.runSecondDeletes, inv.sweeper.run, inv.watchMasters, inv.keepSaving}
+	tasks := []func(context.Context){
+		inv.backlog.run, inv.runSecondDeletes, inv.sweeper.run, inv.watchMasters, inv.keepSaving, inv.answerPeers, inv.watchEviction,
+	}
 	for _, replica := range inv.replicas {
 		tasks = append(tasks, replica.run)
 	}

@@ -17,7 +17,7 @@ type Match struct {
 	// with lower or upper.
 	Values canal.Row
 	// Doubtful is set when a value holds the template's separator. The key may then be someone else's, and is the
-	// template's only if a row has that value.
+	// template's only if a row has that value, or the key holds the copy of one.
 	Doubtful bool
 }
 

@@ -32,6 +32,11 @@ type Pass struct {
 	Source  *canal.Source
 	Catalog *canal.Catalog
 	Shapes  Shapes
+	// Examine, if set, tells which keys with no row are copies of one. Without it, those that hold their template's
+	// separator are spared, and the others taken.
+	Examine Examiner
+	// Peers, if set, lets a selective sweep spare the keys of other shards.
+	Peers *Peers
 	// ScanRate and DeleteRate are in keys a second. Zero is the default.
 	ScanRate, DeleteRate int
 	// DryRun deletes nothing.
@@ -39,10 +44,35 @@ type Pass struct {
 	// OnStep, if set, is told after each step roughly how many keys it looked at, and which it took.
 	// Its error ends the pass.
 	OnStep func(scanned int, taken []string) error
+	// Spared is set by Run.
+	Spared []*Spared
+
+	// dropped has the last tables of the rules that have none any more.
+	dropped map[*CompiledRule][]*canal.Table
 }
 
 // Run carries out the sweeps. After an error they can be run again, and have noted the masters that are done.
 func (p *Pass) Run(ctx context.Context, sweeps Sweeps) error {
+	for {
+		p.Spared = nil
+		err := p.walk(ctx, sweeps)
+		// A key may have been spared before one with a row showed that its encoding is the template's.
+		again := false
+		p.Spared = slices.DeleteFunc(p.Spared, func(s *Spared) bool {
+			sweep := sweeps[s.Template]
+			early := slices.Contains(sweep.Encodings, s.Encoding)
+			if early || err != nil && s.Encoding != "" {
+				sweep.Done, again = nil, true
+			}
+			return early
+		})
+		if !again || err != nil || p.DryRun {
+			return err
+		}
+	}
+}
+
+func (p *Pass) walk(ctx context.Context, sweeps Sweeps) error {
 	layout, err := p.Cache.Layout(ctx)
 	if err != nil {
 		return err
@@ -95,7 +125,7 @@ func (w walk) master(ctx context.Context, master *redisstore.Master, sweeps Swee
 	}
 	templates := slices.DeleteFunc(sweeps.templates(), func(t *Template) bool { return slices.Contains(sweeps[t].Done, identity) })
 	if len(templates) > 0 {
-		if err := newScan(w, conn, templates, sweeps).run(ctx); err != nil {
+		if err := newScan(w, master.Addr, conn, templates, sweeps).run(ctx); err != nil {
 			return "", fmt.Errorf("sweep Redis at %s: %w", master.Addr, err)
 		}
 	}

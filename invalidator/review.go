@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/internal/suggest"
 )
 
 // sampleRows is how many rows of a table a review reads, and sampleTables how many of a glob's tables.
@@ -36,7 +35,7 @@ func (r *CompiledRule) Review(ctx context.Context, source *canal.Source, found *
 		if len(fresh) > 0 {
 			review.Problems = append(review.Problems, source.ExplainMissing(ctx, r.Tables))
 		} else {
-			review.note("falling back to sweeps: %v", source.ExplainMissing(ctx, r.Tables))
+			review.note("falling back to sweeps: %v; then reload or restart the daemon", source.ExplainMissing(ctx, r.Tables))
 		}
 		return review, nil
 	}
@@ -51,7 +50,7 @@ func (r *CompiledRule) Review(ctx context.Context, source *canal.Source, found *
 	}
 	review.Problems = r.problems(found.Catalog, fresh, freshColumns)
 	for _, lost := range r.problems(found.Catalog, known, knownColumns) {
-		review.Notes = append(review.Notes, "falling back to sweeps: "+lost.Error())
+		review.note("falling back to sweeps: %v; then reload or restart the daemon", lost)
 	}
 	for _, template := range r.Templates {
 		review.add(template, tables, found, slices.Contains(fresh, template))
@@ -89,27 +88,16 @@ func (r *CompiledRule) problems(catalog *canal.Catalog, templates []*Template, c
 		}
 	}
 	for _, name := range columns {
-		find(func(table *canal.Table) error { return missingColumn(table, name, "columns") })
+		find(func(table *canal.Table) error { return table.MissingColumn(name, "that entry of columns") })
 	}
 	return problems
-}
-
-func missingColumn(table *canal.Table, name, usedIn string) error {
-	if table.Column(name) != nil {
-		return nil
-	}
-	var names []string
-	for _, column := range table.Columns {
-		names = append(names, column.Name)
-	}
-	return fmt.Errorf("%s has no column %s%s; fix: correct it in %s", table.Name, name, suggest.Clause(name, names), usedIn)
 }
 
 func (p *Placeholder) problem(template *Template, table *canal.Table) error {
 	column := table.Column(p.Column)
 	switch {
 	case column == nil:
-		return missingColumn(table, p.Column, template.Text)
+		return table.MissingColumn(p.Column, template.Text)
 	case column.Kind() == canal.KindOther:
 		return fmt.Errorf("%s.%s is %s, whose text differs between programs, so it cannot be in the key %s; "+
 			"fix: use another column, or a stored generated one of a plain type", table.Name, column.Name, strings.ToUpper(column.Type), template.Text)

@@ -23,6 +23,8 @@ type Rule struct {
 	HashFields []HashFieldRule
 	// Tags are templates for the names of sets. Every key that such a set lists is deleted.
 	Tags []string
+	// ReadersCheckTags says that a key counts as cached only while its tags list it, so that an evicted tag is harmless.
+	ReadersCheckTags bool
 	// Columns, unless empty, makes an update count only if it changes one of these or a key's column.
 	Columns []string
 	// Exclude has patterns, with * and ?, for other people's keys that a sweep must spare.

@@ -18,14 +18,14 @@ type scan struct {
 	keys, fields *Matcher
 }
 
-func newScan(w walk, conn *redis.Conn, templates []*Template, sweeps Sweeps) *scan {
+func newScan(w walk, master string, conn *redis.Conn, templates []*Template, sweeps Sweeps) *scan {
 	var keys, fields []*Template
 	for _, template := range templates {
 		if keys = append(keys, template.keyTemplate()); template.Target == HashField {
 			fields = append(fields, template)
 		}
 	}
-	return &scan{w, conn, newChooser(w.Pass, sweeps), NewMatcher(keys, w.Shapes), NewMatcher(fields, w.Shapes)}
+	return &scan{w, conn, newChooser(w.Pass, master, sweeps), NewMatcher(keys, w.Shapes), NewMatcher(fields, w.Shapes)}
 }
 
 func (s *scan) run(ctx context.Context) error {
@@ -51,15 +51,15 @@ func (s *scan) run(ctx context.Context) error {
 
 func (s *scan) addKeys(ctx context.Context, keys []string) error {
 	for _, key := range keys {
-		matches, isHash := s.keys.Match(key), false
-		for i, match := range matches {
-			switch {
-			case match.Template.whole != nil:
+		isHash := false
+		for _, candidate := range candidatesOf(key, s.keys.Match(key)) {
+			switch template := candidate.Matches[0].Template; {
+			case template.whole != nil:
 				isHash = true
-			case match.Template.Target == TagSet:
-				s.chooser.add(redisstore.Tag(key), matches[i:i+1])
+			case template.Target == TagSet:
+				s.chooser.add(Candidate{redisstore.Tag(key), candidate.Matches})
 			default:
-				s.chooser.add(key, matches[i:i+1])
+				s.chooser.add(candidate)
 			}
 		}
 		if isHash {
@@ -79,7 +79,10 @@ func (s *scan) addFields(ctx context.Context, key string) error {
 			return err
 		}
 		for pair := range slices.Chunk(pairs, 2) {
-			s.chooser.add(redisstore.Field(key, pair[0]), s.fields.Match(key+fieldJoint+pair[0]))
+			field := redisstore.Field(key, pair[0])
+			for _, candidate := range candidatesOf(field, s.fields.Match(matchText(field))) {
+				s.chooser.add(candidate)
+			}
 		}
 		if err := s.scans.WaitN(ctx, min(len(pairs)/2, scanStep)); err != nil {
 			return err

@@ -36,6 +36,11 @@ func (s Shapes) of(template *Template) [][]Shape {
 	return shapes
 }
 
+// has reports whether one of the template's columns has been seen with this kind.
+func (s Shapes) has(template *Template, kind canal.Kind) bool {
+	return slices.ContainsFunc(slices.Concat(s[template.ID()]...), func(shape Shape) bool { return shape.Kind == kind })
+}
+
 func shapeOf(column *canal.Column) Shape {
 	shape := Shape{Kind: column.Kind(), Labels: column.Labels, Width: column.PaddedDigits()}
 	switch {

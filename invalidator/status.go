@@ -22,6 +22,8 @@ type Status struct {
 	// CacheErrs has an error for each Redis master that takes no deletes.
 	CacheErrs      []error
 	MastersChecked bool
+	// EvictionErr is set while Redis can evict a tag that readers do not check.
+	EvictionErr error
 	// WaitingKeys counts the failed deletes that are in memory.
 	WaitingKeys int
 	// Queued is set while the retry queue may have jobs.
@@ -42,6 +44,7 @@ func (inv *Invalidator) Status() Status {
 	s := Status{
 		Streaming: inv.streaming.Load(), SourceErr: inv.connTrouble.Err(), CompleteAsOf: *inv.completeAsOf.Load(),
 		CacheErrs: inv.Cache.Down(), SaveErr: inv.saveTrouble.Err(), BrokenRules: map[string]error{},
+		EvictionErr: inv.evictionTrouble.Err(),
 	}
 	inv.mu.Lock()
 	s.MastersChecked = inv.mastersChecked
@@ -80,6 +83,8 @@ func (s Status) NotReady() error {
 		return errors.Join(s.CacheErrs...)
 	case !s.MastersChecked:
 		return errors.New("waiting for Redis")
+	case s.EvictionErr != nil:
+		return s.EvictionErr
 	case s.WaitingKeys > 0:
 		return fmt.Errorf("%d failed deletes are being retried", s.WaitingKeys)
 	case s.CompleteAsOf.IsZero():

@@ -14,7 +14,8 @@ import (
 // sweeper carries out sweep requests, one pass at a time. A request is met only by a pass that began after it.
 type sweeper struct {
 	*Invalidator
-	wake chan struct{}
+	wake  chan struct{}
+	peers *Peers
 
 	mu               sync.Mutex
 	pending, running Sweeps
@@ -130,6 +131,7 @@ func (s *sweeper) pass(ctx context.Context, sweeps Sweeps) error {
 	view := s.view.Load()
 	pass := Pass{
 		Cache: s.Cache, Source: s.Source, Catalog: view.catalog, Shapes: view.shapes,
+		Examine: s.Examine, Peers: s.peers, dropped: view.dropped,
 		ScanRate: s.ScanRate, DeleteRate: s.DeleteRate,
 		OnStep: func(_ int, taken []string) error {
 			if deleted += len(taken); len(taken) > 0 {
@@ -141,6 +143,9 @@ func (s *sweeper) pass(ctx context.Context, sweeps Sweeps) error {
 	err := pass.Run(ctx, sweeps)
 	if s.Observe(Event{Kind: EventSweepEnded, Sweeps: sweeps, Began: began, Err: err}); err != nil {
 		return err
+	}
+	for _, spared := range pass.Spared {
+		s.Logger.Warn("spared " + spared.String())
 	}
 	log.Info("swept", "detail", first.Detail, "deleted", deleted, "took", time.Since(began).Round(time.Millisecond))
 	return nil

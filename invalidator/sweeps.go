@@ -13,7 +13,8 @@ import (
 const (
 	CauseUnknownValue canal.Cause = "unknown-value" // a row came without a value that a key needs
 	CauseCascade      canal.Cause = "cascade"       // a foreign key changed rows
-	CauseNewRule      canal.Cause = "new-rule"      // a template is new, or its rule's columns changed
+	CauseNewRule      canal.Cause = "new-rule"      // a template is new, or means more keys or columns than it did
+	CauseSettings     canal.Cause = "settings"      // a setting changed which keys, or which changes, are meant
 	CauseRedisChanged canal.Cause = "redis-changed" // a master restarted or was replaced, with no usable mark
 	CauseReplica      canal.Cause = "replica"       // a replica fell too far behind for its deletes to be kept
 	CauseRetryGap     canal.Cause = "retry-gap"     // the retry queue lost jobs
@@ -33,6 +34,8 @@ type Sweep struct {
 	Grouped bool `json:"grouped,omitempty"`
 	// Suspects holds, by column, values in hexadecimal, and "null".
 	Suspects map[string]map[string]bool `json:"suspects,omitempty"`
+	// Encodings are those that a first sweep has found in keys with a row. It deletes those keys as it goes.
+	Encodings []string `json:"encodings,omitempty"`
 	// Done lists the masters that need no sweeping, for as long as the cluster keeps this Layout.
 	Done   []string `json:"done,omitempty"`
 	Layout string   `json:"layout,omitempty"`
@@ -40,6 +43,9 @@ type Sweep struct {
 	// floor is the progress that the sweep holds back until it is done.
 	floor progress
 }
+
+// isFirst reports whether the sweep only takes over keys that no daemon has kept, with no sign that a row has gone.
+func (s *Sweep) isFirst() bool { return s.Cause == canal.CauseFirstStart || s.Cause == CauseNewRule }
 
 // Sweeps has at most one request for each template.
 type Sweeps map[*Template]*Sweep
@@ -98,9 +104,12 @@ func (s *Sweep) absorb(other *Sweep) {
 	s.Done = slices.DeleteFunc(slices.Clone(s.Done), func(master string) bool {
 		return s.Layout != other.Layout || !slices.Contains(other.Done, master)
 	})
-	if s.Selective && !other.Selective {
-		s.Cause, s.Detail, s.Selective = other.Cause, other.Detail, false
+	// The cause is that of the request that takes the most keys with no row.
+	if !other.isFirst() && (s.isFirst() || s.Selective && !other.Selective) {
+		s.Cause, s.Detail = other.Cause, other.Detail
 	}
+	s.Selective = s.Selective && other.Selective
+	s.Encodings = slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.Encodings, other.Encodings))))
 	s.Grouped = s.Grouped && other.Grouped
 	for column, values := range other.Suspects {
 		if s.Suspects == nil {
@@ -123,5 +132,5 @@ func (s Sweeps) templates() []*Template {
 
 // repeatsWithLog reports whether reading the log again asks for the sweep again.
 func repeatsWithLog(cause canal.Cause) bool {
-	return cause.InLog() && !slices.Contains([]canal.Cause{CauseNewRule, CauseRedisChanged, CauseReplica, CauseRetryGap}, cause)
+	return cause.InLog() && !slices.Contains([]canal.Cause{CauseNewRule, CauseSettings, CauseRedisChanged, CauseReplica, CauseRetryGap}, cause)
 }

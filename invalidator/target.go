@@ -121,3 +121,11 @@ func (t *Template) join(texts [][]byte) string {
 	}
 	return string(key)
 }
+
+// matchText returns what a [Matcher] takes for a target in the store's form.
+func matchText(target string) string {
+	if key, field, ok := redisstore.CutField(target); ok {
+		return key + fieldJoint + field
+	}
+	return redisstore.KeyOf(target)
+}

@@ -206,8 +206,11 @@ func (p *Placeholder) LeavesCaseOpen(column *canal.Column) bool {
 }
 
 // mayHoldSeparator reports whether the value appears in the key as it is, with no leave to hold anything.
-func (p *Placeholder) mayHoldSeparator() bool {
-	return !p.anything && !slices.ContainsFunc(p.filters, func(f *filter) bool { return !f.changesCase })
+func (p *Placeholder) mayHoldSeparator() bool { return !p.anything && p.readable() }
+
+// readable reports whether the value appears in the key as text, and not in hexadecimal.
+func (p *Placeholder) readable() bool {
+	return !slices.ContainsFunc(p.filters, func(f *filter) bool { return !f.changesCase })
 }
 
 // TracedColumns returns the columns whose values can be read back from a key.

@@ -2,11 +2,16 @@ package invalidator
 
 import (
 	"errors"
+	"fmt"
 	"maps"
+	"os"
 	"reflect"
 
 	"github.com/cachecanal/cachecanal/canal"
 )
+
+// thenReload ends a fix that edits the rules of a running daemon.
+var thenReload = fmt.Sprintf("then reload the daemon, where it runs, with kill -HUP %d", os.Getpid())
 
 // view is what the latest catalog means for the rules. It is never modified.
 type view struct {
@@ -14,6 +19,8 @@ type view struct {
 	shapes  Shapes
 	// broken has the rules that a migration has taken a table or a column from.
 	broken map[*CompiledRule]error
+	// dropped has the last tables of the rules that have none any more.
+	dropped map[*CompiledRule][]*canal.Table
 }
 
 // Schema returns the watched tables as the stream has them, and the shapes of the rules' keys. The catalog is nil
@@ -32,15 +39,22 @@ func (inv *Invalidator) updateView(catalog *canal.Catalog) {
 		return
 	}
 	if old.catalog != nil && maps.EqualFunc(old.catalog.Tables, catalog.Tables, sameColumns) {
-		inv.view.Store(&view{catalog, old.shapes, old.broken})
+		inv.view.Store(&view{catalog, old.shapes, old.broken, old.dropped})
 		return
 	}
-	next := &view{catalog: catalog, shapes: old.shapes.With(inv.Rules, catalog), broken: map[*CompiledRule]error{}}
+	next := &view{catalog, old.shapes.With(inv.Rules, catalog), map[*CompiledRule]error{}, map[*CompiledRule][]*canal.Table{}}
 	inv.expander.SetShapes(next.shapes)
 	for _, rule := range inv.Rules.List {
-		err := errors.Join(rule.problems(catalog, rule.Templates, rule.Columns)...)
+		var err error
+		for _, problem := range rule.problems(catalog, rule.Templates, rule.Columns) {
+			err = errors.Join(err, fmt.Errorf("%w; %s", problem, thenReload))
+		}
 		if len(catalog.Matching(rule.Tables)) == 0 {
-			err = errors.New("no table matches " + rule.Table)
+			err = fmt.Errorf("no table matches %s any more; fix: if it was renamed, give its new name in the rule's table, "+
+				"or else remove the rule; %s", rule.Table, thenReload)
+			if next.dropped[rule] = old.dropped[rule]; next.dropped[rule] == nil && old.catalog != nil {
+				next.dropped[rule] = old.catalog.Matching(rule.Tables)
+			}
 		}
 		switch was := old.broken[rule]; {
 		case err != nil:

@@ -126,7 +126,13 @@ func printSweepSample(ctx context.Context, out io.Writer, clients *daemon.Client
 		}
 		return nil
 	}
-	err := pass.Run(ctx, invalidator.FullSweeps(clients.Config.Compiled.Templates, invalidator.CauseManual, ""))
+	sweeps := invalidator.FullSweeps(clients.Config.Compiled.Templates, invalidator.CauseManual, "")
+	for template, sweep := range sweeps {
+		if !checkpoint.Knows(template) {
+			sweep.Cause = invalidator.CauseNewRule
+		}
+	}
+	err := pass.Run(ctx, sweeps)
 	among := "in the cache now"
 	if errors.Is(err, enough) {
 		among = fmt.Sprintf("of the first %s or so", text.Number(scanned))
@@ -141,5 +147,6 @@ func printSweepSample(ctx context.Context, out io.Writer, clients *daemon.Client
 	if taken > len(shown) {
 		fmt.Fprintln(out, "        ... (cachecanal sweep --dry-run lists them all)")
 	}
+	printSpared(out, pass.Spared)
 	return nil
 }

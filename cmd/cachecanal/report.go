@@ -14,6 +14,7 @@ import (
 	"github.com/cachecanal/cachecanal/internal/daemon"
 	"github.com/cachecanal/cachecanal/internal/report"
 	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/invalidator"
 )
 
 func newReportCommand() *cobra.Command {
@@ -106,6 +107,7 @@ func newAuditor(ctx context.Context, clients *daemon.Clients, tables []string) (
 	return audit.New(ctx, audit.Config{
 		Source: clients.Source, Cache: clients.Cache, Templates: templates, Verify: c.Verify, Catalog: catalog,
 		Shapes: clients.Pass(catalog, checkpoint).Shapes, StatedZone: c.Source.TimeZone != nil,
+		Peers: invalidator.NewPeers(c.Name, clients.Cache),
 	})
 }
 

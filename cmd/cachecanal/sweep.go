@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"time"
@@ -94,5 +95,12 @@ func sweep(command *cobra.Command, clients *daemon.Clients, args []string, dryRu
 		verb = "Would delete"
 	}
 	fmt.Fprintf(command.ErrOrStderr(), "%s %s, in %s.\n", verb, text.Count(taken, "key"), time.Since(began).Round(time.Millisecond))
+	printSpared(command.ErrOrStderr(), pass.Spared)
 	return nil
+}
+
+func printSpared(out io.Writer, spared []*invalidator.Spared) {
+	for _, keys := range spared {
+		fmt.Fprintf(out, "It spares %s\n", text.FixBelow(keys.String(), 2))
+	}
 }

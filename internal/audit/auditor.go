@@ -26,6 +26,8 @@ type Config struct {
 	Shapes    invalidator.Shapes
 	// StatedZone is set if the source's time zone was configured.
 	StatedZone bool
+	// Peers, if set, is asked about keys that have no row.
+	Peers *invalidator.Peers
 }
 
 // Auditor checks keys against the tables of one catalog. It is for one goroutine at a time.
@@ -81,21 +83,26 @@ func (a *Auditor) Check(ctx context.Context, targets []Target) ([]Finding, error
 	if len(targets) == 0 {
 		return nil, nil
 	}
-	entries, err := a.locate(ctx, targets)
-	if err == nil {
-		err = a.measure(ctx, entries)
-	}
 	findings := make([]Finding, 0, len(targets))
-	for err == nil && len(entries) > 0 {
-		count, bytes := 0, int64(0)
-		for ; count < len(entries) && bytes < chunkBytes; count++ {
-			bytes += entries[count].bytes()
+	var judged []int
+	err := a.inChunks(ctx, targets, func(entries []*entry) error {
+		byKey, err := a.answer(ctx, entries)
+		for i, questions := range byKey {
+			finding := conclude(entries[i], questions)
+			if finding.Verdict == Mismatch || finding.Verdict == Consistent && slices.ContainsFunc(questions, func(q *question) bool { return q.miss }) {
+				judged = append(judged, len(findings))
+			}
+			findings = append(findings, finding)
 		}
-		findings, err = a.checkChunk(ctx, entries[:count], findings)
-		clear(entries[:count])
-		entries = entries[count:]
+		return err
+	})
+	if err == nil && a.Peers != nil {
+		err = a.leaveToPeers(ctx, findings, judged)
 	}
-	return findings, err
+	if err != nil {
+		return nil, err
+	}
+	return findings, nil
 }
 
 // question is one key as one template reads it. Several rules can share a key, as for a join.
@@ -117,10 +124,8 @@ type answer struct {
 	right []string
 }
 
-func (a *Auditor) checkChunk(ctx context.Context, entries []*entry, findings []Finding) ([]Finding, error) {
-	if err := a.read(ctx, entries); err != nil {
-		return nil, err
-	}
+// answer returns each entry's questions, with their answers.
+func (a *Auditor) answer(ctx context.Context, entries []*entry) ([][]*question, error) {
 	byKey, byPlan := make([][]*question, len(entries)), map[*plan][]*question{}
 	for i, e := range entries {
 		byKey[i] = a.questions(e)
@@ -139,10 +144,7 @@ func (a *Auditor) checkChunk(ctx context.Context, entries []*entry, findings []F
 			return nil, err
 		}
 	}
-	for i, e := range entries {
-		findings = append(findings, conclude(e, byKey[i]))
-	}
-	return findings, nil
+	return byKey, nil
 }
 
 func isAbsent(e *entry) bool {

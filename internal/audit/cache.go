@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 )
 
 // The bounds on one value, and on the values that are in memory together.
@@ -21,7 +23,10 @@ const (
 // entry is what Redis holds under a key.
 type entry struct {
 	Target
-	client *redis.Client
+	// isField is set for one field of the hash at Key, which is read as a string.
+	isField bool
+	field   string
+	client  *redis.Client
 	// kind is Redis's name for the type, and "none" for a key that is not there.
 	kind string
 	ttl  time.Duration
@@ -57,6 +62,26 @@ func (e *entry) bytes() int64 {
 	return e.size * elementBytes
 }
 
+// inChunks reads the targets, and gives them to use in order, a bounded number of bytes at a time.
+func (a *Auditor) inChunks(ctx context.Context, targets []Target, use func([]*entry) error) error {
+	entries, err := a.locate(ctx, targets)
+	if err == nil {
+		err = a.measure(ctx, entries)
+	}
+	for err == nil && len(entries) > 0 {
+		count, bytes := 0, int64(0)
+		for ; count < len(entries) && bytes < chunkBytes; count++ {
+			bytes += entries[count].bytes()
+		}
+		if err = a.read(ctx, entries[:count]); err == nil {
+			err = use(entries[:count])
+		}
+		clear(entries[:count])
+		entries = entries[count:]
+	}
+	return err
+}
+
 // locate gives each target the client of its master.
 func (a *Auditor) locate(ctx context.Context, targets []Target) ([]*entry, error) {
 	client, err := a.Cache.Client(ctx)
@@ -70,14 +95,15 @@ func (a *Auditor) locate(ctx context.Context, targets []Target) ([]*entry, error
 	cluster, _ := client.(*redis.ClusterClient)
 	entries := make([]*entry, len(targets))
 	for i, target := range targets {
-		e := &entry{Target: target, client: masters[0].Client}
+		e := &entry{Target: Target{redisstore.KeyOf(target.Key), target.Shard}, client: masters[0].Client}
+		_, e.field, e.isField = redisstore.CutField(target.Key)
 		for _, master := range masters {
 			if master.Addr == target.Shard {
 				e.client = master.Client
 			}
 		}
 		if entries[i] = e; cluster != nil {
-			if e.client, err = cluster.MasterForKey(ctx, target.Key); err != nil {
+			if e.client, err = cluster.MasterForKey(ctx, e.Key); err != nil {
 				return nil, err
 			}
 		}
@@ -141,7 +167,11 @@ func (a *Auditor) ask(ctx context.Context, entries []*entry, command func(*entry
 func (a *Auditor) measure(ctx context.Context, entries []*entry) error {
 	if err := a.ask(ctx, entries,
 		func(e *entry) []any { return []any{"type", e.Key} },
-		func(e *entry, reply *redis.Cmd) { e.kind, _ = reply.Text() },
+		func(e *entry, reply *redis.Cmd) {
+			if e.kind, _ = reply.Text(); e.isField && e.kind != kindNone {
+				e.kind = "string"
+			}
+		},
 	); err != nil {
 		return err
 	}
@@ -159,7 +189,7 @@ func (a *Auditor) measure(ctx context.Context, entries []*entry) error {
 	}
 	return a.ask(ctx, entries,
 		func(e *entry) []any {
-			if c, known := commands[e.kind]; known {
+			if c, known := commands[e.kind]; known && !e.isField {
 				return []any{c.size, e.Key}
 			}
 			return nil
@@ -170,10 +200,14 @@ func (a *Auditor) measure(ctx context.Context, entries []*entry) error {
 func (a *Auditor) read(ctx context.Context, entries []*entry) error {
 	return a.ask(ctx, entries,
 		func(e *entry) []any {
-			if c, known := commands[e.kind]; known && !e.tooLarge() {
-				return append([]any{c.read, e.Key}, c.arguments...)
+			c, known := commands[e.kind]
+			switch {
+			case !known || e.tooLarge():
+				return nil
+			case e.isField:
+				return []any{"hget", e.Key, e.field}
 			}
-			return nil
+			return append([]any{c.read, e.Key}, c.arguments...)
 		},
 		func(e *entry, reply *redis.Cmd) {
 			if e.kind == "string" {

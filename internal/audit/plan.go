@@ -11,7 +11,6 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/internal/suggest"
 	"github.com/cachecanal/cachecanal/invalidator"
 )
 
@@ -28,6 +27,8 @@ type plan struct {
 	// sql is the query, and parameters the placeholder for each of its values.
 	sql        string
 	parameters []int
+	// columns are those of the query's result, once a sweep has needed them.
+	columns []canal.Column
 }
 
 // tablePlan pairs field names with one table's columns.
@@ -89,14 +90,10 @@ func (a *Auditor) addPlan(ctx context.Context, template *invalidator.Template, c
 // misfit returns what the table lacks.
 func (p *plan) misfit(table *canal.Table) error {
 	missing := func(name, usedIn string) error {
-		if name == "" || table.Column(name) != nil {
+		if name == "" {
 			return nil
 		}
-		var names []string
-		for _, column := range table.Columns {
-			names = append(names, column.Name)
-		}
-		return fmt.Errorf("%s has no column %s%s; fix: correct it in %s", table.Name, name, suggest.Clause(name, names), usedIn)
+		return table.MissingColumn(name, usedIn)
 	}
 	problems := []error{missing(p.Column, "verify.column")}
 	for _, placeholder := range p.template.Placeholders {
@@ -111,11 +108,11 @@ func (p *plan) misfit(table *canal.Table) error {
 		}
 	}
 	for _, name := range p.template.Rule.Columns {
-		problems = append(problems, missing(name, "columns"))
+		problems = append(problems, missing(name, "that entry of columns"))
 	}
 	for _, name := range slices.Sorted(maps.Values(p.Rename)) {
 		if p.Query == "" {
-			problems = append(problems, missing(name, "verify.rename, which gives each field its column"))
+			problems = append(problems, missing(name, "that entry of verify.rename, which gives each field its column,"))
 		}
 	}
 	return errors.Join(problems...)

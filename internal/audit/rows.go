@@ -155,7 +155,7 @@ func (in *inquiry) conclude() answer {
 		return answer{reason: reasonNoFields}
 	case !in.asked:
 		return answer{reason: reasonManyRows}
-	case in.rows == 0 && in.doubtful():
+	case in.rows == 0 && in.doubtful() && (in.miss || !in.isCopy()):
 		return answer{reason: reasonForeign}
 	case in.miss:
 		return missAnswer(in.rows > 0)

@@ -26,6 +26,8 @@ type Options struct {
 	Rate int
 	// Owners tells whose a key is.
 	Owners func(key string) []*invalidator.Template
+	// KeepTags is for [MemoryNotes].
+	KeepTags bool
 	// OnStep, if set, is told how many keys have been measured.
 	OnStep func(scanned int64)
 }
@@ -107,7 +109,7 @@ func Find(ctx context.Context, cache *redisstore.Store, options Options) (*Resul
 		result.Groups = append(result.Groups, g)
 	}
 	slices.SortFunc(result.Groups, func(a, b *Group) int { return largestFirst(a.Keys[0], b.Keys[0]) })
-	notes, err := MemoryNotes(ctx, cache)
+	notes, err := MemoryNotes(ctx, cache, options.KeepTags)
 	result.Notes = append([]string{}, notes...)
 	return result, err
 }

@@ -10,7 +10,8 @@ import (
 )
 
 // MemoryNotes says what each master will do wrong once it is full. It reads INFO, since managed services disable CONFIG.
-func MemoryNotes(ctx context.Context, cache *redisstore.Store) (notes []string, err error) {
+// keepTags is set if the cache has tags that must not be evicted.
+func MemoryNotes(ctx context.Context, cache *redisstore.Store, keepTags bool) (notes []string, err error) {
 	masters, err := cache.Masters(ctx)
 	if err != nil {
 		return nil, err
@@ -23,15 +24,18 @@ func MemoryNotes(ctx context.Context, cache *redisstore.Store) (notes []string, 
 		limit, policy := info.Item("Memory", "maxmemory"), info.Item("Memory", "maxmemory_policy")
 		if limit == "0" {
 			notes = append(notes, fmt.Sprintf("Redis at %s has no maxmemory, so it grows until the system kills it; "+
-				"fix: set maxmemory to about 75%% of its machine's memory", master.Addr))
+				"fix: set maxmemory to about 75%% of its machine's memory, as in CONFIG SET maxmemory 3gb", master.Addr))
 		}
-		const fix = "; fix: set maxmemory-policy to allkeys-lru or allkeys-lfu, if it holds nothing but a cache"
+		fix := "; fix: if it holds nothing but a cache, with no locks, run CONFIG SET maxmemory-policy allkeys-lru"
+		if keepTags {
+			fix = "; fix: give each cached key a TTL and the tags none, and run CONFIG SET maxmemory-policy volatile-lru"
+		}
 		switch lasting := keysWithNoTTL(info.Val()["Keyspace"]); {
 		case policy == "noeviction":
-			notes = append(notes, fmt.Sprintf("Redis at %s has maxmemory-policy noeviction, so it refuses writes once it is full"+fix, master.Addr))
+			notes = append(notes, fmt.Sprintf("Redis at %s has maxmemory-policy noeviction, so it refuses writes once it is full", master.Addr)+fix)
 		case strings.HasPrefix(policy, "volatile-") && lasting > 0.5:
 			notes = append(notes, fmt.Sprintf("Redis at %s has maxmemory-policy %s, which cannot evict the %.0f%% of its keys that have no TTL, "+
-				"so it refuses writes once those fill it"+fix, master.Addr, policy, 100*lasting))
+				"so it refuses writes once those fill it", master.Addr, policy, 100*lasting)+fix)
 		}
 	}
 	return notes, nil

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
@@ -120,6 +121,18 @@ func (c *Config) WithRulesOf(other *Config) *Config {
 	next := *c
 	next.Rules, next.Compiled, next.Verify, next.Filters = other.Rules, other.Compiled, other.Verify, other.Filters
 	return &next
+}
+
+// Settings returns those that a checkpoint is valid under.
+func (c *Config) Settings() invalidator.Settings {
+	s := invalidator.Settings{RedisDB: c.Redis.DB, IgnoreStatementsOn: c.MySQL.IgnoreStatementsOn, Replicas: c.MySQL.Replicas}
+	if !slices.Contains([]string{"UTC", "Etc/UTC", "+00:00"}, c.MySQL.TimeZone) {
+		s.TimeZone = c.MySQL.TimeZone
+	}
+	if c.Queue != nil {
+		s.Brokers = c.Queue.Brokers
+	}
+	return s
 }
 
 // Scope says how much of the file a command uses.

@@ -13,14 +13,15 @@ import (
 
 // Rule is an [invalidator.Rule], with how to audit its values and the filter that it feeds.
 type Rule struct {
-	Table      string      `yaml:"table"`
-	Keys       []string    `yaml:"keys"`
-	HashFields []HashField `yaml:"hash_fields"`
-	Tags       []string    `yaml:"tags"`
-	Columns    []string    `yaml:"columns"`
-	Exclude    []string    `yaml:"exclude"`
-	Verify     Verify      `yaml:"verify"`
-	Bloom      *Bloom      `yaml:"bloom"`
+	Table            string      `yaml:"table"`
+	Keys             []string    `yaml:"keys"`
+	HashFields       []HashField `yaml:"hash_fields"`
+	Tags             []string    `yaml:"tags"`
+	ReadersCheckTags bool        `yaml:"readers_check_tags"`
+	Columns          []string    `yaml:"columns"`
+	Exclude          []string    `yaml:"exclude"`
+	Verify           Verify      `yaml:"verify"`
+	Bloom            *Bloom      `yaml:"bloom"`
 }
 
 // HashField is an [invalidator.HashFieldRule].
@@ -44,7 +45,9 @@ func (d *decoder) compileRules(c *Config) {
 	var compiled []*invalidator.CompiledRule
 	for i, r := range c.Rules {
 		field := fmt.Sprintf("rules[%d]", i)
-		plain := invalidator.Rule{Table: r.Table, Keys: r.Keys, Tags: r.Tags, Columns: r.Columns, Exclude: r.Exclude}
+		plain := invalidator.Rule{
+			Table: r.Table, Keys: r.Keys, Tags: r.Tags, ReadersCheckTags: r.ReadersCheckTags, Columns: r.Columns, Exclude: r.Exclude,
+		}
 		for _, hashField := range r.HashFields {
 			plain.HashFields = append(plain.HashFields, invalidator.HashFieldRule(hashField))
 		}

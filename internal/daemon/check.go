@@ -110,8 +110,9 @@ func (c *Clients) checkCache(ctx context.Context, rules []Finding) Finding {
 	finding := Finding{Subject: "Redis at " + strings.Join(c.Config.Cache.Addrs, ", ")}
 	finding.Summary, finding.Problems = c.Cache.Check(ctx, c.Config.Name, slices.Sorted(maps.Keys(samples)))
 	if len(finding.Problems) == 0 {
-		notes, _ := bigkeys.MemoryNotes(ctx, c.Cache) // The check has just shown that INFO works.
-		finding.Notes = append(finding.Notes, notes...)
+		// The check has just shown that INFO works.
+		finding.Notes, _ = bigkeys.MemoryNotes(ctx, c.Cache, c.Config.Compiled.UncheckedTag() != nil)
+		finding.Problems = problemsOf(c.Config.Compiled.CheckEviction(ctx, c.Cache))
 	}
 	return finding
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/audit"
 	"github.com/cachecanal/cachecanal/internal/config"
 	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
@@ -60,5 +61,6 @@ func (c *Clients) Pass(catalog *canal.Catalog, checkpoint *invalidator.Checkpoin
 	return invalidator.Pass{
 		Cache: c.Cache, Source: c.Source, Catalog: catalog, Shapes: shapes.With(c.Config.Compiled, catalog),
 		ScanRate: c.Config.Sweep.ScanRate, DeleteRate: c.Config.Sweep.DeleteRate,
+		Examine: audit.Examiner(c.Cache, c.Source, c.Config.Verify),
 	}
 }

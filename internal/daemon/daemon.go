@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cachecanal/cachecanal/internal/audit"
 	"github.com/cachecanal/cachecanal/internal/config"
 	"github.com/cachecanal/cachecanal/internal/monitor"
 	"github.com/cachecanal/cachecanal/internal/pause"
@@ -100,7 +101,8 @@ func Run(ctx context.Context, clients *Clients, options Options) error {
 // invalidate runs an invalidator for these rules, and their Bloom filters, from the latest checkpoint.
 func (d *daemon) invalidate(ctx context.Context, c *config.Config) error {
 	settings := invalidator.Config{
-		Name: c.Name, Rules: c.Compiled, Source: d.Source, Replicas: c.MySQL.Replicas, Cache: d.Cache,
+		Name: c.Name, Rules: c.Compiled, Source: d.Source, Cache: d.Cache, Settings: c.Settings(),
+		Examine:      audit.Examiner(d.Cache, d.Source, c.Verify),
 		SecondDelete: c.SecondDelete, ScanRate: c.Sweep.ScanRate, DeleteRate: c.Sweep.DeleteRate,
 		SkipFirstSweep: d.options.FromNow, Observe: d.monitor.Observe, Logger: d.log,
 		Save: func(checkpoint *invalidator.Checkpoint) error {

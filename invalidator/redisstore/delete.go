@@ -168,7 +168,7 @@ func unlinkOnce(ctx context.Context, client redis.Cmdable, keys []string, perCom
 	bounds := []int{0}
 	for next := 0; next < len(keys); bounds = append(bounds, next) {
 		start := len(args)
-		if key, field, ok := cutField(keys[next]); ok {
+		if key, field, ok := CutField(keys[next]); ok {
 			args, next = append(args, "hdel", key, field), next+1
 		} else {
 			args = append(args, "unlink", keys[next]) // A cluster's client routes by the first key, and needs it as a string.

@@ -21,7 +21,8 @@ func Field(key, field string) string { return fieldPrefix + strconv.Itoa(len(key
 // Tag returns what to give [Store.Delete] to have every key that a set lists deleted.
 func Tag(key string) string { return tagPrefix + key }
 
-func cutField(target string) (key, field string, ok bool) {
+// CutField returns the parts of a [Field].
+func CutField(target string) (key, field string, ok bool) {
 	rest, ok := strings.CutPrefix(target, fieldPrefix)
 	if !ok {
 		return "", "", false
@@ -36,7 +37,7 @@ func cutField(target string) (key, field string, ok bool) {
 
 // KeyOf returns the Redis key that a key, a [Field] or a [Tag] is about.
 func KeyOf(target string) string {
-	if key, _, ok := cutField(target); ok {
+	if key, _, ok := CutField(target); ok {
 		return key
 	}
 	return strings.TrimPrefix(target, tagPrefix)
@@ -44,7 +45,7 @@ func KeyOf(target string) string {
 
 // Describe puts a key, a [Field] or a [Tag] into words that are safe to print.
 func Describe(target string) string {
-	if key, field, ok := cutField(target); ok {
+	if key, field, ok := CutField(target); ok {
 		return text.Key(key) + " field " + text.Key(field)
 	}
 	if key, ok := strings.CutPrefix(target, tagPrefix); ok {
@@ -55,7 +56,7 @@ func Describe(target string) string {
 
 // commandsFor returns the kinds of command that deleting a key, a [Field] or a [Tag] takes.
 func commandsFor(target string) [][]any {
-	if key, field, ok := cutField(target); ok {
+	if key, field, ok := CutField(target); ok {
 		return [][]any{{"hdel", key, field}, {"hscan", key, 0}}
 	}
 	if key, ok := strings.CutPrefix(target, tagPrefix); ok {

@@ -1,0 +1,66 @@
+package audit
+
+import (
+	"context"
+	"slices"
+
+	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+)
+
+// leaveToPeers withdraws the verdicts on keys that have no row here, where another pipeline has one or cannot say.
+// judged has the indexes of the findings that may rest on a missing row.
+func (a *Auditor) leaveToPeers(ctx context.Context, findings []Finding, judged []int) error {
+	byTemplate := map[*invalidator.Template][]*Finding{}
+	for _, i := range judged {
+		byTemplate[findings[i].Template] = append(byTemplate[findings[i].Template], &findings[i])
+	}
+	for template, findings := range byTemplate {
+		pipelines, err := a.Peers.Sharing(ctx, template)
+		if err == nil && len(pipelines) > 0 {
+			findings, err = a.withoutRows(ctx, template, findings)
+		}
+		if err != nil {
+			return err
+		} else if len(pipelines) == 0 || len(findings) == 0 {
+			continue
+		}
+		keys := make([]string, len(findings))
+		for i, f := range findings {
+			keys[i] = f.Key
+		}
+		for i, owner := range a.Peers.Owners(ctx, pipelines, template, a.plans[template].tables[0].Table, keys) {
+			if owner.Claim != invalidator.NoClaim {
+				findings[i].Verdict, findings[i].Differences, findings[i].Reason = Unverifiable, nil, reasonPeer(owner)
+			}
+		}
+	}
+	return nil
+}
+
+func (a *Auditor) withoutRows(ctx context.Context, template *invalidator.Template, findings []*Finding) ([]*Finding, error) {
+	var matches []invalidator.Match
+	var owners []*Finding
+	for _, f := range findings {
+		for _, match := range a.matcher.Match(f.Key) {
+			if match.Template == template {
+				matches, owners = append(matches, match), append(owners, f)
+			}
+		}
+	}
+	found, err := template.HasRows(ctx, a.Source, a.Catalog.Matching(template.Rule.Tables), matches)
+	hasRow := map[*Finding]bool{}
+	for i, f := range owners {
+		hasRow[f] = hasRow[f] || found[i]
+	}
+	return slices.DeleteFunc(findings, func(f *Finding) bool { return hasRow[f] }), err
+}
+
+func reasonPeer(owner invalidator.Owner) string {
+	if owner.Claim == invalidator.ClaimUnknown {
+		return "it has no row here, and the pipeline " + owner.Pipeline + ", which has the same template, did not say whether it has; " +
+			"fix: start that daemon and let this account write to cachecanal:*, or if it is retired, run " +
+			"HDEL " + redisstore.PipelinesKey + " " + owner.Pipeline
+	}
+	return "its row is in the database of the pipeline " + owner.Pipeline + "; fix: check it with that pipeline's configuration"
+}

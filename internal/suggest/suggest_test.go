@@ -1,0 +1,20 @@
+package suggest_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/cachecanal/cachecanal/internal/suggest"
+)
+
+func TestOnlyANearNameIsSuggested(t *testing.T) {
+	known := []string{"id", "name", "email_address", "created_at"}
+	for typed, want := range map[string]string{"ID": "id", "nmae": "name", "createdAt": "created_at", "email": "email_address"} {
+		require.Equal(t, " (did you mean "+want+"?)", suggest.Clause(typed, known))
+	}
+	for _, typed := range []string{"phone", "paid", "", "no"} {
+		require.Empty(t, suggest.Clause(typed, known), typed)
+	}
+	require.Empty(t, suggest.Clause("email", []string{"id", "n", "name"}))
+}

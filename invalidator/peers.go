@@ -1,0 +1,209 @@
+package invalidator
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/pause"
+	"github.com/cachecanal/cachecanal/internal/trouble"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+)
+
+// The shards of one database are pipelines of their own that share a template. A key that has no row in one may
+// have it in another, and only that one's daemon can look. So each daemon announces its templates in Redis, and
+// answers the others' questions there.
+
+const (
+	questionPoll = 250 * time.Millisecond
+	// answerWait is how long a peer has to answer, and silentFor how long one that did not is left alone.
+	answerWait = 3 * time.Second
+	silentFor  = 5 * time.Second
+)
+
+// Claim is what another pipeline says of a key. The values are stored, and a higher one outweighs a lower.
+type Claim byte
+
+// The claims.
+const (
+	NoClaim Claim = iota
+	// ClaimUnknown is that of a pipeline that has the template, and did not answer.
+	ClaimUnknown
+	// ClaimOtherTable means that it has a row for the key in a table with other columns, so that the value may be
+	// made from both databases.
+	ClaimOtherTable
+	// ClaimShard means that it has a row for the key in a table with the same columns.
+	ClaimShard
+)
+
+// Owner is the strongest claim to a key, and the pipeline that makes it.
+type Owner struct {
+	Claim
+	Pipeline string
+}
+
+type peerQuestion struct {
+	// Outline is the template's, and Columns are those of its table.
+	Outline string   `json:"outline"`
+	Columns []string `json:"columns"`
+	Targets [][]byte `json:"targets"`
+}
+
+// outline is the same for templates that differ only in their placeholders.
+func (t *Template) outline() string {
+	parts := []string{targetWords[t.Target] + t.Prefix}
+	for _, p := range t.Placeholders {
+		parts = append(parts, p.suffix)
+	}
+	return strings.Join(parts, "{}")
+}
+
+// Peers asks the other pipelines on a cache about keys. It can be shared between goroutines.
+type Peers struct {
+	name  string
+	cache *redisstore.Store
+	// silent has the time at which each pipeline last failed to answer.
+	silent sync.Map
+}
+
+// NewPeers returns the peers of the pipeline of this name.
+func NewPeers(name string, cache *redisstore.Store) *Peers { return &Peers{name: name, cache: cache} }
+
+// Sharing returns the other pipelines that have the template.
+func (p *Peers) Sharing(ctx context.Context, template *Template) (pipelines []string, err error) {
+	announcements, err := p.cache.Pipelines(ctx)
+	for _, name := range slices.Sorted(maps.Keys(announcements)) {
+		var outlines []string
+		if name != p.name && json.Unmarshal([]byte(announcements[name]), &outlines) == nil && slices.Contains(outlines, template.outline()) {
+			pipelines = append(pipelines, name)
+		}
+	}
+	return pipelines, err
+}
+
+// Owners asks the pipelines which of a template's targets they have a row for. table is one of the template's own.
+func (p *Peers) Owners(ctx context.Context, pipelines []string, template *Template, table *canal.Table, targets []string) []Owner {
+	question := peerQuestion{Outline: template.outline(), Columns: table.ColumnNames()}
+	for _, target := range targets {
+		question.Targets = append(question.Targets, []byte(target))
+	}
+	answers := make([][]byte, len(pipelines))
+	var group sync.WaitGroup
+	for i, name := range pipelines {
+		group.Go(func() { answers[i] = p.ask(ctx, name, question) })
+	}
+	group.Wait()
+	owners := make([]Owner, len(targets))
+	for i, answer := range answers {
+		for j, claim := range answer {
+			if Claim(claim) > owners[j].Claim {
+				owners[j] = Owner{Claim(claim), pipelines[i]}
+			}
+		}
+	}
+	return owners
+}
+
+// ask returns a claim for each target.
+func (p *Peers) ask(ctx context.Context, pipeline string, question peerQuestion) []byte {
+	if at, failed := p.silent.Load(pipeline); !failed || time.Since(at.(time.Time)) > silentFor {
+		ctx, cancel := context.WithTimeout(ctx, answerWait)
+		defer cancel()
+		text, _ := json.Marshal(question)
+		if answer, err := p.cache.Ask(ctx, pipeline, text); err == nil && len(answer) == len(question.Targets) {
+			return answer
+		}
+		p.silent.Store(pipeline, time.Now())
+	}
+	return slices.Repeat([]byte{byte(ClaimUnknown)}, len(question.Targets))
+}
+
+// otherShards returns the pipelines that have the template for other rows. One that also has rows for this one's
+// keys is no shard: those keys are made from both.
+func (p *Peers) otherShards(ctx context.Context, source *canal.Source, template *Template, table *canal.Table) ([]string, error) {
+	pipelines, err := p.Sharing(ctx, template)
+	if len(pipelines) == 0 {
+		return nil, err
+	}
+	rows, err := source.Sample(ctx, table, template.Rule.KeyColumns, lookupSize)
+	var own []string
+	for _, row := range rows {
+		if target, state := template.renderTarget(nil, row); state == canal.Known {
+			own = append(own, string(target))
+		}
+	}
+	return slices.DeleteFunc(pipelines, func(name string) bool {
+		return slices.ContainsFunc(p.Owners(ctx, []string{name}, template, table, own), func(o Owner) bool { return o.Claim != NoClaim })
+	}), err
+}
+
+// answerPeers announces this pipeline's templates, and answers questions about them.
+func (inv *Invalidator) answerPeers(ctx context.Context) {
+	failing := trouble.New(inv.Logger, "cannot talk to other pipelines on this Redis; a shard may take this one's keys for its own",
+		"other pipelines are answered again")
+	byOutline := map[string][]*Template{}
+	for _, template := range inv.Rules.Templates {
+		byOutline[template.outline()] = append(byOutline[template.outline()], template)
+	}
+	announcement, _ := json.Marshal(slices.Sorted(maps.Keys(byOutline)))
+	var lastAsked time.Time
+	for announced, period := false, time.Duration(0); pause.For(ctx, period) == nil; {
+		err := inv.Cache.Announce(ctx, inv.Name, announcement, announced)
+		announced = announced || err == nil
+		questions, readErr := inv.Cache.Questions(ctx, inv.Name)
+		err = errors.Join(err, readErr)
+		for id, text := range questions {
+			lastAsked = time.Now()
+			var question peerQuestion
+			_ = json.Unmarshal([]byte(text), &question) // An empty answer tells the asker that it was not understood.
+			answer, lookupErr := inv.claims(ctx, byOutline[question.Outline], question)
+			err = errors.Join(err, lookupErr, inv.Cache.Answer(ctx, inv.Name, id, answer))
+		}
+		if ctx.Err() == nil && len(inv.Cache.Down()) == 0 { // An outage has its own message.
+			failing.Set(err)
+		}
+		// A sweep's questions come one after the other.
+		if period = questionPoll; time.Since(lastAsked) < time.Second {
+			period = redisstore.AnswerPoll
+		}
+	}
+}
+
+// claims returns a claim for each of the question's targets, or nothing if it cannot tell.
+func (inv *Invalidator) claims(ctx context.Context, templates []*Template, question peerQuestion) ([]byte, error) {
+	view := inv.view.Load()
+	if view.catalog == nil {
+		return nil, nil
+	}
+	claims := make([]byte, len(question.Targets))
+	for _, template := range templates {
+		tables, matcher := view.catalog.Matching(template.Rule.Tables), NewMatcher([]*Template{template}, view.shapes)
+		var matches []Match
+		var places []int
+		for i, target := range question.Targets {
+			for _, match := range matcher.Match(matchText(string(target))) {
+				matches, places = append(matches, match), append(places, i)
+			}
+		}
+		found, err := template.HasRows(ctx, inv.Source, tables, matches)
+		if err != nil {
+			return nil, err
+		}
+		claim := ClaimShard
+		if len(tables) > 0 && !slices.Equal(tables[0].ColumnNames(), question.Columns) {
+			claim = ClaimOtherTable
+		}
+		for i, place := range places {
+			if found[i] {
+				claims[place] = max(claims[place], byte(claim))
+			}
+		}
+	}
+	return claims, nil
+}

@@ -1,0 +1,95 @@
+package invalidator
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/cachecanal/cachecanal/canal"
+)
+
+// Settings are those, besides the rules' templates and columns, that decide which keys are meant and where. What was
+// deleted under other settings says nothing of the keys that are meant now, so a change sweeps. Another Redis server
+// or source database is noticed by its identity, and not by its address.
+type Settings struct {
+	RedisDB int `json:"redis_db"`
+	// TimeZone is that of TIMESTAMP values, and empty for UTC.
+	TimeZone           string   `json:"time_zone,omitempty"`
+	IgnoreStatementsOn []string `json:"ignore_statements_on,omitempty"`
+	// Replicas are the addresses of servers that the application reads from.
+	Replicas []string `json:"replicas,omitempty"`
+	// Brokers are the retry queue's.
+	Brokers []string `json:"brokers,omitempty"`
+}
+
+// lacksAny reports whether one of the wanted is not in the list.
+func lacksAny(list, wanted []string) bool {
+	return slices.ContainsFunc(wanted, func(item string) bool { return !slices.Contains(list, item) })
+}
+
+// uncovered returns the sweeps for the keys that the checkpoint's daemon did not keep fresh.
+func (c *Checkpoint) uncovered(rules *Rules, now Settings) (sweeps Sweeps) {
+	columns, was := rules.watchedColumns(), c.settingsOr(now)
+	for _, template := range rules.Templates {
+		add := func(cause canal.Cause, detail string) { sweeps.merge(FullSweeps([]*Template{template}, cause, detail)) }
+		if !c.followed(template, columns[template.ID()]) || lacksAny(template.Rule.Exclude, c.Exclude[template.ID()]) {
+			add(CauseNewRule, "the rule for "+template.Rule.Table+" is new or has changed")
+		}
+		if was.RedisDB != now.RedisDB {
+			add(CauseNewRule, fmt.Sprintf("redis.db has changed from %d to %d", was.RedisDB, now.RedisDB))
+		}
+		if was.TimeZone != now.TimeZone && c.Shapes.has(template, canal.KindTimestamp) {
+			add(CauseSettings, "mysql.time_zone has changed")
+		}
+		if lacksAny(now.IgnoreStatementsOn, was.IgnoreStatementsOn) {
+			add(CauseSettings, "a table has left mysql.ignore_statements_on")
+		}
+	}
+	return sweeps
+}
+
+// settingsOr takes a checkpoint that has no settings to have had today's.
+func (c *Checkpoint) settingsOr(today Settings) Settings {
+	if c.Settings == nil {
+		return today
+	}
+	return *c.Settings
+}
+
+// followed reports whether the checkpoint's daemon deleted the template's keys for updates of all these columns.
+// None means all.
+func (c *Checkpoint) followed(template *Template, columns []string) bool {
+	was := slices.Clone(c.Columns[template.ID()])
+	if !c.Knows(template) || len(was) == 0 {
+		return c.Knows(template)
+	}
+	for _, p := range template.Placeholders {
+		was = append(was, p.Column)
+	}
+	return len(columns) > 0 && !slices.ContainsFunc(columns, func(name string) bool { return !containsFold(was, name) })
+}
+
+// owesSweepTo reports whether rows may be cached from the replica that no delete has covered.
+func (c *Checkpoint) owesSweepTo(replica string, now Settings) bool {
+	return slices.Contains(c.OwedToReplicas, replica) || !slices.Contains(c.settingsOr(now).Replicas, replica)
+}
+
+// hasQueue reports whether the queue that the checkpoint's jobs went to is still configured.
+func (c *Checkpoint) hasQueue(now Settings) bool {
+	was := c.settingsOr(now).Brokers
+	return len(was) == 0 || slices.ContainsFunc(now.Brokers, func(addr string) bool { return slices.Contains(was, addr) })
+}
+
+// excluded returns, by template ID, the patterns that every rule with that template excludes.
+func (r *Rules) excluded() map[string][]string {
+	patterns := map[string][]string{}
+	for _, template := range r.Templates {
+		own := slices.Clone(template.Rule.Exclude)
+		if have, ok := patterns[template.ID()]; ok {
+			own = slices.DeleteFunc(own, func(pattern string) bool { return !slices.Contains(have, pattern) })
+		}
+		patterns[template.ID()] = own
+	}
+	maps.DeleteFunc(patterns, func(_ string, list []string) bool { return len(list) == 0 })
+	return patterns
+}
