@@ -3,8 +3,8 @@ package invalidator
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -90,19 +90,23 @@ func (s *Spared) add(target string) {
 	}
 }
 
+// awkward is what a log, or the configuration, would not take as it is.
+var awkward = regexp.MustCompile(`['"\\$\pC\x{fffd}]+`)
+
 // String says what was spared and why, and what to do about it.
 func (s *Spared) String() string {
-	var examples []string
+	var examples, patterns []string
 	for _, example := range s.Examples {
-		examples = append(examples, text.Key(example))
+		// Single quotes come through a log unchanged.
+		examples, patterns = append(examples, text.Key(example)), append(patterns, "'"+awkward.ReplaceAllString(example, "*")+"'")
 	}
-	exclude, _ := json.Marshal(s.Examples)
+	exclude := "[" + strings.Join(patterns, ", ") + "]"
 	what := fmt.Sprintf("%s of %s with no row, such as %s", text.Count(s.Count, "key"), s.Template.Text, strings.Join(examples, ", "))
 	if s.Encoding != "" {
 		return fmt.Sprintf("%s: the value (%s) is not like a row, nor like those of the keys that have one. Only a first sweep spares "+
 			"these; fix: to keep them for good, give the rule exclude: %s; if they are copies of deleted rows, run cachecanal sweep",
 			what, s.Encoding, exclude)
 	}
-	return fmt.Sprintf("%s: the key holds %q, and the value is not like a row; fix: if they are someone else's, give the rule "+
+	return fmt.Sprintf("%s: the key holds '%s', and the value is not like a row; fix: if they are someone else's, give the rule "+
 		"exclude: %s; if they are copies of deleted rows, add |any to the placeholder", what, string(s.Template.separator), exclude)
 }

@@ -140,14 +140,14 @@ func (r *Review) add(template *Template, tables []*canal.Table, found *canal.Ins
 					"server is not on UTC; fix: set mysql.time_zone, such as UTC or Europe/Paris", template.Text))
 			case p.LeavesCaseOpen(column):
 				r.note("%s: %s ignores case, so a row can be cached under spellings that are never deleted; "+
-					"have the application lower it, and write {%[2]s|lower}", template.Text, p.Column)
+					"have the application lower it, and write %s", template.Text, p.Column, p.With("lower"))
 			case !found.LogsLabels && slices.ContainsFunc(column.Labels, column.LabelIsLossy):
 				r.note("%s: the server shows a label of %s with a ?, so a change to a row with that label sweeps; "+
-					"set binlog_row_metadata=FULL", template.Text, p.Column)
+					"fix: SET GLOBAL binlog_row_metadata=FULL, and put that in the server's configuration too", template.Text, p.Column)
 			}
 			if !found.FullRows && (len(table.UniqueKeys) == 0 || !containsFold(table.UniqueKeys[0], p.Column)) {
 				r.note("%s: binlog_row_image is not FULL, so updates and deletes may come without %s, and sweep; "+
-					"set binlog_row_image=FULL", template.Text, p.Column)
+					"fix: SET GLOBAL binlog_row_image=FULL, and put that in the server's configuration too", template.Text, p.Column)
 			}
 		}
 		for _, key := range table.ForeignKeys {
@@ -192,8 +192,8 @@ func (r *Review) addSamples(template *Template, table *canal.Table, rows []canal
 			column := table.Column(p.Column)
 			if column != nil && p.mayHoldSeparator() && shapeOf(column).looksForeign(row[p.slot].Text, template.separator) {
 				r.refuse(fresh, fmt.Errorf("some values of %s hold %q, so a sweep could not tell the keys of %s from other "+
-					"people's; fix: if every key that starts with %s is this rule's, write {%[1]s|any}, and list any "+
-					"that are not under exclude", p.Column, string(template.separator), template.Text, template.Prefix))
+					"people's; fix: if every key that starts with %s is this rule's, write %s, and list any "+
+					"that are not under exclude", p.Column, string(template.separator), template.Text, template.Prefix, p.With("any")))
 			}
 		}
 	}

@@ -124,3 +124,9 @@ func TestAPatternLeavesOutOtherKeys(t *testing.T) {
 		}
 	}
 }
+
+func TestAFixKeepsAPlaceholdersFilters(t *testing.T) {
+	template, err := invalidator.ParseTemplate("u:{ email |md5|null:none}")
+	require.NoError(t, err)
+	require.Equal(t, "{email|lower|md5|null:none}", template.Placeholders[0].With("lower"))
+}

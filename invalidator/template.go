@@ -44,6 +44,8 @@ type Template struct {
 type Placeholder struct {
 	Column string
 
+	// written is what follows the column between the braces.
+	written string
 	// slot is the column's place in the rule's rows.
 	slot    int
 	filters []*filter
@@ -117,7 +119,7 @@ func (t *Template) parse() error {
 
 func parsePlaceholder(text string) (Placeholder, error) {
 	parts := strings.Split(text, "|")
-	p := Placeholder{Column: strings.TrimSpace(parts[0])}
+	p := Placeholder{Column: strings.TrimSpace(parts[0]), written: text[len(parts[0]):]}
 	if p.Column == "" {
 		return p, errors.New("a placeholder names no column; fix: write {column}")
 	}
@@ -198,6 +200,11 @@ func (p *Placeholder) Hashed() bool {
 // ChangesCase reports whether the placeholder has lower or upper.
 func (p *Placeholder) ChangesCase() bool {
 	return slices.ContainsFunc(p.filters, func(f *filter) bool { return f.changesCase })
+}
+
+// With returns the placeholder as it would be written with one more filter, before the others.
+func (p *Placeholder) With(filter string) string {
+	return "{" + p.Column + "|" + filter + p.written + "}"
 }
 
 // LeavesCaseOpen reports whether keys that differ only in their letter case can find one row of the column.

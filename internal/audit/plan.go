@@ -73,7 +73,7 @@ func (a *Auditor) addPlan(ctx context.Context, template *invalidator.Template, c
 	for _, placeholder := range template.Placeholders {
 		if placeholder.LeavesCaseOpen(tables[0].Column(placeholder.Column)) {
 			a.Notes = append(a.Notes, fmt.Sprintf("%s: %s ignores case, so a row can be cached under spellings that are "+
-				"never deleted; have the application lower it, and write {%[2]s|lower}", template.Text, placeholder.Column))
+				"never deleted; have the application lower it, and write %s", template.Text, placeholder.Column, placeholder.With("lower")))
 		}
 	}
 	if p.Query != "" {
