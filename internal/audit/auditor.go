@@ -28,6 +28,8 @@ type Config struct {
 	StatedZone bool
 	// Peers, if set, is asked about keys that have no row.
 	Peers *invalidator.Peers
+	// OnAnswer, if set, is called as the servers answer, which tells a slow check from one that hangs.
+	OnAnswer func()
 }
 
 // Auditor checks keys against the tables of one catalog. It is for one goroutine at a time.
@@ -70,8 +72,15 @@ func New(ctx context.Context, config Config) (*Auditor, error) {
 		if err := a.addPlan(ctx, template, a.Catalog, clock{zone, a.StatedZone}); err != nil {
 			return nil, err
 		}
+		a.answered()
 	}
 	return a, nil
+}
+
+func (a *Auditor) answered() {
+	if a.OnAnswer != nil {
+		a.OnAnswer()
+	}
 }
 
 // ScanPattern returns a pattern for SCAN that finds at least the templates' keys.

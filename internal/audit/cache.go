@@ -136,6 +136,7 @@ func (a *Auditor) ask(ctx context.Context, entries []*entry, command func(*entry
 		if _, err := pipeline.Exec(ctx); err != nil && !errors.As(err, new(redis.Error)) {
 			return fmt.Errorf("read from Redis at %s: %w", client.Options().Addr, err)
 		}
+		a.answered()
 	}
 	a.touches = a.touches || noTouch != nil && noTouch.Err() != nil
 	for i, reply := range replies {

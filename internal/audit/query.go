@@ -62,6 +62,7 @@ func (a *Auditor) answerFromQuery(ctx context.Context, p *plan, questions []*que
 				if err != nil {
 					return fmt.Errorf("run the query for %s: %w", p.template.Text, err)
 				}
+				a.answered()
 				if q.answer = q.compareResult(r); q.compared && len(q.wrong) == 0 {
 					break
 				}

@@ -105,6 +105,7 @@ func (p *plan) plausible(cached value) bool {
 
 func (a *Auditor) readTable(ctx context.Context, p *plan, table *tablePlan, inquiries []*inquiry) error {
 	s := newSearch(a.Source, p.template, table.Table)
+	s.answered = a.answered
 	var owners []*inquiry
 	// place has the position in a fetched row of each column that is wanted.
 	place := map[int]int{}

@@ -20,6 +20,7 @@ type search struct {
 	template *invalidator.Template
 	tuples   []canal.Row
 	found    func(tuple int, row canal.Row)
+	answered func()
 }
 
 func newSearch(source *canal.Source, template *invalidator.Template, table *canal.Table) *search {
@@ -52,7 +53,7 @@ func (s *search) find(ctx context.Context, indexes []int) error {
 		lookup.Tuples = append(lookup.Tuples, s.tuples[i])
 	}
 	rows, err := s.source.Fetch(ctx, lookup, limit)
-	if err != nil || len(rows) == 0 {
+	if s.answered(); err != nil || len(rows) == 0 {
 		return err
 	}
 	if len(indexes) == 1 {
