@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/chromedp/chromedp"
@@ -163,18 +164,10 @@ func TestDashboard(t *testing.T) {
 	w.daemon.Start("--from-now")
 	writes, stop := w.traffic(strategies.Lease(), 250, "n = n + 1")
 	page := browsertest.Open(t, "http://"+w.daemon.Listen)
-	shows := func(selector, want string) {
-		t.Helper()
-		servertest.Eventually(t, func() error {
-			if have := strings.Join(page.Texts(selector), "\n"); !strings.Contains(have, want) {
-				return fmt.Errorf("%s shows %q, and not %q", selector, have, want)
-			}
-			return nil
-		})
-	}
+	shows := page.Shows
 	ask := func(key string) {
 		browsertest.Evaluate[string](page, "document.querySelector('input').value = "+strconv.Quote(key))
-		page.Do(chromedp.Submit(chromedp.CSS("form")), chromedp.WaitVisible(chromedp.CSS("#story")))
+		page.Do(chromedp.Focus(chromedp.CSS("input")), chromedp.KeyEvent("\r"))
 	}
 
 	// Nothing reloads the page, so what it comes to show proves that it is live.
@@ -182,7 +175,7 @@ func TestDashboard(t *testing.T) {
 	w.goes("order:1", "order:2")
 	w.sql("INSERT INTO orders VALUES (7, 1); TRUNCATE orders")
 	shows("#sweeps", "ddl × 1")
-	shows("#audit .figure", "nines")
+	shows("#checks", "nines")
 	if os.Getenv("SCREENSHOTS") != "" {
 		w.awaitSeries(`audit_keys_total{result="consistent",rule="shop.users"}`, 4000, plenty)
 	} else {
@@ -194,7 +187,7 @@ func TestDashboard(t *testing.T) {
 	require.Len(t, page.Texts("#charts polyline"), 4)
 	ask("user:277")
 	shows("#story", "deleted for a change to shop.users")
-	page.Screenshot("dashboard")
+	page.Screenshots("dashboard")
 	stop()
 
 	require.NoError(t, w.cache.Set(t.Context(), markupKey, `{"n":1}`, 0).Err())
@@ -208,7 +201,7 @@ func TestDashboard(t *testing.T) {
 	w.awaitSeries(`audit_stuck_keys{rule="shop.tags"}`, 0, 0)
 	w.sql("SET sql_log_bin = 0; UPDATE users SET user_name = 'unlogged' WHERE id = 290; SET sql_log_bin = 1")
 	shows("#audit .key", "user:290")
-	page.Do(chromedp.Navigate(browsertest.Evaluate[string](page, "document.querySelector('#audit a').href")))
+	page.Do(chromedp.Focus(chromedp.CSS("#audit a")), chromedp.KeyEvent("\r"))
 	shows("#story", "it differs from the database: userName")
 
 	w.awaitSeries(`rule_broken{rule="shop.orders"}`, 0, 0)
@@ -223,10 +216,14 @@ func TestDashboard(t *testing.T) {
 	shows("h1", "Keys are not being deleted")
 	shows("#charts .unsure", "key")
 	shows("#charts .bad", "and growing")
-	page.Screenshot("dashboard-trouble")
+	shows("#story", "not known")
+	page.Screenshots("dashboard-trouble")
 	require.NotRegexp(t, servers.Password+"|unlogged|name290", page.Texts("body")[0])
 	require.Empty(t, browsertest.Evaluate[[]string](page,
 		"performance.getEntriesByType('resource').map(r => r.name).filter(url => !url.startsWith(location.origin))"))
+	w.daemon.Signal(syscall.SIGSTOP)
+	page.Await("document.body.dataset.state != 'live'")
 	w.daemon.Kill()
 	shows("h1", "The daemon does not answer")
+	page.Screenshots("dashboard-offline")
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/cachecanal/cachecanal/internal/browsertest"
 	"github.com/cachecanal/cachecanal/internal/daemontest"
 	"github.com/cachecanal/cachecanal/internal/servers"
 )
@@ -24,6 +25,13 @@ func TestReload(t *testing.T) {
 		w.daemon.Signal(syscall.SIGHUP)
 		w.daemon.AwaitLog(logged)
 	}
+	unapplied := func(rejected, needsRestart float64) {
+		t.Helper()
+		w.awaitSeries("reload_rejected", rejected, rejected)
+		w.awaitSeries("reload_needs_restart", needsRestart, needsRestart)
+	}
+	unapplied(0, 0)
+	page := browsertest.Open(t, "http://"+w.daemon.Listen)
 	changeIsFollowed := func(table, key string) {
 		t.Helper()
 		w.goes(key + ":1")
@@ -34,23 +42,55 @@ func TestReload(t *testing.T) {
 
 	require.NoError(t, os.WriteFile(w.daemon.ConfigPath, []byte("rulez: []"), 0o600))
 	hangUp("did you mean rules?")
+	unapplied(1, 0)
+	page.Shows("h1", "A reload was rejected")
+	page.Shows(".notice", "did you mean rules?)\nFix: use one of")
 	changeIsFollowed("users", "user")
 
 	orders := w.daemon.Rule("shop.orders", "order:{idd}")
 	w.daemon.WriteConfig()
 	hangUp("has no column idd")
+	page.Shows(".notice", "has no column idd")
 	require.Equal(t, 2, strings.Count(w.daemon.Output(), "keeping the old rules"))
 	changeIsFollowed("users", "user")
 
 	orders["keys"] = "order:{id}"
 	w.daemon.Set("sweep.scan_rate", 123456)
+	w.daemon.Set("redis.password", "not-to-be-shown")
 	w.daemon.WriteConfig()
 	w.goes("order:2")
 	w.stays("user:2")
 	hangUp("rules=3")
 	w.expect()
 	require.Contains(t, w.daemon.Output(), "need a restart")
+	unapplied(0, 1)
+	page.Shows("h1", "Some settings need a restart")
+	page.Shows(".notice", "did not apply redis.password, sweep.scan_rate,")
+	require.NotContains(t, page.Texts("body")[0]+w.daemon.Output(), "not-to-be-shown")
 	changeIsFollowed("orders", "order")
+
+	// A check that waits for a lock has applied nothing yet.
+	w.exec(w.other, "LOCK TABLES shop.users WRITE")
+	users["keys"] = "user:{idd}"
+	w.daemon.WriteConfig()
+	w.daemon.Signal(syscall.SIGHUP)
+	page.Shows("h1", "A reload is waiting")
+	w.exec(w.other, "UNLOCK TABLES")
+	unapplied(1, 1)
+	page.Shows("h1", "A reload was rejected")
+	page.Screenshots("dashboard-reload")
+
+	// Putting the file back clears both, even while MySQL is away.
+	w.links["mysql"].Cut()
+	users["keys"] = "user:{id}"
+	delete(w.daemon.Config, "sweep")
+	w.daemon.Set("redis.password", "")
+	w.daemon.WriteConfig()
+	hangUp("the rules are the same")
+	unapplied(0, 0)
+	w.links["mysql"].Mend()
+	page.Shows("h1", "The pipeline is healthy")
+	w.daemon.AwaitReady()
 
 	users["keys"] = []string{"user:{id}", "name:{id}"}
 	w.daemon.WriteConfig()

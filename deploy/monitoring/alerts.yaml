@@ -73,6 +73,21 @@ groups:
         annotations:
           summary: A migration broke the rule for {{ $labels.rule }}
 
+      # Each daemon is reloaded by itself, so one that took the file does not cover for one that did not.
+      - alert: CachecanalReloadRejected
+        expr: cachecanal_reload_rejected > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} rejected a reload, and still runs the old rules"
+
+      - alert: CachecanalRestartNeeded
+        expr: cachecanal_reload_needs_restart > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} was reloaded with changes that only a restart applies"
+
       - alert: CachecanalSweepStuck
         expr: min by (job) (cachecanal_sweeps_pending) > 0
         for: 30m

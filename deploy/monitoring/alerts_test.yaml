@@ -136,6 +136,28 @@ tests:
             exp_annotations: {summary: "cachecanal keeps sweeping, with the cause unknown-value"}
       - {alertname: CachecanalChangesMissed, eval_time: 20m}
 
+  - name: one daemon rejects a reload, takes the next but for its settings, and is restarted
+    interval: 1m
+    input_series:
+      - {series: 'cachecanal_reload_rejected{job="cachecanal",instance="a"}', values: 0 1x3 0x15}
+      - {series: 'cachecanal_reload_rejected{job="cachecanal",instance="b"}', values: 0x20}
+      - {series: 'cachecanal_reload_needs_restart{job="cachecanal",instance="a"}', values: 0x4 1x9 0x5}
+    alert_rule_test:
+      - {alertname: CachecanalReloadRejected, eval_time: 1m}
+      - alertname: CachecanalReloadRejected
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, instance: a, severity: warning}
+            exp_annotations: {summary: "a rejected a reload, and still runs the old rules"}
+      - {alertname: CachecanalReloadRejected, eval_time: 5m}
+      - {alertname: CachecanalRestartNeeded, eval_time: 9m}
+      - alertname: CachecanalRestartNeeded
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, instance: a, severity: warning}
+            exp_annotations: {summary: "a was reloaded with changes that only a restart applies"}
+      - {alertname: CachecanalRestartNeeded, eval_time: 15m}
+
   - name: a log that was found purged at start-up
     interval: 1m
     input_series:

@@ -5,8 +5,6 @@ import (
 	"math"
 	"strings"
 	"time"
-
-	"github.com/cachecanal/cachecanal/internal/theme"
 )
 
 // The plot's place in a chart of 300 by 104.
@@ -16,7 +14,7 @@ const plotLeft, plotWidth, plotTop, plotHeight = 44.0, 254.0, 8.0, 76.0
 type chart struct {
 	Title, Figure, Caption, Tone string
 	Line, Area                   string
-	Top, Middle, Span            string
+	Top, Middle, Start, End      string
 }
 
 // plot draws from zero up to a round number that is at least least. Time runs up to the last sample.
@@ -43,7 +41,7 @@ func (c chart) plot(samples []sample, least float64, value func(i int) float64, 
 	for i := range samples {
 		fmt.Fprintf(&line, "%.1f,%.1f ", x(i), plotTop+plotHeight*(1-value(i)/top))
 	}
-	c.Line, c.Span = line.String(), theme.Duration(span.Round(time.Second))+" ago"
+	c.Line, c.Start, c.End = line.String(), end.Add(-span).UTC().Format(time.TimeOnly), end.UTC().Format("15:04:05 UTC")
 	c.Area = fmt.Sprintf("%.1f,%g %s%g,%[2]g", x(0), plotTop+plotHeight, c.Line, plotLeft+plotWidth)
 	return c
 }

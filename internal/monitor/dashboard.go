@@ -1,7 +1,6 @@
 package monitor
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -14,22 +13,35 @@ import (
 	"github.com/cachecanal/cachecanal/internal/theme"
 )
 
-const shownSweeps, shownStuckKeys = 6, 8
+const (
+	shownSweeps, shownStuckKeys = 6, 8
+	// Past slowLag the daemon is not ready, and past longLag an alert fires.
+	slowLag, longLag = 3 * time.Second, 30 * time.Second
+	// idleLimit is how long the audit can make no check before the page says so.
+	idleLimit = 5 * time.Second
+)
 
 // dashboard is what the page shows.
 type dashboard struct {
 	Name, Headline, Tone, Servers string
-	Notices                       []notice
-	Charts                        []chart
-	Rules                         []ruleRow
+	At, Started                   time.Time
+	// Span is how far back the charts and Audit go.
+	Span    time.Duration
+	Notices []notice
+	Charts  []chart
+	Rules   []ruleRow
 
 	AuditOff bool
-	// Audit covers AuditSpan, up to now.
-	Audit     audit.Tally
-	AuditSpan time.Duration
-	Repaired  int64
-	Stuck     []stuckKey
-	MoreStuck int64
+	// AuditIdle is how long the audit has been paused or held up, if it is.
+	AuditIdle time.Duration
+	// Audit counts checks, of which one key can have many. The rest count keys.
+	Audit      audit.Tally
+	Repaired   int64
+	StuckCount string
+	Stuck      []stuckKey
+	MoreStuck  int64
+	// StuckAsOf is the oldest of the stuck keys' last checks.
+	StuckAsOf time.Time
 
 	PendingSweeps int64
 	Causes        map[string]int64
@@ -39,13 +51,12 @@ type dashboard struct {
 	Story *Story
 }
 
-type notice struct{ Tone, Text string }
-
 type ruleRow struct {
 	*ruleCounts
 	Table     string
 	Templates []string
 	Broken    bool
+	StuckKeys int64
 }
 
 func (m *Monitor) dashboard() *dashboard {
@@ -55,9 +66,8 @@ func (m *Monitor) dashboard() *dashboard {
 	m.mu.Unlock()
 	c := s.config
 	d := &dashboard{
-		Name: c.Name, Servers: "MySQL at " + c.MySQL.Addr + " → Redis at " + strings.Join(c.Redis.Addrs, ", "),
-		AuditOff: c.Audit.Rate == 0, Audit: s.audited, AuditSpan: time.Since(m.started).Round(time.Second), Repaired: s.byStage[stageRepair],
-		Stuck: s.stuck[:min(len(s.stuck), shownStuckKeys)], MoreStuck: int64(max(len(s.stuck)-shownStuckKeys, 0)),
+		Name: c.Name, Servers: c.Endpoints().String(), At: time.Now(), Started: m.started, Span: time.Since(m.started).Round(time.Second),
+		AuditOff: c.Audit.Rate == 0, Audit: s.audited, Repaired: s.byStage[stageRepair],
 		PendingSweeps: int64(s.status.PendingSweeps), Causes: map[string]int64{}, Sweeps: slices.Clone(passes[max(len(passes)-shownSweeps, 0):]),
 	}
 	if s.status.Saved != nil {
@@ -73,66 +83,38 @@ func (m *Monitor) dashboard() *dashboard {
 	if len(samples) == keptSamples {
 		first := samples[0]
 		d.Audit.Subtract(first.audit)
-		d.AuditSpan = time.Since(first.at)
+		d.Span = time.Since(first.at)
 		for i, n := range first.latency.buckets {
 			recent.buckets[i] -= n
 		}
 	}
+	d.addStuck(s)
 	d.addRules(s)
 	d.addHealth(s)
 	d.addCharts(s, samples, recent, m.queue != nil)
 	return d
 }
 
+func (d *dashboard) addStuck(s snapshot) {
+	d.Stuck, d.MoreStuck = s.stuck[:min(len(s.stuck), shownStuckKeys)], int64(max(len(s.stuck)-shownStuckKeys, 0))
+	if d.StuckCount = text.Count(len(s.stuck), "stuck key"); len(s.stuck) == maxStuckKeys {
+		d.StuckCount = "at least " + d.StuckCount
+	}
+	if len(s.stuck) > 0 {
+		d.StuckAsOf = slices.MinFunc(s.stuck, func(a, b stuckKey) int { return a.Checked.Compare(b.Checked) }).Checked
+	}
+	if idle := time.Since(s.auditWorked); idle > idleLimit {
+		d.AuditIdle = idle.Round(time.Second)
+	}
+}
+
 func (d *dashboard) addRules(s snapshot) {
-	templates := map[string][]string{}
+	templates, stuck := map[string][]string{}, s.stuckByTable()
 	for _, template := range s.config.Compiled.Templates {
 		templates[template.Rule.Table] = append(templates[template.Rule.Table], template.Text)
 	}
 	for _, table := range slices.Sorted(maps.Keys(s.rules)) {
-		d.Rules = append(d.Rules, ruleRow{s.rules[table], table, templates[table], s.status.BrokenRules[table] != nil})
-	}
-}
-
-// addHealth lists what is wrong, the worst first. That one gives the headline.
-func (d *dashboard) addHealth(s snapshot) {
-	add := func(tone, headline, format string, args ...any) {
-		if d.Notices = append(d.Notices, notice{tone, fmt.Sprintf(format, args...)}); d.Headline == "" {
-			d.Headline, d.Tone = headline, tone
-		}
-	}
-	outage := !s.status.Streaming || len(s.status.CacheErrs) > 0
-	if s.notReady != nil && outage {
-		add("bad", "Keys are not being deleted", "%v", s.notReady)
-	}
-	for _, table := range slices.Sorted(maps.Keys(s.status.BrokenRules)) {
-		cause, _, _ := strings.Cut(s.status.BrokenRules[table].Error(), "\n")
-		add("bad", "The rule for "+table+" is broken", "The rule for %s falls back to sweeps: %s", table, cause)
-	}
-	if n := len(s.stuck); n > 0 {
-		add("bad", "The audit found "+text.Count(n, "stuck key"),
-			"Some cached values differ from the database, and no delete is on its way; fix: cachecanal report --repair finds and deletes them all")
-	}
-	if s.notReady != nil && !outage {
-		add("unsure", "Catching up", "%v", s.notReady)
-	}
-	if s.kafka.Jobs > 0 {
-		add("unsure", "Retries are waiting", "Kafka holds %s, the oldest for %s", text.Count(s.kafka.Jobs, "job"), theme.Duration(s.kafka.oldestAge()))
-	}
-	if s.kafka.DeadLetters > 0 {
-		add("unsure", "There are dead letters", "Kafka holds %s; fix: see cachecanal retry status", text.Count(s.kafka.DeadLetters, "dead letter"))
-	}
-	if s.kafka.err != nil {
-		add("unsure", "Kafka is not available", "%v", s.kafka.err)
-	}
-	for _, err := range s.status.ReplicaErrs {
-		add("unsure", "A replica is behind", "%v", err)
-	}
-	if s.auditErr != nil && !outage {
-		add("unsure", "The audit cannot check keys", "The audit has failed: %v", s.auditErr)
-	}
-	if d.Headline == "" {
-		d.Headline, d.Tone = "The pipeline is healthy", "good"
+		d.Rules = append(d.Rules, ruleRow{s.rules[table], table, templates[table], s.status.BrokenRules[table] != nil, stuck[table]})
 	}
 }
 
@@ -147,30 +129,45 @@ func (d *dashboard) addCharts(s snapshot, samples []sample, recent histogram, ha
 	}
 
 	lag := chart{Title: "Lag", Figure: theme.Duration(s.lag), Caption: "every older commit has been read"}
-	if s.lag > 3*time.Second {
+	if s.lag > slowLag {
 		lag.Tone = "bad"
 	}
-	window := chart{Title: "Stale window", Figure: "–", Caption: "from commit to delete; none yet"}
-	if bound := recent.quantile(0.99); bound > 0 {
-		window.Figure, window.Caption = "≤ "+theme.Duration(bound), "commit to delete, for 99%; worst below"
-	} else if recent.buckets[len(latencyBounds)] > 0 {
-		window.Figure, window.Caption = "> "+theme.Duration(latencyBounds[len(latencyBounds)-1]), "commit to delete; worst below"
+	if !s.caughtUp {
+		lag.Figure, lag.Caption = "not known", "the daemon has not caught up yet"
 	}
-	if !s.failingSince.IsZero() {
+	window, span := chart{Title: "Stale window, commit to delete", Figure: "–"}, "last "+theme.Duration(d.Span)
+	switch bound := recent.quantile(0.99); {
+	case !s.failingSince.IsZero():
 		window.Figure, window.Caption, window.Tone = theme.Duration(time.Since(s.failingSince)), "and growing, until the retries succeed", "bad"
+	case s.lag > slowLag:
+		window.Figure, window.Caption, window.Tone = "not known", "later commits have not been read", "unsure"
+	case bound > 0:
+		window.Figure, window.Caption = "≤ "+theme.Duration(bound), "for 99%, "+span+"; worst below"
+	case recent.buckets[len(latencyBounds)] > 0:
+		window.Figure, window.Caption = "> "+theme.Duration(latencyBounds[len(latencyBounds)-1]), "for over 1%, "+span
+	default:
+		window.Caption = "no delete in the " + span
 	}
+	// Keys and jobs do not add up, so the chart is of the one that the figure counts.
 	backlog := chart{Title: "Backlog", Figure: text.Count(s.status.WaitingKeys, "key"), Caption: "failed deletes that wait in memory"}
-	if hasKafka {
+	waiting := func(i int) float64 { return float64(samples[i].waiting) }
+	if s.kafka.up {
 		backlog.Figure, backlog.Caption = text.Count(s.kafka.Jobs, "job"), "in Kafka, and "+text.Count(s.status.WaitingKeys, "key")+" in memory"
+		waiting = func(i int) float64 { return float64(samples[i].jobs) }
+	} else if hasKafka {
+		backlog.Caption = "in memory; Kafka's part is not known"
 	}
-	if s.status.WaitingKeys > 0 || s.kafka.Jobs > 0 {
+	if s.status.WaitingKeys > 0 || s.kafka.Jobs > 0 || s.kafka.err != nil {
 		backlog.Tone = "unsure"
 	}
-	deletes := chart{Title: "Keys a second", Figure: text.Number(int64(pace(len(samples)-1) + 0.5)), Caption: text.Number(s.byStage[stageFirst]) + " since the start"}
+	deletes := chart{
+		Title: "Keys deleted a second", Figure: text.Number(int64(pace(len(samples)-1) + 0.5)),
+		Caption: text.Number(s.byStage[stageFirst]) + " at the first try, since the start",
+	}
 	d.Charts = []chart{
 		lag.plot(samples, 1, func(i int) float64 { return samples[i].lag.Seconds() }, seconds),
 		window.plot(samples, 0.01, func(i int) float64 { return samples[i].window.Seconds() }, seconds),
-		backlog.plot(samples, 10, func(i int) float64 { return float64(samples[i].waiting + samples[i].jobs) }, amount),
+		backlog.plot(samples, 10, waiting, amount),
 		deletes.plot(samples, 10, pace, amount),
 	}
 }

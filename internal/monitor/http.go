@@ -18,7 +18,12 @@ var pages = template.Must(template.New("").Funcs(theme.Functions).Funcs(template
 	"ago": func(t time.Time) string {
 		return theme.Duration(max(time.Since(t).Round(time.Second), time.Second)) + " ago"
 	},
-	"clock": func(t time.Time) string { return t.UTC().Format("15:04:05.000 UTC") },
+	"clock": func(t, today time.Time) string {
+		if t.UTC().Format(time.DateOnly) != today.UTC().Format(time.DateOnly) {
+			return theme.Moment(t)
+		}
+		return t.UTC().Format("15:04:05.000 UTC")
+	},
 }).ParseFS(files, "dashboard.html"))
 
 // Register adds the dashboard, /metrics and /why. Nothing there changes anything. The page's links are relative, so
@@ -27,10 +32,14 @@ func (m *Monitor) Register(mux *http.ServeMux) {
 	mux.Handle("GET /metrics", m.metricsHandler())
 	mux.Handle("GET /dashboard.js", http.FileServerFS(files))
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) {
-		view := m.dashboard()
-		if view.Asked = r.FormValue("key"); view.Asked != "" {
-			view.Story = m.why(r.Context(), unquote(view.Asked))
+		// The story can take seconds, so the state is read after it.
+		var story *Story
+		asked := r.FormValue("key")
+		if asked != "" {
+			story = m.why(r.Context(), unquote(asked))
 		}
+		view := m.dashboard()
+		view.Asked, view.Story = asked, story
 		render(w, "page", view)
 	})
 	mux.HandleFunc("GET /why", func(w http.ResponseWriter, r *http.Request) {

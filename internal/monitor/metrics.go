@@ -45,6 +45,8 @@ func (m *Monitor) collect(metrics chan<- prometheus.Metric) {
 	e.flag("ready", "1 while /readyz says ready.", s.notReady == nil)
 	e.flag("streaming", "1 while the binlog is being followed.", s.status.Streaming)
 	e.flag("checkpoint_failing", "1 while the checkpoint cannot be saved.", s.status.SaveErr != nil)
+	e.flag("reload_rejected", "1 from a reload that was rejected until one that is not.", s.reload.err != nil)
+	e.flag("reload_needs_restart", "1 while the file, as last reloaded, has changes that only a restart applies.", len(s.reload.needRestart) > 0)
 	e.gauge("lag_seconds", "Time since the moment before which every commit has had its first delete tried.", s.lag.Seconds())
 	e.gauge("waiting_keys", "Failed deletes that wait in memory.", float64(s.status.WaitingKeys))
 	e.gauge("redis_masters_down", "Redis masters that take no deletes.", float64(len(s.status.CacheErrs)))
@@ -84,15 +86,12 @@ func (e exporter) latency(h histogram) {
 }
 
 func (e exporter) rules(s snapshot) {
-	stuck := map[string]float64{}
-	for _, key := range s.stuck {
-		stuck[key.Table]++
-	}
+	stuck := s.stuckByTable()
 	for table, rule := range s.rules {
 		e.counter("rows_total", "Changed rows.", rule.Rows, "rule", table)
 		e.counter("keys_total", "Keys that changed rows named.", rule.Keys, "rule", table)
 		e.flag("rule_broken", "1 while the rule lacks its table or a column, and falls back to sweeps.", s.status.BrokenRules[table] != nil, "rule", table)
-		e.gauge("audit_stuck_keys", "Keys that the audit knows to be stuck now, up to 1,000 in all.", stuck[table], "rule", table)
+		e.gauge("audit_stuck_keys", "Keys that the audit knows to be stuck now, up to 1,000 in all.", float64(stuck[table]), "rule", table)
 		for verdict, count := range map[audit.Verdict]int64{
 			audit.Consistent: rule.Audit.Consistent, audit.Healed: rule.Audit.Healed,
 			audit.Stuck: rule.Audit.Stuck, audit.Unverifiable: rule.Audit.Unverifiable,

@@ -33,6 +33,7 @@ type Monitor struct {
 	timeline
 	latency latency
 	kafka   kafkaState
+	reload  reload
 }
 
 // pipeline is one configuration, and its invalidator once there is one.
@@ -123,23 +124,29 @@ func (p *pipeline) status() invalidator.Status {
 type snapshot struct {
 	counts
 	*pipeline
-	status   invalidator.Status
-	notReady error
-	lag      time.Duration
-	latency  histogram
-	kafka    kafkaState
-	stuck    []stuckKey
-	auditErr error
+	status      invalidator.Status
+	notReady    error
+	lag         time.Duration
+	latency     histogram
+	kafka       kafkaState
+	reload      reload
+	stuck       []stuckKey
+	auditErr    error
+	auditWorked time.Time
+	// caughtUp is set once the stream has reached the log's end. Until then the lag is only the daemon's age.
+	caughtUp bool
 	// failingSince is the commit of the oldest delete that is being retried, or zero.
 	failingSince time.Time
 }
 
 func (m *Monitor) snapshot() snapshot {
-	s := snapshot{pipeline: m.current.Load(), notReady: m.notReady(), stuck: m.patrol.stuckKeys(), auditErr: m.patrol.trouble.Err()}
+	s := snapshot{pipeline: m.current.Load(), notReady: m.notReady(), auditErr: m.patrol.trouble.Err()}
 	s.status = s.pipeline.status()
+	s.stuck, s.auditWorked = m.patrol.stuckKeys()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s.counts, s.latency, s.kafka, s.lag = m.counts, m.latency.histogram, m.kafka, m.lag(s.status)
+	s.reload, s.caughtUp = m.reload, !m.latency.completeAsOf.IsZero()
 	if len(m.latency.failed) > 0 {
 		s.failingSince = m.latency.failed[0].committed
 	}
@@ -148,6 +155,14 @@ func (m *Monitor) snapshot() snapshot {
 		s.rules[table] = new(*rule)
 	}
 	return s
+}
+
+func (s snapshot) stuckByTable() map[string]int64 {
+	counts := map[string]int64{}
+	for _, key := range s.stuck {
+		counts[key.Table]++
+	}
+	return counts
 }
 
 // lag goes on from the last time that was known while a stream starts again. The caller holds mu.

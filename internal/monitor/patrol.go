@@ -45,19 +45,23 @@ type patrol struct {
 
 	mu    sync.Mutex
 	stuck map[audit.Target]stuckKey
+	// worked is when a step last succeeded.
+	worked time.Time
 }
 
 // stuckKey is a key that is still stuck, as far as the audit knows.
 type stuckKey struct {
-	Key, Table string
-	Fields     []string
-	Since      time.Time
-	HasTTL     bool
+	audit.Target
+	Table  string
+	Fields []string
+	// Since is when it was found stuck, and Checked when it was last seen to be wrong.
+	Since, Checked time.Time
+	HasTTL         bool
 }
 
 func newPatrol(m *Monitor) *patrol {
 	return &patrol{
-		monitor: m, busy: semaphore.NewWeighted(1), stuck: map[audit.Target]stuckKey{}, warnings: rate.Sometimes{Interval: time.Minute},
+		monitor: m, worked: m.started, busy: semaphore.NewWeighted(1), stuck: map[audit.Target]stuckKey{}, warnings: rate.Sometimes{Interval: time.Minute},
 		trouble: trouble.New(m.log, "the audit cannot check keys; deletes do not depend on it", "the audit works again"),
 	}
 }
@@ -119,6 +123,9 @@ func (p *patrol) run(ctx context.Context) {
 			p.monitor.mu.Unlock()
 			continue
 		}
+		p.mu.Lock()
+		p.worked = time.Now()
+		p.mu.Unlock()
 		if rest = time.Until(lastDraw.Add(samplePeriod)); p.watch.Len() > 0 {
 			rest = min(rest, time.Until(p.watch.Next()))
 		}
@@ -137,7 +144,7 @@ func (p *patrol) step(ctx context.Context, auditor *audit.Auditor, pipeline *pip
 	if err = errors.Join(err, p.count(ctx, pipeline, settled)); err != nil || !draw {
 		return err
 	}
-	if err := p.revisitStuck(ctx, auditor, (c.Audit.Rate+3)/4); err != nil {
+	if err := p.revisitStuck(ctx, auditor.Check, (c.Audit.Rate+3)/4); err != nil {
 		return err
 	}
 	if p.watch.Full() || float64(p.watch.Len()) > float64(c.Audit.Rate)*max(c.Audit.Wait.Seconds(), 1) {
@@ -195,7 +202,7 @@ func (p *patrol) remember(f audit.Finding) bool {
 	defer p.mu.Unlock()
 	_, known := p.stuck[f.Target]
 	if !known && len(p.stuck) < maxStuckKeys {
-		p.stuck[f.Target] = stuckKey{f.Key, f.Template.Rule.Table, f.Fields(), time.Now().Add(-f.WrongFor), f.TTL >= 0}
+		p.stuck[f.Target] = stuckKey{f.Target, f.Template.Rule.Table, f.Fields(), time.Now(), time.Now(), f.TTL >= 0}
 	}
 	return !known
 }
@@ -217,21 +224,47 @@ func (p *patrol) forget() {
 	p.trouble.Set(nil)
 }
 
-// revisitStuck finds out whether some of the stuck keys have expired or been deleted.
-func (p *patrol) revisitStuck(ctx context.Context, auditor *audit.Auditor, count int) error {
+// confirm brings the list up to date with another look at some keys. It returns how many are off it now.
+func (p *patrol) confirm(findings []audit.Finding) (over int) {
 	p.mu.Lock()
-	targets := slices.Collect(maps.Keys(p.stuck)) // in a random order
-	p.mu.Unlock()
-	findings, err := auditor.Check(ctx, targets[:min(len(targets), count, audit.BatchSize)])
-	p.drop(findings, func(f audit.Finding) bool { return f.Verdict != audit.Mismatch })
-	return err
+	defer p.mu.Unlock()
+	for _, f := range findings {
+		if key, listed := p.stuck[f.Target]; listed && f.Verdict == audit.Mismatch {
+			key.Fields, key.Checked, key.HasTTL = f.Fields(), time.Now(), f.TTL >= 0
+			p.stuck[f.Target] = key
+		} else if listed {
+			delete(p.stuck, f.Target)
+			over++
+		}
+	}
+	return over
 }
 
-// stuckKeys returns the latest first.
-func (p *patrol) stuckKeys() []stuckKey {
+// revisitStuck finds out whether the stuck keys that have waited longest have expired or been deleted. While most
+// have, as after a repair or a sweep, it goes on, so that the list does not outlast them by minutes.
+func (p *patrol) revisitStuck(ctx context.Context, check func(context.Context, []audit.Target) ([]audit.Finding, error), count int) error {
+	keys, _ := p.stuckKeys()
+	slices.SortFunc(keys, func(a, b stuckKey) int { return a.Checked.Compare(b.Checked) })
+	for ; len(keys) > 0; count *= 2 {
+		var targets []audit.Target
+		for _, key := range keys[:min(len(keys), count, audit.BatchSize)] {
+			targets = append(targets, key.Target)
+		}
+		findings, err := check(ctx, targets)
+		if over := p.confirm(findings); err != nil || 2*over <= len(targets) {
+			return err
+		}
+		keys = keys[len(targets):]
+	}
+	return nil
+}
+
+// stuckKeys returns the oldest first, so that a new one does not push the others down the page, and when the audit
+// last worked.
+func (p *patrol) stuckKeys() (_ []stuckKey, worked time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return slices.SortedFunc(maps.Values(p.stuck), func(a, b stuckKey) int {
-		return cmp.Or(b.Since.Truncate(time.Second).Compare(a.Since.Truncate(time.Second)), cmp.Compare(a.Key, b.Key))
-	})
+		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Key, b.Key), cmp.Compare(a.Shard, b.Shard))
+	}), p.worked
 }

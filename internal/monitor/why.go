@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -28,8 +29,9 @@ type Story struct {
 	// Rules are those that match the key, as a table and a template. With none, Unmatched says why.
 	Rules     []string `json:"rules"`
 	Unmatched string   `json:"unmatched,omitempty"`
-	// Now says whether the key is cached, and whether it agrees with the database.
-	Now string `json:"now,omitempty"`
+	// Now says whether the key was cached At that time, and whether it agreed with the database.
+	Now string    `json:"now,omitempty"`
+	At  time.Time `json:"at"`
 	// Events are the latest, oldest first, and Earlier counts those that are left out.
 	Events  []Event `json:"events"`
 	Earlier int     `json:"earlier"`
@@ -55,7 +57,7 @@ func unquote(key string) string {
 
 func (m *Monitor) why(ctx context.Context, key string) *Story {
 	p := m.current.Load()
-	story := &Story{Version: 1, Key: text.Key(key), Rules: []string{}, Events: []Event{}}
+	story := &Story{Version: 1, At: time.Now(), Key: text.Key(key), Rules: []string{}, Events: []Event{}}
 	if err := m.notReady(); err != nil {
 		story.Trouble = err.Error()
 	}
@@ -121,9 +123,12 @@ func (m *Monitor) look(ctx context.Context, p *pipeline, key string) string {
 			findings, err = auditor.Check(ctx, targets)
 		}
 		return err
-	}); err != nil {
+	}); errors.Is(err, context.DeadlineExceeded) {
+		return "not known: MySQL or Redis gave no answer in " + theme.Duration(lookLimit)
+	} else if err != nil {
 		return "not known: " + text.Key(err.Error())
 	}
+	m.patrol.confirm(findings)
 	f := slices.MaxFunc(findings, func(a, b audit.Finding) int { return int(a.Verdict) - int(b.Verdict) })
 	cached := "cached (" + theme.TTL(f.TTL) + ")"
 	switch f.Verdict {

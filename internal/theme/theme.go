@@ -24,7 +24,7 @@ func Palette() template.CSS { return template.CSS(palette) }
 // Functions are for page templates.
 var Functions = template.FuncMap{
 	"style": func() template.CSS { return Palette() + template.CSS(style) }, "number": text.Number[int64], "count": text.Count[int64],
-	"key": text.Key, "duration": Duration, "join": strings.Join, "ttl": TTL,
+	"key": text.Key, "duration": Duration, "join": strings.Join, "ttl": TTL, "moment": Moment,
 	"cause": func(message string) string { cause, _, _ := strings.Cut(message, "; fix: "); return cause },
 	"fix":   func(message string) string { _, fix, _ := strings.Cut(message, "; fix: "); return fix },
 }
@@ -46,6 +46,9 @@ func Duration(d time.Duration) string {
 	}
 	return "0 s"
 }
+
+// Moment writes a time to the second, in UTC.
+func Moment(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
 
 // TTL writes the time that a key has left, which is negative if it never expires.
 func TTL(d time.Duration) string {

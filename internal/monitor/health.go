@@ -1,0 +1,93 @@
+package monitor
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/internal/theme"
+)
+
+const (
+	shownLines = 4
+	// slowReload is how long a reload can be checked before the page says so.
+	slowReload = 3 * time.Second
+)
+
+// notice is one thing that is wrong. Each line is a cause, with its fix if it has one.
+type notice struct {
+	// Key tells it from the others from one refresh to the next.
+	Key, Tone   string
+	Lines, More []string
+}
+
+// addNotice takes the worst first. That one gives the headline.
+func (d *dashboard) addNotice(tone, headline, format string, args ...any) {
+	lines := strings.Split(fmt.Sprintf(format, args...), "\n")
+	shown := min(len(lines), shownLines)
+	if d.Notices = append(d.Notices, notice{format, tone, lines[:shown], lines[shown:]}); d.Headline == "" {
+		d.Headline, d.Tone = headline, tone
+	}
+}
+
+func (d *dashboard) addHealth(s snapshot) {
+	add := d.addNotice
+	outage := !s.status.Streaming || len(s.status.CacheErrs) > 0
+	if s.notReady != nil && outage {
+		add("bad", "Keys are not being deleted", "%v", s.notReady)
+	} else if s.notReady != nil && s.lag > longLag {
+		add("bad", "Deletes are far behind", "%v", s.notReady)
+	}
+	for _, table := range slices.Sorted(maps.Keys(s.status.BrokenRules)) {
+		add("bad", "The rule for "+table+" is broken", "The rule for %s falls back to sweeps: %v", table, s.status.BrokenRules[table])
+	}
+	if len(s.stuck) > 0 {
+		add("bad", "The audit found "+d.StuckCount,
+			"Some cached values differ from the database, and no delete is on its way; fix: cachecanal report --repair finds and deletes them all")
+	}
+	if s.notReady != nil && !outage && s.lag <= longLag {
+		add("unsure", "The daemon is not ready", "%v", s.notReady)
+	}
+	d.addReload(s.reload)
+	// While Kafka does not answer, its figures are the last that were read.
+	holds := "holds"
+	if !s.kafka.up {
+		holds = "last held"
+	}
+	if s.kafka.Jobs > 0 {
+		add("unsure", "Retries are waiting", "Kafka %s %s, the oldest from %s ago", holds, text.Count(s.kafka.Jobs, "job"), theme.Duration(s.kafka.oldestAge()))
+	}
+	if s.kafka.DeadLetters > 0 {
+		add("unsure", "There are dead letters", "Kafka %s %s; fix: see cachecanal retry status", holds, text.Count(s.kafka.DeadLetters, "dead letter"))
+	}
+	if s.kafka.err != nil {
+		add("unsure", "Kafka is not available", "%v", s.kafka.err)
+	}
+	for _, err := range s.status.ReplicaErrs {
+		add("unsure", "A replica is behind", "%v", err)
+	}
+	if s.auditErr != nil && !outage {
+		add("unsure", "The audit cannot check keys", "The audit has failed: %v", s.auditErr)
+	}
+	if d.Headline == "" {
+		d.Headline, d.Tone = "The pipeline is healthy", "good"
+	}
+}
+
+func (d *dashboard) addReload(r reload) {
+	if !r.checkingSince.IsZero() && time.Since(r.checkingSince) > slowReload {
+		d.addNotice("unsure", "A reload is waiting", "The reload at %s is still being checked against the servers, and the old rules "+
+			"stay meanwhile; fix: look for a lock on the rules' tables with SHOW PROCESSLIST", theme.Moment(r.checkingSince))
+	}
+	if r.err != nil {
+		d.addNotice("unsure", "A reload was rejected", "The reload at %s was rejected, and the old rules stay; "+
+			"fix: mend what follows, then send the daemon SIGHUP again, as systemctl reload cachecanal does\n%v", theme.Moment(r.ended), r.err)
+	}
+	if len(r.needRestart) > 0 {
+		d.addNotice("unsure", "Some settings need a restart", "The reload at %s did not apply %s, since only rules are reloaded; "+
+			"fix: restart the daemon, or undo that change and send it SIGHUP again", theme.Moment(r.ended), strings.Join(r.needRestart, ", "))
+	}
+}
