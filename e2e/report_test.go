@@ -234,7 +234,8 @@ func TestReportPage(t *testing.T) {
 	require.Equal(t, []string{"99.89%", "4", "0", "40", "100"}, page.Texts("#totals .figure"))
 	require.Equal(t, []string{"order:72", "order:305", "user:42", "user:1977"}, page.Texts("#stuck .key"))
 	require.Contains(t, page.Texts("#unverifiable")[0], "verify.query")
-	page.Screenshot("report")
+	require.Equal(t, []string{"MySQL at " + w.links["mysql"].Addr + " → Redis at " + w.links["redis"].Addr}, page.Texts("#servers"))
+	page.Screenshots("report")
 
 	w.sql("CREATE TABLE tags (name VARBINARY(99) PRIMARY KEY, n INT)")
 	w.daemon.Rule("shop.tags", "tag:{name}")

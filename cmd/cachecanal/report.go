@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,7 +25,7 @@ func newReportCommand() *cobra.Command {
 		Long: "Scan the cache for the rules' keys and compare each with its row. A mismatch is checked again after growing\n" +
 			"pauses, which tells a delete in flight from a value that is stuck. It needs no daemon, no binlog and only the\n" +
 			"SELECT grant, and changes nothing without --repair.\n\n" +
-			"It exits with 1 if any key is stuck.",
+			"It exits with 1 if it finds a stuck key, repaired or not, or cannot finish.",
 		Example: "  cachecanal report\n" +
 			"  cachecanal report --sample 10000 --html report.html\n" +
 			"  cachecanal report shop.users --repair",
@@ -37,63 +38,90 @@ func newReportCommand() *cobra.Command {
 	flags.DurationVar(&options.Wait, "wait", 10*time.Second, "how long a wrong value must stay to be stuck")
 	flags.BoolVar(&options.Repair, "repair", false, "delete the stuck keys")
 	flags.BoolVar(&options.ShowValues, "show-values", false, "include the values that differ, which may be private")
+	timeout := flags.Duration("timeout", 30*time.Second, "give up when MySQL or Redis has not answered for this long")
 	asJSON := flags.Bool("json", false, "print JSON")
 	pagePath := flags.String("html", "", "also write one self-contained page to this `file`")
 	command.RunE = func(command *cobra.Command, args []string) error {
-		if options.Wait < 0 {
-			return usageError{errors.New("--wait is negative; fix: give a duration such as 10s")}
-		}
 		clients, _, err := settings.openOnce()
-		if err != nil {
-			return err
-		}
-		defer clients.Close()
-		if options.Rate = int(*perSecond); options.Rate > 0 {
+		if options.Rate = int(*perSecond); err == nil && options.Rate > 0 {
 			options.ScanRate = clients.Config.Sweep.ScanRate
 		}
-		auditor, err := newAuditor(command.Context(), clients, args)
+		result := report.Begin(options)
+		if result.Table = strings.Join(args, ""); err == nil {
+			defer clients.Close()
+			result.Name, result.Servers = clients.Config.Name, new(clients.Config.Endpoints())
+		}
+		if options.Wait < 0 || *timeout <= 0 {
+			err = errors.Join(err, usageError{errors.New("--wait is negative, or --timeout is not positive; fix: give a duration such as 10s")})
+		}
+		// Whatever happens from here on, the last report's page must not pass for this one's.
+		if pageErr := writePage(*pagePath, result); pageErr != nil {
+			return errors.Join(err, usageError{pageErr})
+		}
+		if err == nil {
+			err = runReport(command.Context(), clients, args, *timeout, result)
+		}
+		result.End(err)
+		// The page comes first, since printing to a closed pipe ends the process.
+		switch err = errors.Join(err, writePage(*pagePath, result)); {
+		case errors.As(err, new(usageError)):
+		case *asJSON:
+			err = errors.Join(err, printJSON(command.OutOrStdout(), result))
+		default:
+			result.WriteText(command.OutOrStdout())
+		}
 		if err != nil {
 			return err
 		}
-		if err := requireWritable(*pagePath); err != nil {
-			return usageError{fmt.Errorf("%w; fix: give --html a file that can be written", err)}
-		}
-		result, err := runReport(command.Context(), auditor, options)
-		if *asJSON {
-			err = errors.Join(err, printJSON(command.OutOrStdout(), result))
-		} else {
-			result.WriteText(command.OutOrStdout())
-		}
-		if *pagePath != "" {
-			var page bytes.Buffer
-			err = errors.Join(err, result.WriteHTML(&page), os.WriteFile(*pagePath, page.Bytes(), 0o666))
-		}
-		switch {
-		case err != nil:
-			return err
-		case result.Stuck > 0:
-			return errors.New("found " + text.Count(result.Stuck, "stuck key"))
-		case len(result.Problems) > 0:
-			return usageError{errors.Join(auditor.Problems...)}
-		}
-		return nil
+		return findingsOf(result)
 	}
 	return command
 }
 
-// requireWritable finds out before a long scan, and leaves what the file holds.
-func requireWritable(path string) error {
+// findingsOf gives a report that finished its exit status.
+func findingsOf(result *report.Result) error {
+	switch {
+	case result.Repaired > 0:
+		return errors.New("found and deleted " + text.Count(result.Stuck, "stuck key"))
+	case result.Stuck > 0:
+		return errors.New("found " + text.Count(result.Stuck, "stuck key"))
+	case len(result.Problems) > 0:
+		return usageError{errors.New(strings.Join(result.Problems, "\n"))}
+	}
+	return nil
+}
+
+// writePage writes in place, so that a link, a mounted file and a file's owner all stay as they are.
+func writePage(path string, result *report.Result) error {
 	if path == "" {
 		return nil
 	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666)
-	if err != nil {
-		return err
+	// A pipe or a device cannot take a page back, and gets only the last.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() && !info.IsDir() && result.Outcome == report.Running {
+		return nil
 	}
-	return file.Close()
+	var page bytes.Buffer
+	if err := errors.Join(result.WriteHTML(&page), os.WriteFile(path, page.Bytes(), 0o666)); err != nil {
+		return fmt.Errorf("%w; fix: give --html a file that can be written", err)
+	}
+	return nil
 }
 
-func newAuditor(ctx context.Context, clients *daemon.Clients, tables []string) (*audit.Auditor, error) {
+func runReport(ctx context.Context, clients *daemon.Clients, tables []string, timeout time.Duration, result *report.Result) error {
+	watchdog := &report.Watchdog{Source: clients.Source, Limit: timeout}
+	auditor, err := watchdog.Prepare(ctx, func(ctx context.Context) (*audit.Auditor, error) {
+		return newAuditor(ctx, clients, tables, watchdog.Answered)
+	})
+	if err == nil {
+		err = auditWithProgress(ctx, auditor, watchdog, result)
+	}
+	if err != nil && ctx.Err() != nil {
+		return errors.New("interrupted; fix: run the report again")
+	}
+	return watchdog.Explain(err)
+}
+
+func newAuditor(ctx context.Context, clients *daemon.Clients, tables []string, onAnswer func()) (*audit.Auditor, error) {
 	c := clients.Config
 	catalog, err := clients.Source.Describe(ctx, c.Compiled.Watches())
 	if err != nil {
@@ -107,14 +135,19 @@ func newAuditor(ctx context.Context, clients *daemon.Clients, tables []string) (
 	return audit.New(ctx, audit.Config{
 		Source: clients.Source, Cache: clients.Cache, Templates: templates, Verify: c.Verify, Catalog: catalog,
 		Shapes: clients.Pass(catalog, checkpoint).Shapes, StatedZone: c.Source.TimeZone != nil,
-		Peers: invalidator.NewPeers(c.Name, clients.Cache),
+		Peers: invalidator.NewPeers(c.Name, clients.Cache), OnAnswer: onAnswer,
 	})
 }
 
-func runReport(ctx context.Context, auditor *audit.Auditor, options report.Options) (*report.Result, error) {
-	total, _ := auditor.Cache.Size(ctx) // The scan says what is wrong.
+func auditWithProgress(ctx context.Context, auditor *audit.Auditor, watchdog *report.Watchdog, result *report.Result) error {
+	sizing, cancel := context.WithTimeout(ctx, watchdog.Limit)
+	total, err := auditor.Cache.Size(sizing)
+	if cancel(); err != nil {
+		return err
+	}
 	bar, label := newProgressBar(total, "scanning", true), "scanning"
-	options.OnProgress = func(p report.Progress) {
+	defer func() { _ = bar.Finish() }()
+	return result.Audit(ctx, auditor, watchdog, func(p report.Progress) {
 		words, done := "scanning", min(p.Scanned, total-1)
 		switch {
 		case p.Looked < p.Drawn:
@@ -127,11 +160,5 @@ func runReport(ctx context.Context, auditor *audit.Auditor, options report.Optio
 			bar.Describe(label)
 		}
 		_ = bar.Set64(max(done, 0))
-	}
-	result, err := report.Run(ctx, auditor, options)
-	_ = bar.Finish()
-	if ctx.Err() != nil {
-		err = errors.New("interrupted")
-	}
-	return result, err
+	})
 }

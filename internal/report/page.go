@@ -4,6 +4,7 @@ import (
 	_ "embed"
 	"html/template"
 	"io"
+	"strings"
 
 	"github.com/cachecanal/cachecanal/internal/theme"
 )
@@ -11,19 +12,17 @@ import (
 //go:embed page.html
 var pageText string
 
-var page = template.Must(template.New("page").Funcs(theme.Functions).Parse(pageText))
+var page = template.Must(template.New("page").Funcs(theme.Functions).Funcs(template.FuncMap{
+	"lines": func(s string) []string { return strings.Split(s, "\n") },
+}).Parse(pageText))
+
+var tones = map[Outcome]string{Consistent: "good", Repaired: "good", Inconclusive: "unsure", Running: "unsure", Stuck: "bad", Failed: "bad"}
 
 // WriteHTML writes one page that needs no script and no other file.
 func (r *Result) WriteHTML(out io.Writer) error {
-	tone := "good"
-	if r.Stuck > 0 {
-		tone = "bad"
-	} else if r.Checked == 0 || !r.Complete || len(r.Problems) > 0 || r.Unverifiable > r.Checked {
-		tone = "unsure"
-	}
 	return page.Execute(out, struct {
 		*Result
 		Tone       string
 		ShowValues bool
-	}{r, tone, r.showValues})
+	}{r, tones[r.Outcome], r.options.ShowValues})
 }

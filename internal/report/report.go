@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -23,8 +24,6 @@ type Options struct {
 	Wait time.Duration
 	// Repair deletes the stuck keys, and ShowValues puts their values in the result.
 	Repair, ShowValues bool
-	// OnProgress, if set, is called after each step.
-	OnProgress func(Progress)
 }
 
 // Progress is how far a report has come.
@@ -41,22 +40,25 @@ type Progress struct {
 
 type run struct {
 	Options
-	auditor  *audit.Auditor
-	result   *Result
-	watch    audit.Watch
-	limiter  *rate.Limiter
-	batch    []audit.Target
-	progress Progress
+	auditor    *audit.Auditor
+	watchdog   *Watchdog
+	onProgress func(Progress)
+	result     *Result
+	watch      audit.Watch
+	limiter    *rate.Limiter
+	batch      []audit.Target
+	progress   Progress
 }
 
-// Run audits the cache. With an error, the result has what was found until then.
-func Run(ctx context.Context, auditor *audit.Auditor, options Options) (*Result, error) {
-	r := &run{Options: options, auditor: auditor, result: newResult(auditor, options), watch: audit.Watch{Wait: options.Wait}}
+// Audit checks the cache, and calls onProgress after each step. With an error, the result has what was found until then.
+func (r *Result) Audit(ctx context.Context, auditor *audit.Auditor, watchdog *Watchdog, onProgress func(Progress)) error {
+	r.addRules(auditor)
+	run := &run{Options: r.options, auditor: auditor, watchdog: watchdog, onProgress: onProgress, result: r, watch: audit.Watch{Wait: r.options.Wait}}
 	// A low rate is spread over the second.
-	r.limiter = audit.Limiter(r.Rate, min(audit.BatchSize, cmp.Or(r.Rate, 10*audit.BatchSize)/10+1))
-	err := r.all(ctx)
-	r.result.finish(err == nil, r.progress.Looked)
-	return r.result, err
+	run.limiter = audit.Limiter(run.Rate, min(audit.BatchSize, cmp.Or(run.Rate, 10*audit.BatchSize)/10+1))
+	err := run.all(ctx)
+	r.looked = run.progress.Looked
+	return err
 }
 
 func (r *run) all(ctx context.Context) error {
@@ -110,7 +112,7 @@ func (r *run) check(ctx context.Context, targets []audit.Target) ([]audit.Findin
 	if err := r.limiter.WaitN(ctx, len(targets)); err != nil {
 		return nil, err
 	}
-	return r.auditor.Check(ctx, targets)
+	return await(ctx, r.watchdog, true, func(ctx context.Context) ([]audit.Finding, error) { return r.auditor.Check(ctx, targets) })
 }
 
 func (r *run) flush(ctx context.Context) error {
@@ -125,9 +127,8 @@ func (r *run) flush(ctx context.Context) error {
 // recheck looks at one batch of the mismatches that are due. When there are many, the rest come late and so get
 // fewer looks, which keeps a cache that is all stale from taking many times as long.
 func (r *run) recheck(ctx context.Context, wait bool) error {
-	if r.progress.Waiting = r.watch.Len(); r.OnProgress != nil {
-		r.OnProgress(r.progress)
-	}
+	r.progress.Waiting = r.watch.Len()
+	r.onProgress(r.progress)
 	if wait {
 		if err := pause.For(ctx, time.Until(r.watch.Next())); err != nil {
 			return err
@@ -140,17 +141,18 @@ func (r *run) recheck(ctx context.Context, wait bool) error {
 	return r.record(ctx, settled)
 }
 
-func (r *run) record(ctx context.Context, findings []audit.Finding) error {
-	var stuck []string
+func (r *run) record(ctx context.Context, findings []audit.Finding) (err error) {
+	var stuck, failed []string
 	for _, finding := range findings {
-		if r.result.add(finding); finding.Verdict == audit.Stuck {
+		if r.Repair && finding.Verdict == audit.Stuck {
 			stuck = append(stuck, finding.Key)
 		}
 	}
-	if !r.Repair || len(stuck) == 0 {
-		return nil
+	if len(stuck) > 0 {
+		failed, err = r.auditor.Cache.Delete(ctx, stuck)
 	}
-	failed, err := r.auditor.Cache.Delete(ctx, stuck)
-	r.result.Repaired += int64(len(stuck) - len(failed))
+	for _, finding := range findings {
+		r.result.add(finding, r.Repair && !slices.Contains(failed, finding.Key))
+	}
 	return err
 }

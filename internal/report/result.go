@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/cachecanal/cachecanal/internal/audit"
+	"github.com/cachecanal/cachecanal/internal/config"
 	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/invalidator"
 )
@@ -21,19 +22,25 @@ const (
 
 // Result is a report. Its JSON form is what --json prints.
 type Result struct {
-	Version int       `json:"version"`
-	Began   time.Time `json:"began"`
-	Took    Seconds   `json:"took_seconds"`
-	Wait    Seconds   `json:"wait_seconds"`
-	// Complete is false if the report was interrupted, or failed.
-	Complete bool `json:"complete"`
+	Version int     `json:"version"`
+	Outcome Outcome `json:"outcome"`
+	// Name is the pipeline's. It and Servers are missing if the configuration could not be read.
+	Name    string            `json:"name"`
+	Servers *config.Endpoints `json:"servers"`
+	// Table is set if only that table's rules were asked for.
+	Table string    `json:"table,omitempty"`
+	Began time.Time `json:"began"`
+	Took  Seconds   `json:"took_seconds"`
+	Wait  Seconds   `json:"wait_seconds"`
+	// Complete is false if the report was interrupted, or failed. Error then says why.
+	Complete bool   `json:"complete"`
+	Error    string `json:"error,omitempty"`
 	// Matching counts the keys that the rules match. Sampled is set if only some were checked.
 	Matching int64 `json:"matching"`
 	Sampled  bool  `json:"sampled"`
 	Figures
 	// SlowestHeal is the longest that a key was seen to be wrong before it healed.
 	SlowestHeal Seconds `json:"slowest_heal_seconds"`
-	Repaired    int64   `json:"repaired"`
 	// StaleKeys has the first 100,000 stuck keys, and Details the first 1,000.
 	StaleKeys []Key    `json:"stale_keys"`
 	Details   []Detail `json:"stale_details"`
@@ -41,7 +48,9 @@ type Result struct {
 	Problems  []string `json:"problems"`
 	Notes     []string `json:"notes"`
 
-	showValues bool
+	options Options
+	// looked counts the keys that have had a first look.
+	looked int64
 	// partial is set if the rules have hash fields or tags.
 	partial    bool
 	byTemplate map[*invalidator.Template]*Template
@@ -58,7 +67,10 @@ func (s Seconds) Duration() time.Duration { return time.Duration(float64(s) * fl
 // Figures are those of a template, a rule or the whole cache.
 type Figures struct {
 	audit.Tally
-	NoTTL int64 `json:"no_ttl"`
+	// Repaired and Remaining divide the stuck keys into those that were deleted and those that were not.
+	Repaired  int64 `json:"repaired"`
+	Remaining int64 `json:"remaining"`
+	NoTTL     int64 `json:"no_ttl"`
 	// Consistency is nil if nothing was checked, and AtLeast unless that was a sample.
 	Consistency *audit.Share `json:"consistency"`
 	AtLeast     *audit.Share `json:"consistency_at_least,omitempty"`
@@ -94,6 +106,7 @@ type Detail struct {
 	// TTL is -1 for a key that never expires.
 	TTL         Seconds      `json:"ttl_seconds"`
 	Differences []Difference `json:"differences"`
+	Deleted     bool         `json:"deleted"`
 }
 
 // Difference has its values only if they were asked for.
@@ -103,12 +116,17 @@ type Difference struct {
 	Database string `json:"database,omitempty"`
 }
 
-func newResult(auditor *audit.Auditor, options Options) *Result {
-	r := &Result{
-		Version: 1, Began: time.Now(), Wait: Seconds(options.Wait.Seconds()), showValues: options.ShowValues,
-		StaleKeys: []Key{}, Details: []Detail{}, Rules: []*Rule{}, Problems: []string{}, Notes: append([]string{}, auditor.Notes...),
+// Begin returns a report that is running. [Result.Audit] fills it, and [Result.End] gives it its outcome.
+func Begin(options Options) *Result {
+	return &Result{
+		Version: 1, Outcome: Running, Began: time.Now(), Wait: Seconds(options.Wait.Seconds()), options: options,
+		StaleKeys: []Key{}, Details: []Detail{}, Rules: []*Rule{}, Problems: []string{}, Notes: []string{},
 		byTemplate: map[*invalidator.Template]*Template{}, stuck: map[audit.Target]bool{},
 	}
+}
+
+func (r *Result) addRules(auditor *audit.Auditor) {
+	r.Notes = append(r.Notes, auditor.Notes...)
 	for i, template := range auditor.Templates {
 		if i == 0 || template.Rule != auditor.Templates[i-1].Rule {
 			r.Rules = append(r.Rules, &Rule{Table: template.Rule.Table})
@@ -123,7 +141,6 @@ func newResult(auditor *audit.Auditor, options Options) *Result {
 	for _, problem := range auditor.Problems {
 		r.Problems = append(r.Problems, problem.Error())
 	}
-	return r
 }
 
 // Key is a cache key. It prints as [text.Key] writes it.
@@ -146,7 +163,7 @@ func withExample(examples []Key, key string) []Key {
 	return examples
 }
 
-func (r *Result) add(f audit.Finding) {
+func (r *Result) add(f audit.Finding, deleted bool) {
 	// SCAN can give a key twice.
 	if f.Verdict == audit.Absent || r.stuck[f.Target] {
 		return
@@ -165,11 +182,13 @@ func (r *Result) add(f audit.Finding) {
 		}
 		t.Reasons[i].Keys, t.Reasons[i].Examples = t.Reasons[i].Keys+1, withExample(t.Reasons[i].Examples, f.Key)
 	case audit.Stuck:
-		r.addStuck(f)
+		if r.addStuck(f, deleted); deleted {
+			t.Repaired++
+		}
 	}
 }
 
-func (r *Result) addStuck(f audit.Finding) {
+func (r *Result) addStuck(f audit.Finding, deleted bool) {
 	if len(r.StaleKeys) >= maxStaleKeys || r.stuckBytes >= maxStaleKeyBytes {
 		return
 	}
@@ -177,13 +196,13 @@ func (r *Result) addStuck(f audit.Finding) {
 	if len(r.Details) >= maxDetailed {
 		return
 	}
-	detail := Detail{Key: Key(f.Key), Shard: f.Shard, Template: f.Template.Text, TTL: Seconds(f.TTL.Seconds())}
+	detail := Detail{Key: Key(f.Key), Shard: f.Shard, Template: f.Template.Text, TTL: Seconds(f.TTL.Seconds()), Deleted: deleted}
 	if f.TTL < 0 {
 		detail.TTL = -1
 	}
 	names := f.Fields()
 	for i, d := range f.Differences[:min(len(names), maxDifferences)] {
-		if !r.showValues {
+		if !r.options.ShowValues {
 			d.Cached, d.Database = "", ""
 		}
 		detail.Differences = append(detail.Differences, Difference{names[i], d.Cached, d.Database})
@@ -191,14 +210,18 @@ func (r *Result) addStuck(f audit.Finding) {
 	r.Details = append(r.Details, detail)
 }
 
-func (r *Result) finish(complete bool, looked int64) {
-	r.Took, r.Complete, r.Sampled = Seconds(time.Since(r.Began).Seconds()), complete, complete && looked < r.Matching
+// End adds up the figures. err is what stopped the report early, or nil.
+func (r *Result) End(err error) {
+	r.Took, r.Complete, r.Sampled = Seconds(time.Since(r.Began).Seconds()), err == nil, err == nil && r.looked < r.Matching
+	if err != nil {
+		r.Error = err.Error()
+	}
 	total := func(sum, part *Figures) {
 		if part.Consistency = part.Share(); r.Sampled {
 			part.AtLeast = part.Bound()
 		}
 		sum.Add(part.Tally)
-		sum.NoTTL += part.NoTTL
+		part.Remaining, sum.Repaired, sum.NoTTL = part.Stuck-part.Repaired, sum.Repaired+part.Repaired, sum.NoTTL+part.NoTTL
 	}
 	for _, rule := range r.Rules {
 		for _, template := range rule.Templates {
@@ -208,8 +231,12 @@ func (r *Result) finish(complete bool, looked int64) {
 		total(&r.Figures, &rule.Figures)
 	}
 	total(&Figures{}, &r.Figures)
+	r.Outcome = r.outcome()
 	slices.Sort(r.StaleKeys)
 	slices.SortFunc(r.Details, func(a, b Detail) int {
+		if a.Deleted != b.Deleted { // Those that are left come first.
+			return map[bool]int{true: 1, false: -1}[a.Deleted]
+		}
 		return cmp.Or(cmp.Compare(a.Template, b.Template), len(a.Key)-len(b.Key), cmp.Compare(a.Key, b.Key))
 	})
 }

@@ -14,7 +14,11 @@ import (
 
 // WriteText writes the result for a terminal, with the verdict last.
 func (r *Result) WriteText(out io.Writer) {
-	if len(r.Rules) > 0 {
+	if fmt.Fprintln(out, r.Title()); r.Servers != nil {
+		fmt.Fprintln(out, r.Servers)
+	}
+	if len(r.Rules) > 0 && r.HasFigures() {
+		fmt.Fprintln(out)
 		r.writeTable(out)
 	}
 	r.writeStuck(out)
@@ -31,6 +35,9 @@ func (r *Result) WriteText(out io.Writer) {
 func (r *Result) writeTable(out io.Writer) {
 	const widestName = 32 // With the figures, that fits 100 columns.
 	names, cells := []string{""}, []string{"checked\tstuck\thealed\tunverifiable\tno TTL\tconsistent\tnines"}
+	if r.Repaired > 0 {
+		cells[0] = strings.Replace(cells[0], "stuck", "stuck\tdeleted", 1)
+	}
 	row := func(name string, f Figures) {
 		share := cmp.Or(f.AtLeast, f.Consistency)
 		percent, nines := share.Percent(), "–"
@@ -40,8 +47,12 @@ func (r *Result) writeTable(out io.Writer) {
 		if share != nil && share.Value < 1 {
 			nines = strings.TrimSuffix(share.InNines(), " nines")
 		}
+		stuck := text.Number(f.Remaining)
+		if r.Repaired > 0 {
+			stuck += "\t" + text.Number(f.Repaired)
+		}
 		names, cells = append(names, name), append(cells, strings.Join([]string{
-			text.Number(f.Checked), text.Number(f.Stuck), text.Number(f.Healed), text.Number(f.Unverifiable), text.Number(f.NoTTL), percent, nines,
+			text.Number(f.Checked), stuck, text.Number(f.Healed), text.Number(f.Unverifiable), text.Number(f.NoTTL), percent, nines,
 		}, "\t"))
 	}
 	for _, rule := range r.Rules {
@@ -72,7 +83,11 @@ func (r *Result) writeStuck(out io.Writer) {
 	if r.Stuck == 0 {
 		return
 	}
-	fmt.Fprintln(out, "\nStuck:")
+	if r.Repaired > 0 {
+		fmt.Fprintln(out, "\nFound stuck:")
+	} else {
+		fmt.Fprintln(out, "\nStuck:")
+	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	shown := r.Details[:min(len(r.Details), listed)]
 	for _, detail := range shown {
@@ -83,7 +98,11 @@ func (r *Result) writeStuck(out io.Writer) {
 			}
 			differences = append(differences, d.Field)
 		}
-		fmt.Fprintf(table, "  %s\t%s\t%s\n", strings.TrimSpace(detail.Key.String()+" "+detail.Shard), theme.TTL(detail.TTL.Duration()), strings.Join(differences, "; "))
+		fate := theme.TTL(detail.TTL.Duration())
+		if detail.Deleted {
+			fate = "deleted"
+		}
+		fmt.Fprintf(table, "  %s\t%s\t%s\n", strings.TrimSpace(detail.Key.String()+" "+detail.Shard), fate, strings.Join(differences, "; "))
 	}
 	_ = table.Flush()
 	if more := r.Stuck - int64(len(shown)); more > 0 {

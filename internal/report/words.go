@@ -7,33 +7,94 @@ import (
 	"github.com/cachecanal/cachecanal/internal/theme"
 )
 
+// Outcome is a report in one word. Every view takes its verdict from it.
+type Outcome string
+
+// The outcomes. Only the first two vouch for anything.
+const (
+	Consistent Outcome = "consistent"
+	// Repaired is Consistent, now that the stuck keys have been deleted.
+	Repaired     Outcome = "repaired"
+	Inconclusive Outcome = "inconclusive"
+	Stuck        Outcome = "stuck"
+	Failed       Outcome = "failed"
+	Running      Outcome = "running"
+)
+
+func (r *Result) outcome() Outcome {
+	switch {
+	case r.Remaining > 0:
+		return Stuck
+	case !r.Complete:
+		return Failed
+	case r.Checked == 0, len(r.Problems) > 0, r.Unverifiable > r.Checked:
+		return Inconclusive
+	case r.Stuck > 0 && r.Sampled: // The keys that were not drawn have stuck ones too.
+		return Inconclusive
+	case r.Stuck > 0:
+		return Repaired
+	}
+	return Consistent
+}
+
 // Headline is the result in a few words.
 func (r *Result) Headline() string {
+	stuck := text.Count(r.Stuck, "stuck key")
 	switch {
-	case r.Stuck == 1:
-		return "1 key is stuck"
-	case r.Stuck > 1:
-		return text.Number(r.Stuck) + " keys are stuck"
-	case !r.Complete:
+	case r.Outcome == Running:
+		return "The report has not finished"
+	case r.Outcome == Failed:
 		return "The report is not complete"
+	case r.Outcome == Stuck && r.Repaired > 0:
+		return text.Number(r.Remaining) + " of " + stuck + " could not be deleted"
+	case r.Outcome == Stuck && r.options.Repair:
+		return stuck + " could not be deleted"
+	case r.Remaining == 1:
+		return "1 key is stuck"
+	case r.Remaining > 1:
+		return text.Number(r.Remaining) + " keys are stuck"
+	case r.Stuck > 0 && r.Sampled:
+		return "Deleted " + stuck + ", but only in a sample"
+	case r.Stuck > 0:
+		return "Deleted " + stuck
 	case r.Checked == 0:
 		return "Nothing was checked"
-	case r.Sampled || r.partial || r.Unverifiable > 0 || len(r.Problems) > 0:
+	case r.Sampled || r.partial || r.Table != "" || r.Unverifiable > 0 || len(r.Problems) > 0:
 		return "No stuck key among those checked"
 	}
 	return "No key is stuck"
 }
 
+// Title says which report this is.
+func (r *Result) Title() string {
+	title := "cachecanal report"
+	for _, part := range []string{r.Name, r.Table, theme.Moment(r.Began)} {
+		if part != "" {
+			title += " · " + text.Key(part)
+		}
+	}
+	return title
+}
+
+// HasFigures is false for a report that stopped before it had any, whose zeros would only look reassuring.
+func (r *Result) HasFigures() bool { return r.Complete || r.Checked+r.Unverifiable > 0 }
+
 // Summary says what the headline rests on.
 func (r *Result) Summary() string {
 	var words string
 	switch {
+	case r.Outcome == Running:
+		return "It is still running, or it was killed. This page says nothing about the cache, and is replaced when the report ends."
 	case r.Checked > 0:
-		words = fmt.Sprintf("%s checked: %s consistent (%s).", text.Count(r.Checked, "key"), r.Consistency.Percent(), r.Consistency.InNines())
+		words = fmt.Sprintf("%s checked: %s consistent (%s)", text.Count(r.Checked, "key"), r.Consistency.Percent(), r.Consistency.InNines())
+		if r.Repaired > 0 {
+			words += " before the repair"
+		}
+		words += "."
 	case r.Unverifiable > 0:
 		words = "No cached value could be compared with the database, so this says nothing about the cache."
 	case r.Matching > 0 || !r.Complete:
-		words = "No cached value was reached, so this says nothing about the cache."
+		return "No cached value was reached, so this says nothing about the cache."
 	case r.partial && len(r.Rules) == 0:
 		words = "These rules have only hash fields and tags."
 	default:
@@ -51,11 +112,16 @@ func (r *Result) Summary() string {
 
 // Advice says what to do about stuck keys, or what has been done.
 func (r *Result) Advice() string {
-	if r.Repaired > 0 {
-		return "Deleted " + text.Count(r.Repaired, "stuck key") + "."
+	words := "Each stayed wrong for " + theme.Duration(r.Wait.Duration())
+	switch {
+	case !r.options.Repair:
+		return words + ". --repair deletes them, and cachecanal why KEY tells a key's history."
+	case r.Remaining > 0:
+		return fmt.Sprintf("%s. The repair deleted %s and left %s.", words, text.Number(r.Repaired), text.Number(r.Remaining))
+	case r.Sampled:
+		return words + ", and was deleted. Run --repair without --sample for the rest of the cache."
 	}
-	return fmt.Sprintf("Each stayed wrong for %s. --repair deletes them, and cachecanal why KEY tells a key's history.",
-		theme.Duration(r.Wait.Duration()))
+	return words + ", and was deleted. cachecanal why KEY may tell what made it so."
 }
 
 // Unlisted counts the stuck keys that have no details.
