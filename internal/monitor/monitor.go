@@ -67,7 +67,7 @@ func New(c *config.Config, queue *retry.Queue, notReady func() error, log *slog.
 	for _, cause := range []canal.Cause{
 		canal.CauseFirstStart, canal.CauseLogLost, canal.CauseIncident, canal.CauseDDL, canal.CauseStatement, canal.CauseLayout,
 		canal.CauseXA, canal.CauseBarrier, invalidator.CauseUnknownValue, invalidator.CauseCascade, invalidator.CauseNewRule,
-		invalidator.CauseRedisChanged, invalidator.CauseReplica, invalidator.CauseRetryGap,
+		invalidator.CauseSettings, invalidator.CauseRedisChanged, invalidator.CauseReplica, invalidator.CauseRetryGap,
 	} {
 		m.sweeps[cause] = 0
 	}
