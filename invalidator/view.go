@@ -10,8 +10,8 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 )
 
-// thenReload ends a fix that edits the rules of a running daemon.
-var thenReload = fmt.Sprintf("then reload the daemon, where it runs, with kill -HUP %d", os.Getpid())
+// ThenReload ends a fix that edits the rules of a running daemon.
+var ThenReload = fmt.Sprintf("then reload the daemon, where it runs, with kill -HUP %d", os.Getpid())
 
 // view is what the latest catalog means for the rules. It is never modified.
 type view struct {
@@ -47,11 +47,11 @@ func (inv *Invalidator) updateView(catalog *canal.Catalog) {
 	for _, rule := range inv.Rules.List {
 		var err error
 		for _, problem := range rule.problems(catalog, rule.Templates, rule.Columns) {
-			err = errors.Join(err, fmt.Errorf("%w; %s", problem, thenReload))
+			err = errors.Join(err, fmt.Errorf("%w; %s", problem, ThenReload))
 		}
 		if len(catalog.Matching(rule.Tables)) == 0 {
 			err = fmt.Errorf("no table matches %s any more; fix: if it was renamed, give its new name in the rule's table, "+
-				"or else remove the rule; %s", rule.Table, thenReload)
+				"or else remove the rule; %s", rule.Table, ThenReload)
 			if next.dropped[rule] = old.dropped[rule]; next.dropped[rule] == nil && old.catalog != nil {
 				next.dropped[rule] = old.catalog.Matching(rule.Tables)
 			}
