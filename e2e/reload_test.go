@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"syscall"
@@ -51,6 +52,7 @@ func TestReload(t *testing.T) {
 	w.daemon.WriteConfig()
 	hangUp("has no column idd")
 	page.Shows(".notice", "has no column idd")
+	page.Shows(".notice", fmt.Sprint("kill -HUP ", w.daemon.PID()))
 	require.Equal(t, 2, strings.Count(w.daemon.Output(), "keeping the old rules"))
 	changeIsFollowed("users", "user")
 

@@ -3,9 +3,11 @@ package monitor
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/google/shlex"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -31,6 +33,16 @@ func TestTheStuckListEmptiesAtOnceAfterARepair(t *testing.T) {
 	assert.Len(t, seen, 200, "keys that are still stuck take turns, at the set pace")
 	revisit(audit.Absent)
 	assert.Equal(t, "The pipeline is healthy", m.dashboard().Headline)
+}
+
+func TestANoticesCommandCanBePasted(t *testing.T) {
+	m := newMonitor(t, 1, "users")
+	m.current.Load().config.Path = "/etc/ann's $files/cachecanal.yaml"
+	findStuck(t, m, 1, 1)
+	_, line, _ := strings.Cut(m.dashboard().Notices[0].Lines[0], " with ")
+	words, err := shlex.Split(line)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"cachecanal", "report", "--repair", "-c", "/etc/ann's $files/cachecanal.yaml"}, words)
 }
 
 func TestFiguresThatAreNotKnownSaySo(t *testing.T) {

@@ -3,12 +3,16 @@ package monitor
 import (
 	"fmt"
 	"maps"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/cachecanal/cachecanal/internal/config"
 	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/internal/theme"
+	"github.com/cachecanal/cachecanal/invalidator"
 )
 
 const (
@@ -33,6 +37,17 @@ func (d *dashboard) addNotice(tone, headline, format string, args ...any) {
 	}
 }
 
+var plainWord = regexp.MustCompile(`^[\w./-]+$`)
+
+// command returns a command line for the daemon's file, which works in any folder.
+func command(c *config.Config, words string) string {
+	path, _ := filepath.Abs(c.Path) // Loading the file has done the same.
+	if !plainWord.MatchString(path) {
+		path = "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+	}
+	return "cachecanal " + words + " -c " + path
+}
+
 func (d *dashboard) addHealth(s snapshot) {
 	add := d.addNotice
 	outage := !s.status.Streaming || len(s.status.CacheErrs) > 0
@@ -46,7 +61,7 @@ func (d *dashboard) addHealth(s snapshot) {
 	}
 	if len(s.stuck) > 0 {
 		add("bad", "The audit found "+d.StuckCount,
-			"Some cached values differ from the database, and no delete is on its way; fix: cachecanal report --repair finds and deletes them all")
+			"Some cached values differ from the database, and no delete is on its way; fix: find and delete them all with %s", command(s.config, "report --repair"))
 	}
 	if s.notReady != nil && !outage && s.lag <= longLag {
 		add("unsure", "The daemon is not ready", "%v", s.notReady)
@@ -61,7 +76,7 @@ func (d *dashboard) addHealth(s snapshot) {
 		add("unsure", "Retries are waiting", "Kafka %s %s, the oldest from %s ago", holds, text.Count(s.kafka.Jobs, "job"), theme.Duration(s.kafka.oldestAge()))
 	}
 	if s.kafka.DeadLetters > 0 {
-		add("unsure", "There are dead letters", "Kafka %s %s; fix: see cachecanal retry status", holds, text.Count(s.kafka.DeadLetters, "dead letter"))
+		add("unsure", "There are dead letters", "Kafka %s %s; fix: see %s", holds, text.Count(s.kafka.DeadLetters, "dead letter"), command(s.config, "retry status"))
 	}
 	if s.kafka.err != nil {
 		add("unsure", "Kafka is not available", "%v", s.kafka.err)
@@ -84,10 +99,10 @@ func (d *dashboard) addReload(r reload) {
 	}
 	if r.err != nil {
 		d.addNotice("unsure", "A reload was rejected", "The reload at %s was rejected, and the old rules stay; "+
-			"fix: mend what follows, then send the daemon SIGHUP again, as systemctl reload cachecanal does\n%v", theme.Moment(r.ended), r.err)
+			"fix: mend what follows, %s\n%v", theme.Moment(r.ended), invalidator.ThenReload, r.err)
 	}
 	if len(r.needRestart) > 0 {
 		d.addNotice("unsure", "Some settings need a restart", "The reload at %s did not apply %s, since only rules are reloaded; "+
-			"fix: restart the daemon, or undo that change and send it SIGHUP again", theme.Moment(r.ended), strings.Join(r.needRestart, ", "))
+			"fix: restart the daemon, or undo that change and %s", theme.Moment(r.ended), strings.Join(r.needRestart, ", "), invalidator.ThenReload)
 	}
 }
