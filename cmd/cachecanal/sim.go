@@ -50,6 +50,7 @@ func newSimCommand() *cobra.Command {
 		Example: `  cachecanal sim
   cachecanal sim --strategy db-then-delete --scenario slow-reader
   cachecanal sim --load --db-latency 5ms:200ms --seed 7
+  cachecanal sim --sweep --db-latency 2ms:20ms --cache-latency 300us:2ms --stall-rate 0
   cachecanal sim --html races.html
   MYSQL_PASSWORD=... cachecanal sim --live --mysql HOST:3306 --mysql-database scratch --redis HOST:6379`,
 		Args: cobra.NoArgs,
@@ -74,7 +75,7 @@ func newSimCommand() *cobra.Command {
 	flags.BoolVar(&f.json, "json", false, "print JSON")
 	flags.StringVar(&f.html, "html", "", "write the matrix, timelines and charts to `FILE`, as one page")
 	flags.BoolVar(&f.guards, "guards", false, "chart database load under penetration, breakdown and avalanche")
-	flags.BoolVar(&f.sweep, "sweep", false, "chart double-delete against its delay, under the traffic below")
+	flags.BoolVar(&f.sweep, "sweep", false, "say how long the double delete should wait, under the traffic below")
 	flags.BoolVar(&f.load, "load", false, "measure each strategy under the traffic below")
 	f.trafficFlags, f.liveFlags = newTrafficFlags(&f.traffic), f.newLiveFlags()
 	flags.AddFlagSet(f.trafficFlags)
@@ -178,7 +179,9 @@ func refuseUnknown(flag string, given, known []string) error {
 }
 
 func (f *simFlags) simulate(ctx context.Context, plan simPlan) (report sim.Report, err error) {
-	report = sim.Report{Scenarios: plan.scenarios, Assumptions: sim.Assumptions}
+	report = sim.Report{
+		Scenarios: plan.scenarios, Assumptions: sim.Assumptions, Strategies: sim.Describe(plan.strategies), Choice: sim.Choice,
+	}
 	page := f.html != ""
 	if plan.races || page || f.json || f.live {
 		if report.Results, err = f.race(ctx, plan); err != nil {
@@ -198,7 +201,7 @@ func (f *simFlags) simulate(ctx context.Context, plan simPlan) (report sim.Repor
 		}
 	}
 	if f.sweep || page {
-		report.Traffic = &f.traffic
+		report.Traffic, report.Wait = &f.traffic, new(f.traffic.Wait())
 		if report.Sweep, err = sim.Sweep(ctx, f.traffic); err != nil {
 			return report, err
 		}
@@ -255,7 +258,8 @@ func (f *simFlags) publish(command *cobra.Command, plan simPlan, report sim.Repo
 
 func (f *simFlags) draw(out io.Writer, plan simPlan, report sim.Report) {
 	file, isFile := out.(*os.File)
-	terminal := view.Terminal{Out: out, Colour: isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == ""}
+	colour := isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == ""
+	terminal := view.Terminal{Out: out, Colour: colour, Captions: true}
 	section := func(draw func()) {
 		draw()
 		fmt.Fprintln(out)
@@ -281,7 +285,7 @@ func (f *simFlags) draw(out io.Writer, plan simPlan, report sim.Report) {
 		section(func() { terminal.Load(f.traffic, report.Load) })
 	}
 	if f.sweep {
-		section(func() { terminal.Sweep(report.Sweep) })
+		section(func() { terminal.Sweep(*report.Wait, report.Sweep) })
 	}
 	for _, guard := range report.Guards[:len(plan.guards)] {
 		section(func() { terminal.Guard(guard) })

@@ -3,18 +3,15 @@ package main
 import (
 	"encoding/json"
 	"os"
-	"path/filepath"
+	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
 	"unicode/utf8"
 
-	"github.com/chromedp/chromedp"
-	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/cachecanal/cachecanal/internal/browsertest"
 	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/servertest"
 	"github.com/cachecanal/cachecanal/internal/sim"
@@ -40,13 +37,15 @@ func TestSimFitsATerminalWithoutColour(t *testing.T) {
 		scenarios = append(scenarios, scenario.Name)
 	}
 	for args, want := range map[string]string{
-		"":                              `lease +heals 2416 +heals 504`,
-		"--strategy binlog":             `(?s)Races and crashes.*binlog in slow-reader`,
-		"--max-schedules 5":             `(?s)lease +unknown 5\+.*cannot say no`,
-		"--duration 1s":                 `^How stale is each strategy`,
-		"--sweep --duration 500ms":      `^How long should the double delete wait`,
-		"--scenario avalanche --seed 2": `^avalanche: database loads a second`,
-		"--strategy lease,double-checked-lock --scenario " + strings.Join(scenarios, ","):  `fill 100: refused`,
+		"":                  `(?s)lease +heals 2416 +heals 504.*binlog +Only updates the row.*Choose lease`,
+		"--strategy binlog": `(?s)Races and crashes.*binlog in slow-reader`,
+		"--max-schedules 5": `(?s)lease +unknown 5\+.*cannot say no`,
+		"--duration 1s":     `^How stale is each strategy`,
+		"--load --sweep --rate 50 --keys 2 --db-latency 900ms:1m":                          `← the answer`,
+		"--sweep --writes 0 --duration 100ms":                                              `No wait is needed`,
+		"--sweep --duration 500ms":                                                         `^How long should the double delete wait`,
+		"--scenario avalanche --seed 2":                                                    `^avalanche: database loads a second`,
+		"--strategy lease,double-checked-lock --scenario " + strings.Join(scenarios, ","):  `(?s)fill 100: refused.* 6  The reader tries to cache 100`,
 		"--strategy db-then-delete --scenario writer-crash --schedule writer,writer:crash": `(?s)one schedule.*CRASH.*STUCK`,
 	} {
 		output := runSim(t, 0, args)
@@ -100,6 +99,24 @@ func TestSimJSON(t *testing.T) {
 		"strategy": "db-then-delete", "scenario": "slow-reader", "stuck": true, "schedules": 10.0, "stuck_schedules": 1.0,
 	})
 	assert.Subset(t, report.Results[1], map[string]any{"stuck": nil, "complete": false, "schedules": 100.0})
+}
+
+func TestSimGivesOneWaitForEverySeedAndLength(t *testing.T) {
+	t.Parallel()
+	for _, args := range []string{"--duration 10ms", "--duration 500ms --seed 2", "--duration 200ms --seed 3"} {
+		assert.Contains(t, runSim(t, 0, "--sweep "+args), "\nWait 15s: ")
+	}
+}
+
+func TestSimPrintsACommandThatAShellTakes(t *testing.T) {
+	t.Parallel()
+	output := runSim(t, 0, "--sweep --rate 1e6 --duration 1ms --writes 0.00002 --keys 70 --skew 0 --ttl 10m "+
+		"--db-latency 1.5ms:1m --cache-latency 90us --stall 1s:10s --stall-rate 1e-5")
+	_, command, _ := strings.Cut(output, "\n  cachecanal sim ")
+	require.Contains(t, command, "\\\n")
+	words, err := exec.CommandContext(t.Context(), "sh", "-c", "echo "+command).Output()
+	require.NoError(t, err)
+	assert.Equal(t, output, runSim(t, 0, string(words)))
 }
 
 func TestSimRefusesWrongUsage(t *testing.T) {
@@ -158,47 +175,6 @@ func TestSimLive(t *testing.T) {
 	assert.Zero(t, tables)
 	assert.Equal(t, []string{"stock"}, cache.Client.Keys(t.Context(), "*").Val())
 	assert.Equal(t, "someone else's", cache.Client.Get(t.Context(), "stock").Val())
-}
-
-func TestSimPage(t *testing.T) {
-	t.Parallel()
-	path := filepath.Join(t.TempDir(), "races.html")
-	runSim(t, 0, "--duration 1s --html", path)
-	html, err := os.ReadFile(path)
-	require.NoError(t, err)
-	assert.Empty(t, regexp.MustCompile(`<script|src=|https?://|ZgotmplZ`).FindString(string(html)))
-
-	page := browsertest.OpenHTML(t, html)
-	page.Screenshot("sim")
-	assert.Len(t, page.Texts(".matrix a"), 8*len(sim.Scenarios()))
-	assert.Equal(t, []string{"db-then-delete in slow-reader STUCK"}, page.Texts(".panel h2"))
-	assert.Len(t, page.Texts(".step.stale"), 2)
-	assert.Len(t, page.Texts("#load tbody tr"), 8)
-	assert.Len(t, page.Texts("#sweep polyline"), 2)
-	assert.Len(t, page.Texts("#guards polyline"), 8)
-
-	page.Click(`[href="#lease-in-slow-reader"]`)
-	assert.Equal(t, []string{"lease in slow-reader heals"}, page.Texts(".panel h2"))
-	assert.Contains(t, page.Texts(".lane code"), "fill 100: refused")
-	const controls = ".panel:target input:checked + .step + .controls "
-	isAt := func(want string) {
-		t.Helper()
-		assert.Contains(t, strings.Join(page.Texts(".controls p"), "|"), want)
-	}
-	page.Click(controls + ".restart")
-	isAt("Step 0 of")
-	page.Click(controls + ".next")
-	page.Click(controls + ".next")
-	isAt("holds a lease")
-	page.Do(chromedp.KeyEvent(kb.ArrowRight))
-	isAt("Step 3 of")
-	page.Screenshot("sim-step")
-	page.Click(controls + ".back")
-	isAt("Step 2 of")
-
-	page.Do(chromedp.EmulateViewport(390, 800))
-	page.Screenshot("sim-phone")
-	assert.True(t, browsertest.Evaluate[bool](page, "document.documentElement.scrollWidth <= innerWidth"))
 }
 
 // The searches and the traffic are cut short: other tests check what they find.

@@ -15,6 +15,7 @@ import (
 const (
 	daemonLane  = "daemon"
 	replicaLane = "replica"
+	redisLane   = "redis"
 )
 
 func (p *play) cast(strategy strategies.Strategy) error {
@@ -40,7 +41,7 @@ func (p *play) cast(strategy strategies.Strategy) error {
 		if !strategy.Leased {
 			return errors.New("tags need a leased strategy")
 		}
-		p.enter("redis", &part{}, func() {
+		p.enter(redisLane, &part{}, func() {
 			_ = p.step(internal, "evicts the tag", func() error { return p.servers.Store.Delete(p.ctx, p.tags()) })
 		})
 	}

@@ -135,6 +135,7 @@ func (r *Result) add(h History, scenario Scenario) {
 }
 
 func (r *Result) conclude() {
+	r.Example.caption()
 	switch {
 	case r.StuckSchedules > 0:
 		r.Verdict = Stuck

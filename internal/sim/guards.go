@@ -35,6 +35,7 @@ type variant struct {
 // GuardResult is a chart of database load over time.
 type GuardResult struct {
 	Guard
+	Seed          uint64   `json:"seed"`
 	FromSeconds   float64  `json:"from_s"`
 	BucketSeconds float64  `json:"bucket_s"`
 	Series        []Series `json:"series"`
@@ -123,7 +124,7 @@ func (g Guard) Run(ctx context.Context, seed uint64) (GuardResult, error) {
 		err = t.run(g.from, func(random *rand.Rand) { t.read(t.pick(random), g.nextKey(t.world.now, random)) })
 		return g.chart(g.variants[i].name, t.trace), err
 	})
-	return GuardResult{g, g.from.Seconds(), g.bucket.Seconds(), series}, err
+	return GuardResult{g, seed, g.from.Seconds(), g.bucket.Seconds(), series}, err
 }
 
 func (g Guard) chart(name string, t trace) Series {

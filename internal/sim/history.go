@@ -24,8 +24,10 @@ type History struct {
 type Step struct {
 	Lane   string `json:"lane,omitempty"`
 	Action string `json:"action"`
-	Fault  Fault  `json:"fault,omitempty"`
-	Wait   bool   `json:"wait,omitempty"`
+	// Caption says in a sentence who did what.
+	Caption string `json:"caption"`
+	Fault   Fault  `json:"fault,omitempty"`
+	Wait    bool   `json:"wait,omitempty"`
 	// Returned is set where a read ends.
 	Returned *int `json:"returned,omitempty"`
 	// Cache is the key's value, "lease", "no row", or empty.

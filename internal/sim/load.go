@@ -2,11 +2,9 @@ package sim
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/cachecanal/cachecanal/strategies"
@@ -85,45 +83,23 @@ func (c LoadConfig) Validate() error {
 	return nil
 }
 
-// Latency is a log-normal distribution. As a flag it is P50:P99, or one duration for a constant.
-type Latency struct {
-	P50 time.Duration `json:"p50_ns"`
-	P99 time.Duration `json:"p99_ns"`
-}
-
-func (l Latency) String() string { return l.P50.String() + ":" + l.P99.String() }
-
-// Type names the flag's value in the help.
-func (Latency) Type() string { return "p50:p99" }
-
-// Set parses a flag.
-func (l *Latency) Set(text string) error {
-	median, tail, both := strings.Cut(text, ":")
-	if !both {
-		tail = median
-	}
-	p50, medianErr := time.ParseDuration(median)
-	p99, tailErr := time.ParseDuration(tail)
-	if medianErr != nil || tailErr != nil || p50 <= 0 || p99 < p50 || p99 > time.Minute {
-		return errors.New("give a median above 0 and a 99th percentile from there up to 1m, as in 3ms:40ms")
-	}
-	*l = Latency{p50, p99}
-	return nil
-}
-
-// LoadResult is how one strategy fared under seeded traffic.
+// LoadResult is how one strategy fared under seeded traffic. The counts are this run's alone, and so the views show
+// the ranges.
 type LoadResult struct {
 	Strategy   string  `json:"strategy"`
 	Reads      int     `json:"reads"`
 	StaleReads int     `json:"stale_reads"`
 	StaleShare float64 `json:"stale_share"`
 	// Windows counts the stale windows, and Stuck those that only a later write or the TTL could end.
-	Windows      int         `json:"windows"`
-	Stuck        int         `json:"stuck"`
+	Windows int `json:"windows"`
+	Stuck   int `json:"stuck"`
+	// NeverStuck says that no schedule of the races and faults in this traffic gets stuck, which no run can show.
+	NeverStuck   bool        `json:"never_stuck"`
 	Window       Percentiles `json:"window"`
 	Loads        int         `json:"loads"`
 	Writes       int         `json:"writes"`
 	WriteLatency Percentiles `json:"write_latency"`
+	Ranges       Ranges      `json:"ranges"`
 }
 
 // RunLoad gives each strategy the same requests.
@@ -132,66 +108,72 @@ func RunLoad(ctx context.Context, all []strategies.Strategy, config LoadConfig) 
 		return nil, err
 	}
 	return inParallel(ctx, len(all), func(ctx context.Context, i int) (LoadResult, error) {
-		t, err := newTraffic(ctx, config, strategies.Options{Strategy: all[i], TTL: config.TTL})
-		if err != nil {
-			return LoadResult{}, err
+		result, err := runTraffic(ctx, config, all[i])
+		if err == nil && result.Stuck == 0 {
+			result.NeverStuck, err = neverStuck(ctx, all[i])
 		}
-		keys := rand.New(rand.NewPCG(config.Seed, 3))
-		nextKey := func() uint64 { return keys.Uint64N(uint64(config.Keys)) }
-		if config.Skew != 0 {
-			nextKey = rand.NewZipf(keys, config.Skew, 1, uint64(config.Keys-1)).Uint64
-		}
-		err = t.run(0, func(random *rand.Rand) {
-			if key := strconv.FormatUint(nextKey(), 10); random.Float64() < config.WriteShare {
-				t.write(t.pick(random), key)
-			} else {
-				t.read(t.pick(random), key)
-			}
-		})
-		return t.trace.result(all[i].Name, config.Duration), err
+		return result, err
 	})
 }
 
-func (t trace) result(strategy string, end time.Duration) LoadResult {
-	r := LoadResult{
-		Strategy: strategy, Reads: len(t.reads), Loads: len(t.loads),
-		Writes: len(t.writes), WriteLatency: percentilesOf(t.writes),
+// neverStuck searches the scenarios that traffic can produce: those with a primary to read and a working daemon.
+func neverStuck(ctx context.Context, strategy strategies.Strategy) (bool, error) {
+	for _, scenario := range Scenarios() {
+		if scenario.CountsLoads() || scenario.ReadFrom != Primary || scenario.EarlyEvent || scenario.DaemonDown {
+			continue
+		}
+		result, err := Explore(ctx, strategy, scenario, DefaultLimit)
+		if err != nil || result.Verdict == Stuck || result.Verdict == Unknown {
+			return false, err
+		}
 	}
+	return true, nil
+}
+
+func runTraffic(ctx context.Context, config LoadConfig, strategy strategies.Strategy) (LoadResult, error) {
+	t, err := newTraffic(ctx, config, strategies.Options{Strategy: strategy, TTL: config.TTL})
+	if err != nil {
+		return LoadResult{}, err
+	}
+	keys := rand.New(rand.NewPCG(config.Seed, 3))
+	nextKey := func() uint64 { return keys.Uint64N(uint64(config.Keys)) }
+	if config.Skew != 0 {
+		nextKey = rand.NewZipf(keys, config.Skew, 1, uint64(config.Keys-1)).Uint64
+	}
+	err = t.run(0, func(random *rand.Rand) {
+		if key := strconv.FormatUint(nextKey(), 10); random.Float64() < config.WriteShare {
+			t.write(t.pick(random), key)
+		} else {
+			t.read(t.pick(random), key)
+		}
+	})
+	return t.trace.result(strategy.Name, config.Duration), err
+}
+
+func (t trace) result(strategy string, end time.Duration) LoadResult {
+	var stale, lengths, healed []time.Duration
 	for _, read := range t.reads {
 		if t.stale(read) {
-			r.StaleReads++
+			stale = append(stale, read.began)
 		}
 	}
-	r.StaleShare = float64(r.StaleReads) / float64(max(r.Reads, 1))
-	var lengths []time.Duration
 	for _, w := range t.windows(end) {
-		if lengths = append(lengths, w.length); w.stuck {
-			r.Stuck++
+		if lengths = append(lengths, w.length); !w.stuck {
+			healed = append(healed, w.length)
 		}
 	}
-	r.Windows, r.Window = len(lengths), percentilesOf(lengths)
-	return r
-}
-
-// SweepPoint is double-delete with one delay.
-type SweepPoint struct {
-	DelayMS float64 `json:"delay_ms"`
-	LoadResult
-}
-
-// Sweep runs double-delete, waiting in the background, with each of a range of delays. It leaves out the faults:
-// no delay mends a crash, and they would blur the curve.
-func Sweep(ctx context.Context, config LoadConfig) ([]SweepPoint, error) {
-	config.CrashRate, config.DropRate, config.LostReplyRate = 0, 0, 0
-	delays := []time.Duration{1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000}
-	all := make([]strategies.Strategy, len(delays))
-	for i, delay := range delays {
-		all[i] = strategies.DoubleDelete(strategies.DoubleDeleteOptions{Delay: delay * time.Millisecond, Background: true})
+	stuck, firstLoads := len(lengths)-len(healed), len(t.loads)-len(t.reloads)
+	return LoadResult{
+		Strategy: strategy, Reads: len(t.reads), Loads: len(t.loads),
+		StaleReads: len(stale), StaleShare: float64(len(stale)) / float64(max(len(t.reads), 1)),
+		Windows: len(lengths), Stuck: stuck, Window: percentilesOf(lengths),
+		Writes: len(t.writes), WriteLatency: percentilesOf(t.writes),
+		Ranges: Ranges{
+			StaleShare:    shareRange(stale, end, len(t.reads)),
+			ReloadShare:   shareRange(t.reloads, end, max(len(t.reads)-firstLoads, 0)),
+			StuckPerWrite: countRange(stuck, len(t.writes)),
+			WindowP50:     percentileRange(healed, 0.5), WindowP95: percentileRange(healed, 0.95),
+			WriteP50: percentileRange(t.writes, 0.5),
+		},
 	}
-	results, err := RunLoad(ctx, all, config)
-	points := make([]SweepPoint, len(results))
-	for i, result := range results {
-		points[i] = SweepPoint{float64(delays[i]), result}
-	}
-	return points, err
 }

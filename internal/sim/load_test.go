@@ -53,12 +53,16 @@ func TestTheLeaseIsNeverStuckUnderFaults(t *testing.T) {
 	}
 }
 
-func TestSweep(t *testing.T) {
+func TestOnlyTheSearchSaysNever(t *testing.T) {
 	t.Parallel()
-	points, err := Sweep(t.Context(), shortLoad())
+	config := DefaultLoad()
+	config.Duration = time.Millisecond
+	results, err := RunLoad(t.Context(), strategies.All(), config)
 	require.NoError(t, err)
-	assert.Positive(t, points[0].Stuck)
-	assert.Zero(t, points[len(points)-1].Stuck)
+	for _, result := range results {
+		require.Zero(t, result.Stuck)
+		assert.Equal(t, result.Strategy == "lease", result.NeverStuck, result.Strategy)
+	}
 }
 
 func TestGuardsCutThePeak(t *testing.T) {

@@ -24,7 +24,7 @@ const (
 )
 
 // These parts of a step's Action are read back by History.
-const fillVerb, refusal = "fill ", ": refused"
+const fillVerb, refusal, dropped, unanswered = "fill ", ": refused", ": fails", ": no reply"
 
 var errInjected = errors.New("injected fault")
 

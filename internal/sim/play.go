@@ -223,9 +223,9 @@ func (p *play) perform(o operation) error {
 	step.Action = o.describe()
 	switch role.fault {
 	case Drop:
-		step.Action += ": fails"
+		step.Action += dropped
 	case LoseReply:
-		step.Action += ": no reply"
+		step.Action += unanswered
 	}
 	if p.record(step); role.fault != NoFault {
 		return errInjected
@@ -265,6 +265,7 @@ func Replay(
 		}
 		return moves[i], nil
 	})
+	history.caption()
 	if err == nil && made < len(schedule) {
 		err = ScheduleError(fmt.Sprintf("everyone is done after move %d of the schedule's %d", made, len(schedule)))
 	}

@@ -10,11 +10,15 @@ type Report struct {
 	Results     []Result   `json:"results"`
 	Scenarios   []Scenario `json:"scenarios"`
 	Assumptions []string   `json:"assumptions"`
+	// Strategies says what each one is, and Choice which to use.
+	Strategies []Description `json:"strategies"`
+	Choice     string        `json:"choice"`
 	// Live has a replay on real servers for each of Results.
 	Live    []LiveResult  `json:"live,omitempty"`
 	Traffic *LoadConfig   `json:"traffic,omitempty"`
 	Load    []LoadResult  `json:"load,omitempty"`
 	Sweep   []SweepPoint  `json:"sweep,omitempty"`
+	Wait    *Wait         `json:"wait,omitempty"`
 	Guards  []GuardResult `json:"guards,omitempty"`
 }
 

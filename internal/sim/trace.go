@@ -14,6 +14,8 @@ type trace struct {
 	reads  []read
 	// loads has the time of each load, and writes the latency of each Write.
 	loads, writes []time.Duration
+	// reloads are the loads of keys that had been cached. The others come of the cold start, and weigh on a short run.
+	reloads []time.Duration
 }
 
 type state struct {
@@ -61,6 +63,10 @@ func (t trace) windows(end time.Duration) []window {
 		}
 	}
 	return windows
+}
+
+func (t trace) wasCached(key string) bool {
+	return slices.ContainsFunc(t.states[key], func(s state) bool { return s.cachedUntil > 0 })
 }
 
 // stale reports whether a read's value was not the row's at any time during it.

@@ -1,10 +1,9 @@
 package sim
 
 import (
-	"cmp"
 	"context"
-	"math"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"time"
 
@@ -61,6 +60,7 @@ func newTraffic(ctx context.Context, config LoadConfig, options strategies.Optio
 // The random numbers that request gets are the same for every strategy.
 func (t *traffic) run(from time.Duration, request func(*rand.Rand)) error {
 	defer t.world.workers.close()
+	t.trace.reads = slices.Grow(t.trace.reads, int(t.config.Rate*(t.config.Duration-from).Seconds()))
 	random := rand.New(rand.NewPCG(t.config.Seed, 2))
 	t.world.spawn(&process{}, errand{}, func() {
 		for t.world.sleep(from); t.world.now < t.config.Duration; {
@@ -86,6 +86,9 @@ func (t *traffic) read(c client, key string) {
 		began := t.world.now
 		version, err := c.cache.Get(t.ctx, key, func(context.Context) (version int, err error) {
 			t.trace.loads = append(t.trace.loads, t.world.now)
+			if t.trace.wasCached(key) {
+				t.trace.reloads = append(t.trace.reloads, t.world.now)
+			}
 			err = t.perform(operation{kind: databaseRead, apply: func() error {
 				version = t.rows[key]
 				return nil
@@ -185,11 +188,4 @@ func (t *traffic) observe(key string) {
 		s.cached, s.cachedUntil = version, entry.expires
 	}
 	t.trace.states[key] = append(t.trace.states[key], s)
-}
-
-// sample draws from the log-normal distribution with the latency's median and 99th percentile.
-func (l Latency) sample(random *rand.Rand) time.Duration {
-	const z99 = 2.326
-	sigma := math.Log(float64(cmp.Or(l.P99, 1))/float64(cmp.Or(l.P50, 1))) / z99
-	return time.Duration(min(float64(l.P50)*math.Exp(sigma*random.NormFloat64()), float64(time.Hour)))
 }

@@ -7,6 +7,7 @@ import (
 	"html/template"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/cachecanal/cachecanal/internal/sim"
 	"github.com/cachecanal/cachecanal/internal/theme"
@@ -16,8 +17,9 @@ import (
 var files embed.FS
 
 var pageTemplate = template.Must(template.New("page.html").Funcs(template.FuncMap{
-	"number": number, "percent": percent, "duration": duration, "describeTraffic": describeTraffic, "advice": advice,
+	"number": number, "describeTraffic": describeTraffic, "guardNote": guardNote, "loadTable": loadTable,
 	"toneOf": toneOf, "add": func(a, b int) int { return a + b }, "narrate": narrate, "palette": theme.Palette,
+	"fields": strings.Fields,
 }).ParseFS(files, "page.html", "page.css"))
 
 type page struct {
@@ -27,9 +29,17 @@ type page struct {
 	Schedules int
 	// Opening is the panel that shows before any is chosen.
 	Opening     string
-	SweepCharts []chart
+	LoadNote    string
+	Delay       *delaySection
 	GuardCharts []chart
-	WorstShare  float64
+}
+
+// delaySection says how long the double delete should wait.
+type delaySection struct {
+	advice
+	CommandLead, Command, Lead, Note string
+	Table                            table
+	Charts                           []chart
 }
 
 // panel is a cell of the matrix and its timeline.
@@ -44,13 +54,13 @@ type panel struct {
 
 // Page writes one HTML page that needs no script and no other file.
 func Page(out io.Writer, report sim.Report) error {
-	p := page{Report: report, Groups: groupsOf(report.Scenarios)}
+	p := page{Report: report, Groups: groupsOf(report.Scenarios), LoadNote: loadNote}
 	var panels []panel
 	for i, result := range report.Results {
 		scenario := report.Scenario(result)
 		next := panel{
 			Result: result, ID: result.Strategy + "-in-" + result.Scenario, Cell: cellOf(result, scenario),
-			Story: scenario.Story, Summary: summary(result, scenario), Ending: ending(result.Example),
+			Story: scenario.Story, Summary: summary(result, scenario), Ending: ending(result.Example, scenario),
 		}
 		if report.Live != nil {
 			next.Agreement, next.AgreementTone = agreement(report.Live[i])
@@ -63,9 +73,11 @@ func Page(out io.Writer, report sim.Report) error {
 		p.Schedules += result.Schedules
 	}
 	p.Panels = slices.Collect(slices.Chunk(panels, max(len(report.Scenarios), 1)))
-	p.WorstShare = largest(report.Load, func(r sim.LoadResult) float64 { return r.StaleShare })
-	if len(report.Sweep) > 0 {
-		p.SweepCharts = sweepCharts(report.Sweep)
+	if wait := report.Wait; wait != nil {
+		p.Delay = &delaySection{
+			advice: adviceOf(*wait), CommandLead: commandLead, Command: wait.Command, Lead: sweepLead, Note: rangesNote,
+			Table: sweepTable(*wait, report.Sweep), Charts: sweepCharts(report.Sweep),
+		}
 	}
 	for _, guard := range report.Guards {
 		p.GuardCharts = append(p.GuardCharts, guardChart(guard))
@@ -77,8 +89,6 @@ func Page(out io.Writer, report sim.Report) error {
 func narrate(step sim.Step) string {
 	state := fmt.Sprintf("The cache holds %s and the database %d.", cmp.Or(step.Cache, "nothing"), step.Database)
 	switch {
-	case step.StaleRead:
-		return "The reader was given a stale value. " + state
 	case step.PastBound:
 		return state + " The daemon is further behind than MaxStaleness, so reads go to the database."
 	case step.Cache == "lease":

@@ -9,19 +9,21 @@ import (
 	"github.com/cachecanal/cachecanal/internal/sim"
 )
 
-// The plot's edges within a chart's view box of 420 by 220.
-const plotLeft, plotRight, plotTop, plotBottom = 46.0, 404.0, 12.0, 194.0
+// The plot's edges within a chart's view box, which is 420 wide, and the room below it for labels.
+const plotLeft, plotRight, plotTop, labelRoom = 46.0, 404.0, 12.0, 26
 
 type chart struct {
 	Title, Story   string
+	Height         int
 	Lines          []line
 	XTicks, YTicks []tick
 }
 
 type line struct {
 	Name, Note, Class string
-	values            []float64
-	Points, Area      string
+	// values is the line. With floor it is the top of a band instead.
+	values, floor []float64
+	Points, Area  string
 }
 
 type tick struct {
@@ -39,6 +41,7 @@ func (c chart) plot(xLabel func(i int) string, yLabel func(float64) string) char
 		step *= 2
 	}
 	steps, count := math.Ceil(most/step), len(c.Lines[0].values)
+	plotBottom := float64(c.Height - labelRoom)
 	round := func(at float64) float64 { return math.Round(at*10) / 10 }
 	x := func(i int) float64 { return round(plotLeft + (plotRight-plotLeft)*float64(i)/float64(count-1)) }
 	y := func(value float64) float64 { return round(plotBottom - (plotBottom-plotTop)*value/(steps*step)) }
@@ -51,35 +54,49 @@ func (c chart) plot(xLabel func(i int) string, yLabel func(float64) string) char
 		}
 	}
 	for i, l := range c.Lines {
-		var points strings.Builder
+		var points, floor []string
 		for j, value := range l.values {
-			fmt.Fprintf(&points, "%g,%g ", x(j), y(value))
+			points = append(points, fmt.Sprintf("%g,%g", x(j), y(value)))
 		}
-		c.Lines[i].Points = points.String()
-		c.Lines[i].Area = fmt.Sprintf("%s%g,%g %g,%[3]g", &points, plotRight, plotBottom, plotLeft)
+		for j, value := range slices.Backward(l.floor) {
+			floor = append(floor, fmt.Sprintf("%g,%g", x(j), y(value)))
+		}
+		if floor == nil {
+			c.Lines[i].Points = strings.Join(points, " ")
+			floor = []string{fmt.Sprintf("%g,%g %g,%[2]g", plotRight, plotBottom, plotLeft)}
+		}
+		c.Lines[i].Area = strings.Join(append(points, floor...), " ")
 	}
 	return c
 }
 
 func wholeNumber(value float64) string { return number(int(value)) }
 
-func sweepCharts(points []sim.SweepPoint) []chart {
-	stuck, stale := line{Class: "first"}, line{Class: "middle"}
-	for _, point := range points {
-		stuck.values = append(stuck.values, float64(point.Stuck))
-		stale.values = append(stale.values, 100*point.StaleShare)
+func sweepCharts(points []sim.SweepPoint) (charts []chart) {
+	band := func(title, class string, scale float64, unit string, of func(sim.Ranges) *sim.Range) {
+		l, delays := line{Class: class + " band"}, []string{}
+		for _, point := range points {
+			if r := of(point.Ranges); r != nil {
+				l.values, l.floor = append(l.values, scale*r.High), append(l.floor, scale*r.Low)
+				delays = append(delays, duration(point.DelayMS))
+			}
+		}
+		if len(delays) < 2 {
+			return
+		}
+		for i := len(delays) - 2; i >= 0; i -= 2 { // There is room for every other label.
+			delays[i] = ""
+		}
+		charts = append(charts, chart{Title: title, Height: 340, Lines: []line{l}}.plot(
+			func(i int) string { return delays[i] }, func(value float64) string { return twoDigits(value) + unit }))
 	}
-	delay := func(i int) string { return duration(points[i].DelayMS) }
-	return []chart{
-		chart{Title: "Values stuck, by delay", Lines: []line{stuck}}.plot(delay, wholeNumber),
-		chart{Title: "Stale reads, by delay", Lines: []line{stale}}.plot(delay, func(v float64) string {
-			return share(v / 100)
-		}),
-	}
+	band("Stuck per 1,000 writes, by wait", "first", 1000, "", func(r sim.Ranges) *sim.Range { return r.StuckPerWrite })
+	band("Stale reads, by wait", "middle", 100, "%", func(r sim.Ranges) *sim.Range { return r.StaleShare })
+	return charts
 }
 
 func guardChart(result sim.GuardResult) chart {
-	c := chart{Title: result.Name, Story: result.Story}
+	c := chart{Height: 220, Title: result.Name, Story: result.Story}
 	for _, series := range result.Series {
 		c.Lines = append(c.Lines, line{
 			Name: series.Name, Note: describeSeries(series), Class: "middle", values: series.LoadsPerSecond,

@@ -18,6 +18,8 @@ const Width = 100
 type Terminal struct {
 	Out    io.Writer
 	Colour bool
+	// Captions tells each timeline in words too. A test's log has the timeline alone.
+	Captions bool
 }
 
 var ansi = map[tone]string{bad: "1;31", good: "32", unsure: "33", faint: "2", heading: "1"}
@@ -34,17 +36,25 @@ func (t Terminal) line(parts ...string) {
 	fmt.Fprintln(t.Out, strings.TrimRight(strings.Join(parts, ""), " "))
 }
 
-// paragraph wraps text to the width.
-func (t Terminal) paragraph(tone tone, text string) {
+func (t Terminal) paragraph(tone tone, text string) { t.hanging(tone, "", text) }
+
+// hanging wraps text to the width, beside a label.
+func (t Terminal) hanging(tone tone, label, text string) {
 	current := ""
 	for word := range strings.FieldsSeq(text) {
-		if current != "" && width(current+word) > Width {
-			t.line(t.paint(tone, current))
-			current = ""
+		if current != "" && width(label+current+word) > Width {
+			t.line(label, t.paint(tone, current))
+			label, current = pad("", width(label)), ""
 		}
 		current += word + " "
 	}
-	t.line(t.paint(tone, current))
+	t.line(label, t.paint(tone, current))
+}
+
+func (t Terminal) numbered(items []string) {
+	for i, item := range items {
+		t.hanging("", fmt.Sprintf("%2d  ", i+1), item)
+	}
 }
 
 func width(text string) int { return utf8.RuneCountInString(text) }
@@ -94,6 +104,12 @@ func (t Terminal) Matrix(report sim.Report) {
 	}
 	t.line()
 	t.paragraph(faint, strings.Join(report.Assumptions, " "))
+	t.line()
+	for _, strategy := range report.Strategies {
+		t.hanging("", pad(strategy.Name, strategyWidth), strategy.Story)
+	}
+	t.line()
+	t.paragraph(heading, report.Choice)
 }
 
 // Timeline draws a result's example, with a lane for each actor, the cache and the database.
@@ -134,10 +150,18 @@ func (t Terminal) Timeline(result sim.Result, scenario sim.Scenario) {
 		t.line(text, "│", t.state(step))
 	}
 	t.line()
+	if t.Captions {
+		var captions []string
+		for _, step := range history.Steps[1:] {
+			captions = append(captions, step.Caption)
+		}
+		t.numbered(captions)
+		t.line()
+	}
 	if history.Stuck {
-		t.line(t.paint(bad, "STUCK. "), ending(history))
+		t.line(t.paint(bad, "STUCK. "), ending(history, scenario))
 	} else {
-		t.line(ending(history))
+		t.line(ending(history, scenario))
 	}
 }
 

@@ -13,41 +13,65 @@ func (t Terminal) Load(config sim.LoadConfig, results []sim.LoadResult) {
 	t.line(t.paint(heading, "How stale is each strategy under load?"))
 	t.paragraph(faint, describeTraffic(config))
 	t.line()
-	const figures = "%7s %7s%7s%8s %8s %8s%8s"
-	t.line(t.paint(heading, fmt.Sprintf("%50s%22s %8s %16s", "", "stale window", "database", "write latency")))
-	t.line(t.paint(heading, pad("", strategyWidth)+pad("stale reads", 21)+
-		fmt.Sprintf(figures, "stuck", "p50", "p99", "max", "loads", "p50", "p99")))
-	worst := largest(results, func(r sim.LoadResult) float64 { return r.StaleShare })
-	for _, r := range results {
-		t.line(pad(r.Strategy, strategyWidth), fmt.Sprintf("%7s ", percent(r.StaleShare)),
-			t.paint(unsure, bar(r.StaleShare/worst, 13)),
-			fmt.Sprintf(figures, number(r.Stuck), duration(r.Window.P50), duration(r.Window.P99), duration(r.Window.Max),
-				number(r.Loads), duration(r.WriteLatency.P50), duration(r.WriteLatency.P99)))
-	}
+	t.table(loadTable(results), 0)
 	t.line()
-	t.paragraph(faint, "Stuck counts the stale windows that only a later write or the TTL could end.")
+	t.paragraph(faint, loadNote)
 }
 
-// Sweep draws the double delete's outcome against its delay.
-func (t Terminal) Sweep(points []sim.SweepPoint) {
+// Sweep says how long the double delete should wait and why, and what each shorter delay risks.
+func (t Terminal) Sweep(wait sim.Wait, points []sim.SweepPoint) {
+	a := adviceOf(wait)
 	t.line(t.paint(heading, "How long should the double delete wait?"))
-	t.paragraph(faint, "The same traffic for each delay, with stalls and no other faults.")
+	t.paragraph(heading, a.Answer)
 	t.line()
-	t.line(t.paint(heading, fmt.Sprintf("%6s   %-40s%s", "delay", "values stuck", "stale reads")))
-	mostStuck := largest(points, func(p sim.SweepPoint) float64 { return float64(p.Stuck) })
-	mostStale := largest(points, func(p sim.SweepPoint) float64 { return p.StaleShare })
-	for _, p := range points {
-		t.line(fmt.Sprintf("%6s   %5d ", duration(p.DelayMS), p.Stuck), t.paint(bad, bar(float64(p.Stuck)/mostStuck, 32)),
-			fmt.Sprintf(" %7s ", percent(p.StaleShare)), t.paint(unsure, bar(p.StaleShare/mostStale, 32)))
+	if a.Rule != nil {
+		t.numbered(a.Rule)
+		t.line()
+		t.paragraph("", a.Risk)
+		t.line()
 	}
+	t.paragraph(faint, sweepLead)
 	t.line()
-	t.paragraph("", advice(points))
+	t.table(sweepTable(wait, points), 16)
+	t.line()
+	t.paragraph(faint, rangesNote)
+	t.line()
+	t.paragraph("", commandLead)
+	for _, line := range commandLines(wait.Command, Width-2) {
+		t.line("  ", line)
+	}
+}
+
+// table draws figures in columns, and a bar of up to barWidth after each but the first.
+func (t Terminal) table(figures table, barWidth int) {
+	top, bottom := tableRow{}, tableRow{Name: figures.Corner}
+	for _, c := range figures.Columns {
+		top.Figures = append(top.Figures, figure{Text: c.Top, Tone: heading})
+		bottom.Figures = append(bottom.Figures, figure{Text: c.Bottom, Tone: heading})
+	}
+	rows := append([]tableRow{top, bottom}, figures.Rows...)
+	widest := func(text func(tableRow) string) int {
+		return int(largest(rows, func(row tableRow) float64 { return float64(width(text(row))) }))
+	}
+	for _, row := range rows {
+		text := pad(row.Name, widest(func(r tableRow) string { return r.Name }))
+		for i, f := range row.Figures {
+			text += pad("", 2+widest(func(r tableRow) string { return r.Figures[i].Text })-width(f.Text)) + t.paint(f.Tone, f.Text)
+			if barWidth > 0 && i > 0 {
+				text += " " + t.paint(unsure, bar(figures.Bar(row, i), barWidth))
+			}
+		}
+		if row.Advised {
+			text = strings.TrimRight(text, " ") + t.paint(heading, "  ← the answer")
+		}
+		t.line(text)
+	}
 }
 
 // Guard draws database load over time, a chart for each variant on one scale.
 func (t Terminal) Guard(result sim.GuardResult) {
 	t.line(t.paint(heading, result.Name+": database loads a second"))
-	t.paragraph(faint, result.Story)
+	t.paragraph(faint, result.Story+" "+guardNote(result.Seed))
 	const rows, bucketWidth = 4, 2
 	top := largest(result.Series, func(s sim.Series) float64 { return s.Peak })
 	buckets := len(result.Series[0].LoadsPerSecond)
@@ -74,11 +98,6 @@ func (t Terminal) Guard(result sim.GuardResult) {
 	}
 	t.line(t.paint(faint, "       └"+strings.Repeat("─", buckets*bucketWidth)))
 	t.line(t.paint(faint, axis))
-}
-
-func describeSeries(s sim.Series) string {
-	return fmt.Sprintf("%s, peak %s a second, %s over %s",
-		plural(s.Loads, "load"), number(int(s.Peak)), plural(s.SlowReads, "read"), sim.SlowRead)
 }
 
 // bar draws a share of columns. Anything above zero shows.

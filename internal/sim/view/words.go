@@ -75,12 +75,14 @@ func summary(r sim.Result, scenario sim.Scenario) string {
 }
 
 // ending says how a schedule ends.
-func ending(h sim.History) string {
+func ending(h sim.History, scenario sim.Scenario) string {
 	switch last := h.Last(); {
 	case h.CutShort:
 		return "The schedule was cut short."
 	case h.Stuck:
 		return fmt.Sprintf("The cache says %s and the database says %d, until the TTL.", last.Cache, last.Database)
+	case scenario.CountsLoads():
+		return fmt.Sprintf("%s made %s.", plural(scenario.Readers, "reader"), plural(h.Loads, "database load"))
 	case h.BypassesOldValue():
 		return "The stale window closed at MaxStaleness. Reads go to the database until the daemon is back."
 	case h.EverStale():
@@ -109,20 +111,6 @@ func describeTraffic(c sim.LoadConfig) string {
 		number(int(c.Rate)), c.Duration, plural(c.Clients, "client"), share(c.WriteShare), plural(c.Keys, "key"),
 		c.Skew, c.Seed, c.Cache, c.Database, c.Binlog,
 		share(c.StallRate), c.Stall, share(c.CrashRate), share(c.DropRate), share(c.LostReplyRate))
-}
-
-// advice answers the sweep's question.
-func advice(points []sim.SweepPoint) string {
-	safe := len(points)
-	for safe > 0 && points[safe-1].Stuck == 0 {
-		safe--
-	}
-	if safe == len(points) {
-		return "Values got stuck even with the longest delay. The lease strategy needs none."
-	}
-	return fmt.Sprintf("Nothing got stuck from %s on, in this run. A longer wait is safer against slow readers, "+
-		"but serves a racing reader's stale value for longer. The lease strategy needs no delay.",
-		duration(points[safe].DelayMS))
 }
 
 // group is a run of scenarios under one heading.
@@ -162,8 +150,6 @@ func plural(n int, noun string) string {
 }
 
 func share(part float64) string { return fmt.Sprintf("%.3g%%", 100*part) }
-
-func percent(part float64) string { return fmt.Sprintf("%.2f%%", 100*part) }
 
 func duration(ms float64) string {
 	switch {
