@@ -200,7 +200,7 @@ func (t *Table) readDefinition(definition string) {
 			t.readIndex(item)
 		}
 	}
-	t.Versioned = p.has("VERSIONING")
+	t.Versioned, t.Bounds = p.has("VERSIONING"), readBounds(*p)
 	t.HidesColumns = t.HidesColumns || t.Versioned
 }
 

@@ -160,7 +160,8 @@ type Table struct {
 	// RowEnd names that column, where the table declares it.
 	RowEnd string `json:"row_end,omitempty"`
 	// HidesColumns is set when the log may hold further columns after the listed ones.
-	HidesColumns bool `json:"hides_columns,omitempty"`
+	HidesColumns bool   `json:"hides_columns,omitempty"`
+	Bounds       Bounds `json:"bounds,omitempty"`
 
 	// Ahead is set while the description, which was read from the live server, may be newer than the events.
 	Ahead bool `json:"ahead,omitempty"`
