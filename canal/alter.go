@@ -7,7 +7,7 @@ import (
 
 func classifyAlter(p *parser, database string, ignores bool) statement {
 	p.accept("IF", "EXISTS")
-	s := naming(keepsValues, p, database)
+	s := naming(keepsRows, p, database)
 	if s.effect == unknownEffect {
 		return s
 	}
@@ -15,9 +15,12 @@ func classifyAlter(p *parser, database string, ignores bool) statement {
 		p.next()
 	}
 	p.accept("NOWAIT")
-	// These take a list of partitions, and stand alone.
-	if rest := *p; rest.acceptOne("ANALYZE", "CHECK", "OPTIMIZE", "REBUILD") && rest.accept("PARTITION") {
+	if s.bounds = readBounds(*p); !ignores && s.readPartitionCommand(*p) {
 		return s
+	}
+	cutPartitioning(p)
+	if ignores {
+		s.effect = changesValues
 	}
 	s.addsForeignKey = p.has("REFERENCES")
 	for _, clause := range p.split() {
@@ -25,7 +28,7 @@ func classifyAlter(p *parser, database string, ignores bool) statement {
 		if ok {
 			s.tables = append(s.tables, other...)
 		}
-		if ignores || ok || !s.readHarmlessClause(clause) {
+		if ok || !s.readClause(clause) {
 			s.effect = changesValues
 		}
 	}
@@ -45,8 +48,9 @@ func otherTable(clause parser, database string) ([]TableName, bool) {
 	return naming(changesValues, &clause, database).tables, true
 }
 
-// readHarmlessClause reports whether one clause of an ALTER TABLE is on the short list of those that change no value.
-func (s *statement) readHarmlessClause(p *parser) bool {
+// readClause reports whether one clause of an ALTER TABLE is on the short list of those that keep every row, and
+// change no column but those that it notes in the statement's edits.
+func (s *statement) readClause(p *parser) bool {
 	switch {
 	case p.accept("ADD"):
 		return s.readAdd(p)
@@ -56,18 +60,44 @@ func (s *statement) readHarmlessClause(p *parser) bool {
 		return s.readRedeclaration(p, false)
 	case p.accept("CHANGE"):
 		return s.readRedeclaration(p, true)
+	case p.accept("RENAME", "COLUMN"):
+		from := readColumnName(p)
+		p.accept("TO")
+		to := readColumnName(p)
+		s.edits = append(s.edits, columnEdit{from: from, to: to})
+		return from != "" && to != "" && p.done()
 	case p.accept("RENAME"):
 		return p.peek().is("INDEX", "KEY")
 	case p.accept("ALTER"):
-		return p.peek().is("INDEX", "KEY", "CHECK", "CONSTRAINT") || p.has("DEFAULT")
+		if p.peek().is("INDEX", "KEY", "CHECK", "CONSTRAINT") || p.has("DEFAULT") {
+			return true
+		}
+		name := readColumnName(p)
+		s.edits = append(s.edits, columnEdit{from: name, to: name, writes: true})
+		return name != "" && p.accept("SET") && p.acceptOne("VISIBLE", "INVISIBLE") && p.done()
 	}
 	return readTableOptions(p)
+}
+
+// readColumnName returns nothing if what comes next is not a plain name.
+func readColumnName(p *parser) string {
+	p.accept("COLUMN")
+	p.accept("IF", "EXISTS")
+	name := p.next()
+	if !name.isName() || p.peek().is(".") ||
+		name.is("INDEX", "KEY", "UNIQUE", "FULLTEXT", "SPATIAL", "FOREIGN", "CHECK", "CONSTRAINT", "PRIMARY", "PARTITION") {
+		return ""
+	}
+	return name.text
 }
 
 func (s *statement) readDrop(p *parser) bool {
 	constraint := p.accept("FOREIGN", "KEY") || p.accept("CONSTRAINT")
 	if !constraint && !p.acceptOne("INDEX", "KEY", "CHECK") {
-		return false
+		name := readColumnName(p)
+		s.edits = append(s.edits, columnEdit{from: name})
+		p.acceptOne("RESTRICT", "CASCADE")
+		return name != "" && p.done()
 	}
 	p.accept("IF", "EXISTS")
 	name := p.next().text
@@ -78,14 +108,28 @@ func (s *statement) readDrop(p *parser) bool {
 }
 
 func (s *statement) readRedeclaration(p *parser, namedTwice bool) bool {
-	p.accept("COLUMN")
-	p.accept("IF", "EXISTS")
-	name := p.next().text
-	if namedTwice && p.next().text != name || p.has("FIRST", "AFTER", "PRIMARY", "PARTITION") {
-		return false
+	name := readColumnName(p)
+	edit := columnEdit{from: name, to: name, writes: p.has("PRIMARY")}
+	if namedTwice {
+		edit.to = readColumnName(p)
 	}
-	s.redeclared, s.addsIndex = append(s.redeclared, name), s.addsIndex || p.has("UNIQUE")
-	return true
+	ok := edit.cutPlace(p) && edit.from != "" && edit.to != ""
+	s.edits, s.addsIndex = append(s.edits, edit), s.addsIndex || p.has("UNIQUE")
+	return ok
+}
+
+// cutPlace takes FIRST or AFTER off the end of a column's definition. Both can be names too, so it reports
+// whether it is sure.
+func (e *columnEdit) cutPlace(p *parser) bool {
+	switch n := len(p.tokens); {
+	case n > 2 && p.tokens[n-2].is("AFTER"):
+		e.after, p.tokens = p.tokens[n-1].text, p.tokens[:n-2]
+	case n > 1 && p.tokens[n-1].is("FIRST"):
+		e.first, p.tokens = true, p.tokens[:n-1]
+	default:
+		return !p.has("FIRST", "AFTER")
+	}
+	return !p.tokens[len(p.tokens)-1].is("DEFAULT", "REFERENCES", "FOR", ".")
 }
 
 func readTableOptions(p *parser) bool {
@@ -112,13 +156,14 @@ func readTableOptions(p *parser) bool {
 }
 
 func (s *statement) readAdd(p *parser) bool {
-	if p.accept("CONSTRAINT") && !p.peek().is("PRIMARY", "UNIQUE", "FOREIGN", "CHECK") {
-		p.accept("IF", "NOT", "EXISTS")
-		p.next()
+	if p.accept("CONSTRAINT") {
+		if p.accept("IF", "NOT", "EXISTS"); !p.peek().is("PRIMARY", "UNIQUE", "FOREIGN", "CHECK") {
+			p.next()
+		}
 	}
 	switch {
 	// A new primary key turns NULL into zero on a lax server.
-	case p.peek().is("PRIMARY"), p.accept("SYSTEM", "VERSIONING"), p.accept("PERIOD", "FOR"):
+	case p.peek().is("PRIMARY"), p.accept("SYSTEM", "VERSIONING"), p.accept("PERIOD", "FOR"), p.accept("PERIOD", "IF"):
 		return false
 	case p.peek().is("INDEX", "KEY", "UNIQUE", "FULLTEXT", "SPATIAL"), p.accept("VECTOR", "INDEX"), p.accept("VECTOR", "KEY"):
 		s.addsIndex = true
@@ -127,40 +172,32 @@ func (s *statement) readAdd(p *parser) bool {
 		return true
 	}
 	p.accept("COLUMN")
-	p.accept("IF", "NOT", "EXISTS")
+	ifNotExists := p.accept("IF", "NOT", "EXISTS")
 	if !p.accept("(") {
-		return s.readNullColumn(p)
+		return s.readNewColumn(p, ifNotExists)
 	}
-	return !slices.ContainsFunc(p.group().split(), func(column *parser) bool { return !s.readNullColumn(column) })
+	return !slices.ContainsFunc(p.group().split(), func(column *parser) bool { return !s.readNewColumn(column, ifNotExists) })
 }
 
-// readNullColumn reports whether a new column is NULL in every row.
-func (s *statement) readNullColumn(p *parser) bool {
-	name := p.next()
-	if !name.isName() || name.is("INDEX", "KEY", "UNIQUE", "FULLTEXT", "SPATIAL", "FOREIGN", "CHECK", "CONSTRAINT", "PRIMARY") {
+func (s *statement) readNewColumn(p *parser, ifNotExists bool) bool {
+	edit := columnEdit{to: readColumnName(p), ifNotExists: ifNotExists}
+	if edit.to == "" || !edit.cutPlace(p) {
 		return false
 	}
-	column := addedColumn{name: name.text}
 	// Without explicit_defaults_for_timestamp, a TIMESTAMP is NOT NULL unless it says otherwise.
-	if p.peek().is("TIMESTAMP") && !p.has("NULL") {
-		return false
-	}
+	edit.writes = p.peek().is("TIMESTAMP") && !p.has("NULL")
 	for !p.done() {
 		switch word := p.next(); {
 		case word.is("("):
 			p.group()
-		case word.is("NOT", "AUTO_INCREMENT", "SERIAL", "AS", "GENERATED", "PRIMARY", "KEY", "PARTITION"),
+		case word.is("NOT", "AUTO_INCREMENT", "SERIAL", "AS", "GENERATED", "PRIMARY", "KEY"),
 			word.is("DEFAULT") && !p.accept("NULL"):
-			return false
+			edit.writes = true
 		case word.is("UNIQUE"):
 			p.accept("KEY")
 			s.addsIndex = true
-		case word.is("FIRST"):
-			column.first = true
-		case word.is("AFTER"):
-			column.after = p.next().text
 		}
 	}
-	s.added = append(s.added, column)
+	s.edits = append(s.edits, edit)
 	return true
 }

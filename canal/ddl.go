@@ -6,7 +6,7 @@ import "slices"
 func (t *tracker) apply(s statement, tokens *parser) error {
 	if s.effect != noEffect && s.effect != writesRows && s.effect != unknownEffect {
 		t.code = nil
-		if t.catalog.Presumed && s.effect != keepsValues && s.effect != createsTable {
+		if t.catalog.Presumed && s.effect != keepsRows && s.effect != createsTable {
 			t.doubt(Doubt{AllWatches, CauseStatement, "a trigger or routine changed after a write that was logged as a statement"})
 		}
 	}
@@ -36,9 +36,9 @@ func (t *tracker) apply(s statement, tokens *parser) error {
 		if t.tracks(s.tables[0]) && t.catalog.Table(s.tables[0]) == nil {
 			return t.reload(s.tables[0])
 		}
-	case keepsValues:
+	case keepsRows:
 		if t.tracks(s.tables[0]) {
-			return t.applyHarmless(s)
+			return t.applyEdits(s)
 		}
 	}
 	return nil
@@ -88,12 +88,17 @@ func (t *tracker) applyRewrite(s statement) error {
 	return t.reload(tracked...)
 }
 
-// applyHarmless follows DDL that changes no value. The stored columns stay, since the live ones may be further on.
-func (t *tracker) applyHarmless(s statement) error {
+// applyEdits follows DDL that keeps every row, and doubts only the watches to which its columns matter. The stored
+// columns are edited and not replaced, since the live ones may be further on.
+func (t *tracker) applyEdits(s statement) error {
 	name := s.tables[0]
 	stored := t.catalog.Table(name)
-	if stored == nil {
+	if stored == nil && !s.reorganizesRanges && !slices.ContainsFunc(s.edits, func(e columnEdit) bool { return !e.onlyAddsNull() }) {
 		return t.reload(name)
+	}
+	if stored == nil || s.reorganizesRanges && !stored.guardsItsRanges() ||
+		len(s.droppedConstraints) > 0 && (stored.Ahead || stored.AheadKeys) {
+		return t.applyRewrite(s)
 	}
 	live, err := t.conn.describe(t.ctx, name)
 	if err != nil {
@@ -102,61 +107,50 @@ func (t *tracker) applyHarmless(s statement) error {
 	if live == nil {
 		live = &Table{}
 	}
-	if !stored.keptBy(s, live) {
+	next := stored.withKeysAfter(s, live)
+	a := alteration{old: stored, live: live, next: next, mySQL: !t.conn.mariaDB}
+	// A versioned table's history and hidden columns change with it.
+	if !a.replay(s.edits) || stored.Versioned && len(a.changed) > 0 || shareName(a.rewritten, t.foreignKeyColumns(next)) {
 		return t.applyRewrite(s)
 	}
-	next := *stored
-	next.Columns, next.Signature, next.UniqueKeys = slices.Clone(stored.Columns), 0, live.UniqueKeys
-	next.HidesColumns = stored.HidesColumns || s.addsIndex
-	// The stored keys that the live server has lost stay until the log reaches their drop.
-	next.ForeignKeys = mergeForeignKeys(live.ForeignKeys, slices.DeleteFunc(slices.Clone(stored.ForeignKeys),
-		func(key ForeignKey) bool { return hasName(s.droppedConstraints, key.Name) }))
-	next.AheadKeys = stored.AheadKeys || s.addsForeignKey
-	next.AheadColumns = slices.Concat(stored.AheadColumns, s.redeclared)
-	if stored.Live != nil {
-		next.Live = live
+	if a.misread {
+		t.doubtEach(t.affected(name), CauseLayout, name.String()+" gained a column while its rows were being read")
 	}
-	for _, column := range s.redeclared {
-		*next.Column(column) = *live.Column(column)
-	}
-	for _, added := range s.added {
-		if !next.addColumn(added, live) {
-			t.doubtEach(t.affected(name), CauseLayout, name.String()+" gained a column while its rows were being read")
+	for _, i := range watchesOf(t.catalog, t.watches, name) {
+		if w := t.watches[i]; len(a.changed) > 0 && w.reads(next, a.changed) || len(a.rewritten) > 0 && w.notices(stored, a.rewritten) {
+			t.doubt(Doubt{i, CauseDDL, s.verb + " " + name.String()})
 		}
 	}
-	t.catalog = t.catalog.with(name, &next)
+	// What later DDL does not explain is found when the log has been read this far.
+	if next.Live = nil; !next.covers(live) {
+		next.Live = live
+	}
+	t.catalog = t.catalog.with(name, next)
 	return t.refresh()
 }
 
-// keptBy reports whether DDL of a harmless form is harmless to this table. That takes knowing what it changed
-// from. What it changed to is read from the live table, and should that be further on, the next DDL fails this test.
-func (t *Table) keptBy(s statement, live *Table) bool {
-	if len(s.droppedConstraints) > 0 && (t.Ahead || t.AheadKeys) {
-		return false
+// withKeysAfter returns a copy of the table with the keys and partitions that it has after the statement.
+func (t *Table) withKeysAfter(s statement, live *Table) *Table {
+	next := *t
+	next.Signature, next.UniqueKeys = 0, live.UniqueKeys
+	next.HidesColumns = t.HidesColumns || s.addsIndex
+	// The stored keys that the live server has lost stay until the log reaches their drop.
+	next.ForeignKeys = mergeForeignKeys(live.ForeignKeys, slices.DeleteFunc(slices.Clone(t.ForeignKeys),
+		func(key ForeignKey) bool { return hasName(s.droppedConstraints, key.Name) }))
+	next.AheadKeys = t.AheadKeys || s.addsForeignKey
+	if s.bounds == boundsHigh {
+		next.Bounds = boundsHigh
 	}
-	return !slices.ContainsFunc(s.redeclared, func(name string) bool {
-		column := t.Column(name)
-		return column == nil || t.Ahead || hasName(t.AheadColumns, name) || !column.keptBy(live.Column(name))
-	})
+	return &next
 }
 
-// addColumn reports whether the rows before the new column's DDL were read correctly.
-func (t *Table) addColumn(added addedColumn, live *Table) bool {
-	at := len(t.Columns)
-	switch after := t.index(added.after); {
-	case t.index(added.name) >= 0:
-		return !t.Ahead || !added.first && added.after == ""
-	case added.first:
-		at = 0
-	case after >= 0:
-		at = after + 1
-	case added.after != "":
-		return false
+// foreignKeyColumns returns the table's columns by which changes cascade into it or out of it.
+func (t *tracker) foreignKeyColumns(table *Table) (columns []string) {
+	for _, key := range table.ForeignKeys {
+		columns = append(columns, key.Columns...)
 	}
-	column := Column{Name: added.name}
-	if found := live.Column(added.name); found != nil {
-		column = *found
+	for _, reference := range t.catalog.references(table.Name) {
+		columns = append(columns, reference.key.ParentColumns...)
 	}
-	t.Columns, t.AheadColumns = slices.Insert(t.Columns, at, column), append(t.AheadColumns, column.Name)
-	return true
+	return columns
 }

@@ -226,10 +226,15 @@ func (p *planner) cascade(logged operation, base plan, via reference, parentBefo
 	}
 }
 
-// notices reports whether an update of these columns can matter to the watch.
-func (w Watch) notices(table *Table, changed []string) bool {
+// reads reports whether the watch's values may hold one of these columns. One that has lost a column may hold any.
+func (w Watch) reads(table *Table, columns []string) bool {
 	return len(w.OnlyIfChanged) == 0 || slices.ContainsFunc(slices.Concat(w.OnlyIfChanged, w.Columns), func(name string) bool {
-		column := table.Column(name)
-		return column == nil || column.Generated || hasName(changed, name)
+		return table.Column(name) == nil || hasName(columns, name)
 	})
+}
+
+// notices reports whether new values in these columns can matter to the watch, by way of a generated column too.
+func (w Watch) notices(table *Table, changed []string) bool {
+	return w.reads(table, changed) ||
+		slices.ContainsFunc(slices.Concat(w.OnlyIfChanged, w.Columns), func(name string) bool { return table.Column(name).Generated })
 }

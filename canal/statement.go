@@ -7,8 +7,8 @@ const (
 	// unknownEffect may have changed any table. Whatever is not recognised has it.
 	unknownEffect effect = iota
 	noEffect
-	// keepsValues is DDL after which every row of the tables reads as before, apart from new NULL columns.
-	keepsValues
+	// keepsRows is DDL that keeps every row of one table, and changes only the columns that its edits name.
+	keepsRows
 	createsTable
 	changesValues
 	dropsDatabase
@@ -23,20 +23,15 @@ type statement struct {
 	verb     string
 	tables   []TableName
 	database string // for dropsDatabase
-	added    []addedColumn
-	// redeclared columns keep their name and place. Whether they keep their values depends on their types.
-	redeclared []string
+	edits    []columnEdit
+	// bounds are those of the partitions that it defines.
+	bounds            Bounds
+	reorganizesRanges bool
 	// addsForeignKey and droppedConstraints tell of changes to what cascades.
 	addsForeignKey     bool
 	droppedConstraints []string
 	// addsIndex is set when the table may have gained a hidden column.
 	addsIndex bool
-}
-
-type addedColumn struct {
-	name  string
-	first bool
-	after string
 }
 
 // classify finds a statement's verb and tables. database is the session's default.
@@ -135,7 +130,7 @@ func classifyDDL(verb token, p *parser, database string) statement {
 		if ignores || dropsPrimaryKey {
 			return naming(changesValues, p, database)
 		}
-		s := naming(keepsValues, p, database)
+		s := naming(keepsRows, p, database)
 		s.addsIndex = verb.is("CREATE")
 		return s
 	case object.is("DATABASE", "SCHEMA") && (verb.is("DROP") || replaces):

@@ -162,7 +162,7 @@ func (t *tracker) bind(b *binding, columns []byte) error {
 		return nil
 	}
 	table, signature := t.catalog.Table(b.name), crc32.ChecksumIEEE(columns)
-	if table == nil || !logged.fits(table) || table.Signature != 0 && table.Signature != signature {
+	if table == nil || !logged.fits(table) || table.Signature != 0 && table.Signature != signature || logged.sizesAheadColumn(table) {
 		// The table may have changed with sql_log_bin=0, and its values with it.
 		if err := t.reload(b.name); err != nil {
 			return err
@@ -185,6 +185,15 @@ func (t *tracker) bind(b *binding, columns []byte) error {
 	b.tableMap = *logged
 	b.plan(t.catalog, t.watches, table)
 	return nil
+}
+
+// sizesAheadColumn reports whether stepping over a column depends on a type that may be newer than the rows, as
+// with MariaDB 5.3 times. Then the whole description has to count as ahead.
+func (m *tableMap) sizesAheadColumn(table *Table) bool {
+	return slices.ContainsFunc(table.AheadColumns, func(name string) bool {
+		i := table.index(name)
+		return 0 <= i && i < len(m.fields) && slices.Contains([]byte{typeOldTime, typeOldDateTime, typeOldTimestamp}, m.fields[i].kind)
+	})
 }
 
 // reload replaces these tables' descriptions with the live ones.
