@@ -75,6 +75,14 @@ func (p pipeline) fill(name string) {
 	}
 }
 
+// cacheMoreUsers gives init enough keys for a rule. Their rows are not logged, or the daemon would delete them.
+func (p pipeline) cacheMoreUsers() {
+	execute(p.t, p.database, "SET sql_log_bin = 0; INSERT INTO shop.users SELECT seq, CONCAT('User ', seq), seq FROM shop.seq_100_to_104; SET sql_log_bin = 1")
+	for id := 100; id <= 104; id++ {
+		require.NoError(p.t, p.cache.Set(p.t.Context(), fmt.Sprint("user:", id), fmt.Sprintf(`{"name":"User %d"}`, id), 0).Err())
+	}
+}
+
 func (p pipeline) awaitGone(keys ...string) {
 	servertest.Eventually(p.t, func() error {
 		for _, key := range keys {
@@ -139,6 +147,7 @@ func TestLeastAccess(t *testing.T) {
 		p := startPipeline(t, database, servers.RedisGroup{servertest.Redis(t, aclOptions(t, "~*")...)})
 		p.exercise("Augusta")
 		p.fill("Augusta")
+		p.cacheMoreUsers()
 		assert.Contains(t, p.run("cachecanal bigkeys && cachecanal init --mysql.addr mysql:3306 --redis.addrs redis:6379 --redis.username cachecanal -c -"), `- "user:{id}"`)
 		for _, commands := range blocks(t, "../docs/operations.md", "sh") {
 			p.run(commands)
