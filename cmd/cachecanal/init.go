@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -144,6 +145,11 @@ func (f *initFlags) run(command *cobra.Command) error {
 		return err
 	}
 	defer clients.Close()
+	options.OnScan = func(keys int64, least time.Duration) {
+		if least >= 5*time.Second {
+			fmt.Fprintf(command.ErrOrStderr(), "Listing the cache's %s, which takes at least %s.\n", text.Count(keys, "key"), least)
+		}
+	}
 	result, err := discover.Run(command.Context(), clients.Source, clients.Cache, options)
 	if daemon.IsTransient(err) && !strings.Contains(err.Error(), "; fix: ") {
 		return fmt.Errorf("%w; fix: name the servers with --mysql.addr and --redis.addrs", err)
@@ -162,7 +168,8 @@ func (f *initFlags) run(command *cobra.Command) error {
 	// A file with no rule would not load.
 	if sure, _ := result.Sure(); sure == 0 {
 		fmt.Fprint(command.OutOrStdout(), contents)
-		return errors.New("no keys could be shown to copy a table's rows, so no file was written; fix: save the draft above, and add rules to it")
+		return errors.New("no keys could be shown to copy a table's rows, so no file was written; " +
+			"fix: let the application fill the cache and try again, or save the draft above and add or uncomment its rules")
 	}
 	if f.path == "-" {
 		_, err := io.WriteString(command.OutOrStdout(), contents)

@@ -4,23 +4,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/time/rate"
 
-	"github.com/cachecanal/cachecanal/internal/mark"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 )
 
 // No command below keeps Redis busy for long, whatever the size of a key's value.
 const (
-	scanStep, scansPerSecond = 250, 200
+	scanStep, scansPerSecond = 500, 400
 	readStep, readsPerSecond = 50, 5000
 	maxKeyBytes              = 1024
 	maxValueBytes            = 64 << 10
 	maxItems                 = 200
+	// A set or a hash has no order, so a part of one is not the same each time. It is read whole, or not at all.
+	maxMembers = maxRows
 )
 
 // cache reads Redis at a gentle pace.
@@ -31,41 +32,6 @@ type cache struct {
 
 func newCache(store *redisstore.Store) *cache {
 	return &cache{store, rate.NewLimiter(scansPerSecond, 1), rate.NewLimiter(readsPerSecond, readStep)}
-}
-
-// sample returns about limit keys, an equal share from each master, and how many keys there are. SCAN goes by a
-// hash of the key, so its first keys are a random sample.
-func (c *cache) sample(ctx context.Context, limit int) (keys []key, total int, err error) {
-	masters, err := c.store.Masters(ctx)
-	if err != nil {
-		return nil, 0, err
-	}
-	seen := map[string]bool{}
-	for _, master := range masters {
-		var cursor uint64
-		start, scanned := len(keys), 0
-		for more := true; more; more = cursor != 0 && scanned < limit/len(masters) {
-			if err := c.scans.Wait(ctx); err != nil {
-				return nil, 0, err
-			}
-			var names []string
-			if names, cursor, err = master.Client.Scan(ctx, cursor, "", scanStep).Result(); err != nil {
-				return nil, 0, readError(master, err)
-			}
-			scanned += len(names)
-			for _, name := range names {
-				if name != "" && !seen[name] && len(name) <= maxKeyBytes && !strings.HasPrefix(name, mark.Prefix) {
-					seen[name], keys = true, append(keys, newKey(name, master))
-				}
-			}
-		}
-		size := len(keys) - start
-		if cursor != 0 {
-			size = max(size, int(master.Client.DBSize(ctx).Val()))
-		}
-		total += size
-	}
-	return keys, total, nil
 }
 
 func readError(master *redisstore.Master, err error) error {
@@ -86,7 +52,7 @@ func (c *cache) values(ctx context.Context, keys []key) (map[string]value, error
 			if err := c.reads.WaitN(ctx, len(chunk)); err != nil {
 				return nil, err
 			}
-			if err := read(ctx, chunk, values); err != nil {
+			if err := c.read(ctx, chunk, values); err != nil {
 				return nil, readError(chunk[0].master, err)
 			}
 		}
@@ -94,7 +60,7 @@ func (c *cache) values(ctx context.Context, keys []key) (map[string]value, error
 	return values, nil
 }
 
-func read(ctx context.Context, keys []key, into map[string]value) error {
+func (c *cache) read(ctx context.Context, keys []key, into map[string]value) error {
 	pipeline := keys[0].master.Client.Pipeline()
 	types := make([]*redis.StatusCmd, len(keys))
 	for i, k := range keys {
@@ -128,8 +94,10 @@ func read(ctx context.Context, keys []key, into map[string]value) error {
 		case *redis.StringSliceCmd:
 			into[k.name] = parseCollection(kind, reply.Val())
 		case *redis.ScanCmd:
-			items, _ := reply.Val()
-			into[k.name] = parseCollection(kind, items)
+			var err error
+			if into[k.name], err = c.readUnordered(ctx, k, kind, reply); err != nil {
+				return err
+			}
 		default:
 			if kind != "none" && kind != "" {
 				into[k.name] = value{form: opaque, redisType: kind}
@@ -137,6 +105,39 @@ func read(ctx context.Context, keys []key, into map[string]value) error {
 		}
 	}
 	return nil
+}
+
+// readUnordered reads a set or a hash on from its first page, and puts it in order.
+func (c *cache) readUnordered(ctx context.Context, k key, kind string, page *redis.ScanCmd) (value, error) {
+	pipeline := k.master.Client.Pipeline()
+	scan, width, tooLarge := pipeline.SScan, 1, value{form: array, redisType: kind}
+	if kind == "hash" {
+		scan, width, tooLarge.form = pipeline.HScan, 2, object
+	}
+	members := map[string][]string{}
+	for {
+		items, cursor := page.Val()
+		for member := range slices.Chunk(items, width) {
+			members[member[0]] = member
+		}
+		if len(members) > maxMembers {
+			return tooLarge, nil
+		} else if cursor == 0 {
+			break
+		}
+		if err := c.reads.Wait(ctx); err != nil {
+			return value{}, err
+		}
+		page = scan(ctx, k.name, cursor, "", maxItems)
+		if err := execute(ctx, pipeline); err != nil {
+			return value{}, err
+		}
+	}
+	var items []string
+	for _, name := range slices.Sorted(maps.Keys(members))[:min(len(members), maxItems)] {
+		items = append(items, members[name]...)
+	}
+	return parseCollection(kind, items), nil
 }
 
 // execute lets a key that has moved, or changed its type, read as empty.

@@ -27,6 +27,8 @@ type agreement struct {
 	// counts is set when it may be a number that is kept in Redis and saved to the row now and then.
 	counts bool
 	layout layout
+	// cells counts the rows' values that it holds and that its key does not give away. items counts a list's rows.
+	cells, items int
 }
 
 // layout is what the report must be told in order to compare a value. The zero layout is an object that is a row.
@@ -39,21 +41,35 @@ type layout struct {
 
 func (c comparison) isColumn(name string) bool { return c.family.columns[plainName(name)] != "" }
 
-func (c comparison) compare(v value, rows []row) (best agreement) {
+func (c comparison) compare(v value, rows []row) agreement {
 	if !c.family.Identifies(c.keyColumns) {
 		if v.form == numeric {
-			return agreement{copied: c.named && v.text == strconv.Itoa(len(rows)), counts: true}
+			return agreement{copied: c.named && v.text == strconv.Itoa(len(rows)), counts: true, cells: 1}
 		}
-		if best = c.compareList(v, rows); best.copied || v.form == array {
-			return best
+		if list := c.compareList(v, rows); list.copied || v.form == array {
+			return list
 		}
 	}
+	return c.closest(rows, func(r row) agreement { return c.compareRow(v, r) })
+}
+
+// closest returns the agreement with the row of which most was copied.
+func (c comparison) closest(rows []row, compare func(row) agreement) (best agreement) {
 	for _, r := range rows {
-		if a := c.compareRow(v, r); a.copied {
-			return a
+		a := compare(r)
+		if !a.copied {
+			continue
+		}
+		a.cells = count(a.columns, func(column string) bool { return !c.inKey(r[column], r) })
+		if !best.copied || a.cells > best.cells {
+			best = a
 		}
 	}
-	return agreement{}
+	return best
+}
+
+func (c comparison) inKey(text string, r row) bool {
+	return slices.ContainsFunc(c.keyColumns, func(name string) bool { return strings.EqualFold(r[name], text) })
 }
 
 func (c comparison) compareRow(v value, r row) agreement {
@@ -92,7 +108,7 @@ func (c comparison) compareObject(v value, r row) (a agreement) {
 		}
 		stored, present := r[column]
 		switch isKey := slices.Contains(c.keyColumns, column); {
-		case (isKey || column == "") && slices.ContainsFunc(c.keyColumns, func(name string) bool { return strings.EqualFold(r[name], f.text) }):
+		case (isKey || column == "") && c.inKey(f.text, r):
 			continue
 		case column == "" && !slices.ContainsFunc(f.path, c.isColumn):
 			a.extras = append(a.extras, f.name)
@@ -122,25 +138,26 @@ func (c comparison) compareObject(v value, r row) (a agreement) {
 	return a
 }
 
+const itemsToCompare = 20
+
 // compareList is for the keys of a column that rows share, which hold those rows or their ids.
 func (c comparison) compareList(v value, rows []row) (a agreement) {
-	const itemsToCompare = 20
-	items, matched := v.items[:min(len(v.items), itemsToCompare)], 0
+	items := v.items[:min(len(v.items), itemsToCompare)]
 	for _, item := range items {
-		for _, r := range rows {
-			one := agreement{columns: []string{c.idColumn(item.text, r)}}
-			if one.copied = one.columns[0] != ""; item.form == object {
-				one = c.compareObject(item, r)
+		one := c.closest(rows, func(r row) agreement {
+			if item.form == object {
+				return c.compareObject(item, r)
 			}
-			if one.copied {
-				a.columns, a.extras, matched = one.columns, one.extras, matched+1
-				break
-			}
+			column := c.idColumn(item.text, r)
+			return agreement{copied: column != "", columns: []string{column}}
+		})
+		if one.copied {
+			a.columns, a.extras, a.cells, a.items = one.columns, one.extras, a.cells+one.cells, a.items+1
 		}
 	}
 	// An id can match by chance. A whole row cannot, and its neighbours may just be stale.
-	a.copied = matched > 0 && (items[0].form == object || 5*matched >= 4*len(items))
-	whole := matched > 0 && matched == len(items) && min(len(v.items), maxItems) == min(len(rows), maxItems)
+	a.copied = a.items > 0 && (items[0].form == object || 5*a.items >= 4*len(items))
+	whole := a.items > 0 && a.items == len(items) && min(len(v.items), maxItems) == min(len(rows), maxItems)
 	if whole && v.form == array {
 		if a.layout.selects = "*"; items[0].form != object {
 			a.layout.selects = canal.QuoteName(a.columns[0])

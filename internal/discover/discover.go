@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/audit"
@@ -26,6 +27,8 @@ type Options struct {
 	Tables []canal.Pattern
 	// Keys is the most keys to sample.
 	Keys int
+	// OnScan, if set, is told how many keys are about to be listed, and the least time that it will take.
+	OnScan func(keys int64, least time.Duration)
 }
 
 // Result is what was found.
@@ -81,7 +84,7 @@ func Run(ctx context.Context, source *canal.Source, store *redisstore.Store, opt
 		return nil, err
 	}
 	e := &explorer{db: db, cache: newCache(store)}
-	keys, total, err := e.cache.sample(ctx, cmp.Or(options.Keys, DefaultKeys))
+	keys, total, err := e.cache.sample(ctx, cmp.Or(options.Keys, DefaultKeys), options.OnScan)
 	if err != nil {
 		return nil, err
 	}

@@ -5,8 +5,12 @@ import (
 	"compress/gzip"
 	"fmt"
 	"log/slog"
+	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -97,8 +101,38 @@ var others = []keys{
 	{"<number>", "set", "id, " + user + " FROM users"},
 }
 
+// weak has values that agree with their rows, mostly on too little evidence. A want may end with the reason.
+var weak = []keys{
+	{"shop.users user:five:{id}", "set", "CONCAT('user:five:', id), " + user + " FROM users WHERE id <= 5"},
+	{"off shop.users user:four:{id}: too few", "set", "CONCAT('user:four:', id), " + user + " FROM users WHERE id <= 4"},
+	{"off shop.users user:one:{id}: too few", "set", "CONCAT('user:one:', id), " + user + " FROM users WHERE id = 1"},
+	{"off shop.events events:{source}: too few", "set", "CONCAT('events:', i), JSON_OBJECT('note', 'something') FROM n WHERE i <= 2"},
+	{"off shop.users user:flags:{id}: chance", "set", "CONCAT('user:flags:', id), JSON_OBJECT('id', id, 'active', true) FROM users"},
+	{"off shop.seats seat:{number}: chance", "set", "CONCAT('seat:', id), id FROM seats LIMIT 30"},
+	{"off shop.seats seat:state:{number}: chance", "set", "CONCAT('seat:state:', id), 'free' FROM seats LIMIT 30"},
+	{"off shop.stock stock:recent:{warehouse}: chance", "set", "CONCAT('stock:recent:', i), JSON_ARRAY(i, i % 8 + 1) FROM n WHERE i <= 8"},
+	{"off shop.stock stock:last:{warehouse}: chance", "set", "CONCAT('stock:last:', i), JSON_OBJECT('item', 9 - i) FROM n WHERE i <= 8"},
+	{"off shop.seats seat:label:{number}", "set", "CONCAT('seat:label:', id), label FROM seats LIMIT 30"},
+	{"shop.seats seat:number:{number}", "set", "CONCAT('seat:number:', id), label FROM seats LIMIT 30"},
+	{"shop.seats seats:in:{hall}", "sadd", "CONCAT('seats:in:', hall), id FROM seats"},
+}
+
 func fill(t *testing.T, database *servers.Database, cache *servers.Redis, kinds []keys) map[string]bool {
+	return load(t, cache, commandsFor(t, database, kinds))
+}
+
+func load(t *testing.T, cache *servers.Redis, commands [][]any) map[string]bool {
 	names, pipeline := map[string]bool{}, cache.Client.Pipeline()
+	for _, command := range commands {
+		names[command[1].(string)] = true
+		pipeline.Do(t.Context(), command...)
+	}
+	_, err := pipeline.Exec(t.Context())
+	require.NoError(t, err)
+	return names
+}
+
+func commandsFor(t *testing.T, database *servers.Database, kinds []keys) (commands [][]any) {
 	conn, err := database.Root.Conn(t.Context())
 	require.NoError(t, err)
 	defer conn.Close()
@@ -127,14 +161,11 @@ func fill(t *testing.T, database *servers.Database, cache *servers.Redis, kinds 
 			if kind.command == "gzip" {
 				arguments[0], arguments[2] = "set", zipped(arguments[2])
 			}
-			names[arguments[1].(string)] = true
-			pipeline.Do(t.Context(), arguments...)
+			commands = append(commands, arguments)
 		}
 		require.NoError(t, rows.Err())
 	}
-	_, err = pipeline.Exec(t.Context())
-	require.NoError(t, err)
-	return names
+	return commands
 }
 
 var zipper = gzip.NewWriter(nil)
@@ -269,7 +300,47 @@ func TestDiscover(t *testing.T) {
 		result := run(t, file, 2000, "shop.*")
 		assert.Equal(t, []string{"shop.admins a:{id}", "shop.users user:{id}", "hits:<number>"}, outcomes(result))
 		assert.Equal(t, 3400, result.Total)
-		assert.Less(t, result.Sampled, 2000)
+		assert.Equal(t, 2000, result.Sampled)
+	})
+	t.Run("gives no live rule on weak evidence", func(t *testing.T) {
+		require.NoError(t, cache.Client.FlushAll(t.Context()).Err())
+		fill(t, database, cache, weak)
+		file.Redis = config.Redis{Addrs: []string{cache.Addr}}
+		result := run(t, file, 0, "shop.*")
+		got := outcomes(result)
+		for i, p := range result.Proposals {
+			if strings.Contains(p.Doubt, "too few") {
+				got[i] += ": too few"
+			} else if strings.Contains(p.Doubt, "may be chance") {
+				got[i] += ": chance"
+			}
+		}
+		var want []string
+		for _, kind := range weak {
+			want = append(want, kind.want)
+		}
+		assert.ElementsMatch(t, want, got)
+	})
+	t.Run("gives one file for one cache", func(t *testing.T) {
+		// Only some keys and members agree with their rows, so it matters which are compared.
+		commands := commandsFor(t, database, []keys{
+			{"", "sadd", "CONCAT('seats:in:', hall), IF(id % 90 = 0, -id, id) FROM seats"},
+			{"", "set", "CONCAT('user:', id), IF(id % 3, " + user + ", '{\"id\": 0}') FROM users"},
+			{"", "set", "CONCAT('post:', id), JSON_OBJECT('title', IF(id % 2, title, 'old')) FROM posts"},
+		})
+		files := map[string][]int{}
+		for seed := range 3 {
+			// Each server hashes keys and members with a seed of its own.
+			other := servertest.Redis(t, "--set-max-intset-entries", "0")
+			rand.New(rand.NewPCG(uint64(seed), 0)).Shuffle(len(commands), reflect.Swapper(commands))
+			load(t, other, commands)
+			for _, sample := range []int{0, 150} {
+				from := config.File{MySQL: file.MySQL, Redis: config.Redis{Addrs: []string{other.Addr}}}
+				contents := run(t, from, sample, "shop.*").File(file, "")
+				files[contents] = append(files[contents], sample)
+			}
+		}
+		assert.ElementsMatch(t, [][]int{{0, 0, 0}, {150, 150, 150}}, slices.Collect(maps.Values(files)), files)
 	})
 	t.Run("does not take data for literals", func(t *testing.T) {
 		require.NoError(t, cache.Client.FlushAll(t.Context()).Err())

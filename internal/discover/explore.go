@@ -144,13 +144,16 @@ func (e *explorer) place(ctx context.Context, g group) (_ *Proposal, reason stri
 	}
 	slices.SortStableFunc(fits, better)
 	holding := slices.DeleteFunc(slices.Clone(fits), func(f *fit) bool { return !f.holds() || f.loose })
+	if slices.ContainsFunc(holding, (*fit).strong) {
+		holding = slices.DeleteFunc(holding, func(f *fit) bool { return !f.strong() })
+	}
 	if len(holding) > 0 {
 		best := holding[0]
-		rival := slices.IndexFunc(holding, func(f *fit) bool { return f.family != best.family && better(best, f) == 0 })
+		rival := slices.IndexFunc(holding, func(f *fit) bool { return better(best, f) == 0 && best.differsFrom(f) })
 		if rival < 0 {
 			return propose(best, nil), "", nil
 		}
-		return propose(best, holding[rival].family), "", nil
+		return propose(best, holding[rival]), "", nil
 	}
 	if loose := slices.IndexFunc(fits, (*fit).holds); loose >= 0 {
 		return nil, looseReason(fits[loose].family), nil

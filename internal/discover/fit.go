@@ -26,13 +26,15 @@ type fit struct {
 	agreed          int
 	columns, extras []string
 	counts          bool
+	// evidence counts the copies that chance does not explain.
+	evidence int
 	// layout is that of every copy, if they have the same.
 	layout layout
 	// loose is set when no column gives one of the slots, so that no template can name the keys.
 	loose bool
 }
 
-// holds reports whether the shape is a cache of the table. It allows for stale values and for rows that are gone.
+// holds reports whether the shape looks like a cache of the table. It allows for stale values and for rows that are gone.
 func (f *fit) holds() bool {
 	enough := 3
 	if f.named() {
@@ -45,6 +47,17 @@ func (f *fit) holds() bool {
 func (f *fit) named() bool {
 	words := slices.DeleteFunc(f.group.words(), func(word string) bool { return word == "id" })
 	return f.family.namedBy(words) || slices.ContainsFunc(f.keyColumns(), func(column string) bool { return hasWord(words, plainName(column)) })
+}
+
+// differsFrom reports whether another fit has another table, or another unique key that the key's words do not
+// rule out. Two columns of ids can be equal so far, and part later.
+func (f *fit) differsFrom(other *fit) bool {
+	if f.family != other.family {
+		return true
+	}
+	words, columns := f.group.words(), other.keyColumns()
+	return f.family.Identifies(columns) && f.template() != other.template() &&
+		sharedWords(words, strings.Join(f.keyColumns(), " ")) <= sharedWords(words, strings.Join(columns, " "))
 }
 
 func (f *fit) keyColumns() (columns []string) {
@@ -105,22 +118,20 @@ func (t trial) fits(ctx context.Context, hinted bool) (fits []*fit, err error) {
 }
 
 func (t trial) byIndex(ctx context.Context, index []string, bound []binding) (*fit, error) {
-	var rows []row
-	for {
-		tuples := make([]canal.Row, len(t.probed))
-		for i, k := range t.probed {
-			for _, b := range bound {
-				tuples[i] = append(tuples[i], b.lookupValue(k))
+	rows, err := t.findRows(ctx, index, bound, t.probed)
+	if err != nil || len(rows) == 0 {
+		return nil, err
+	}
+	// Each key must have all its rows, or as many as one query gives.
+	if len(rows) == maxRows {
+		asked := 0
+		for rows = nil; asked < len(t.probed) && len(rows) < enoughEvidence*maxRows; asked++ {
+			more, err := t.findRows(ctx, index, bound, t.probed[asked:asked+1])
+			if rows = append(rows, more...); err != nil {
+				return nil, err
 			}
 		}
-		var err error
-		if rows, err = t.db.find(ctx, t.family, index, tuples); err != nil || len(rows) == 0 {
-			return nil, err
-		}
-		if len(rows) < maxRows || len(t.probed) == 1 {
-			break
-		}
-		t.probed = t.probed[:(len(t.probed)+3)/4] // Each key must have all its rows.
+		t.probed = t.probed[:asked]
 	}
 	for i, b := range bound {
 		// A look-up on a column that heeds case finds only the rows that no filter would change.
@@ -136,6 +147,16 @@ func (t trial) byIndex(ctx context.Context, index []string, bound []binding) (*f
 	f := t.judge(bound, rows)
 	f.index = index
 	return f, nil
+}
+
+func (t trial) findRows(ctx context.Context, index []string, bound []binding, keys []key) ([]row, error) {
+	tuples := make([]canal.Row, len(keys))
+	for i, k := range keys {
+		for _, b := range bound {
+			tuples[i] = append(tuples[i], b.lookupValue(k))
+		}
+	}
+	return t.db.find(ctx, t.family, index, tuples)
 }
 
 // byHash works from rows to keys, since no index finds a hash. It has the table's first rows, and those whose
@@ -208,12 +229,14 @@ func (t trial) judge(bound []binding, rows []row) *fit {
 	f := &fit{group: t.group, family: t.family, bound: bound, probed: len(t.probed), loose: loose}
 	c := comparison{t.family, f.keyColumns(), f.named()}
 	columns, extras := map[string]bool{}, map[string]bool{}
+	var pairs []pair
 	for _, k := range t.probed {
 		if len(rowsOf[k.name]) == 0 {
 			continue
 		}
 		f.withRows++
-		if a := c.compare(t.values[k.name], rowsOf[k.name]); a.copied {
+		a := c.compare(t.values[k.name], rowsOf[k.name])
+		if pairs = append(pairs, pair{t.values[k.name], rowsOf[k.name], a}); a.copied {
 			if len(f.copies) == 0 {
 				f.layout = a.layout
 			} else if f.layout != a.layout {
@@ -225,6 +248,9 @@ func (t trial) judge(bound []binding, rows []row) *fit {
 		}
 	}
 	f.columns, f.extras = slices.Sorted(maps.Keys(columns)), slices.Sorted(maps.Keys(extras))
+	if f.holds() {
+		f.evidence = c.evidence(pairs)
+	}
 	return f
 }
 

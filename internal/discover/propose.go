@@ -10,8 +10,8 @@ import (
 	"github.com/cachecanal/cachecanal/internal/text"
 )
 
-// propose puts a fit into words. rival, if there is one, is a table that fits just as well.
-func propose(f *fit, rival *family) *Proposal {
+// propose puts a fit into words. rival, if there is one, fits just as well.
+func propose(f, rival *fit) *Proposal {
 	p := &Proposal{Tables: f.family.patterns, Template: f.template(), Keys: len(f.group), Doubt: f.doubt(rival), Verify: f.verify(), fit: f}
 	rows, holds := "their row", "the row's "+listOf(f.columns)
 	if !f.family.Identifies(f.keyColumns()) {
@@ -20,8 +20,12 @@ func propose(f *fit, rival *family) *Proposal {
 	if len(f.columns) == 0 {
 		holds = "the number of rows"
 	}
-	p.Evidence = []string{fmt.Sprintf("Of %d compared with %s by %s, %d hold %s.",
-		f.probed, rows, listOf(f.keyColumns()), len(f.copies), holds)}
+	verb := "hold"
+	if len(f.copies) == 1 {
+		verb = "holds"
+	}
+	p.Evidence = []string{fmt.Sprintf("Of %d compared with %s by %s, %d %s %s.",
+		f.probed, rows, listOf(f.keyColumns()), len(f.copies), verb, holds)}
 	if len(f.family.shards) > 1 {
 		p.Evidence = append(p.Evidence, fmt.Sprintf("The table has %d shards.", len(f.family.shards)))
 	}
@@ -55,7 +59,7 @@ func (f *fit) verify() audit.Verify {
 }
 
 // doubt says why keys that hold a row may still be the only copy of something.
-func (f *fit) doubt(rival *family) string {
+func (f *fit) doubt(rival *fit) string {
 	// The auth of auth_user says nothing of the keys. The session of user_sessions does.
 	tableWords := wordsOf(f.family.Name.Table)
 	qualifiers := tableWords[:max(len(tableWords)-1, 0)]
@@ -70,8 +74,12 @@ func (f *fit) doubt(rival *family) string {
 		return "These may be counters that Redis keeps ahead of the database."
 	case len(f.extras) > 0 && f.copies[0].redisType == "hash":
 		return fmt.Sprintf("The hashes also hold %s, which may be kept nowhere else.", listOf(f.extras))
+	case !f.strong():
+		return f.weakness()
+	case rival != nil && rival.family != f.family:
+		return fmt.Sprintf("%s fits just as well: make sure of the table.", rival.family)
 	case rival != nil:
-		return fmt.Sprintf("%s fits just as well: make sure of the table.", rival)
+		return fmt.Sprintf("%s fits just as well: make sure of the column.", rival.template())
 	}
 	return ""
 }

@@ -163,7 +163,7 @@ func (v value) recognisable(copies []value) bool {
 		header := v.text[:min(len(v.text), headerBytes)]
 		return len(copies) >= enoughCopies && count(copies, func(c value) bool { return strings.HasPrefix(c.text, header) }) == len(copies)
 	}
-	return v.form == object || v.form == array && v.items[0].form == object
+	return v.form == object || len(v.items) > 0 && v.items[0].form == object
 }
 
 // kind names such values, in the plural.

@@ -27,6 +27,11 @@ INSERT INTO stock SELECT a.i, b.i, a.i * 1000 + b.i FROM n a, n b WHERE a.i <= 8
 CREATE TABLE follows (user_id INT, friend_id INT, PRIMARY KEY (user_id, friend_id));
 INSERT INTO follows SELECT a.i, a.i * 2 + b.i FROM n a, n b WHERE a.i <= 30 AND b.i <= 3;
 
+-- number repeats id, and each hall has more seats than one page of a set.
+CREATE TABLE seats (id INT PRIMARY KEY, number INT UNIQUE, state VARCHAR(9), hall INT, label VARCHAR(20), KEY (hall));
+INSERT INTO seats SELECT a.i * 200 + b.i, a.i * 200 + b.i, 'free', (a.i * 200 + b.i) % 6 + 1, CONCAT('Row ', a.i, '/', b.i)
+FROM n a, n b WHERE a.i <= 8;
+
 -- orders_* would take in orders_archive too.
 CREATE TABLE orders_00 (id INT PRIMARY KEY, user_id INT, status VARCHAR(10), total DECIMAL(8, 2), KEY (user_id), KEY (status));
 CREATE TABLE orders_01 LIKE orders_00;
