@@ -14,9 +14,9 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 )
 
-// narrowWatch is that of a rule with the key {id} and these columns.
-func narrowWatch(table string, columns ...string) canal.Watch {
-	w := watch(table, "id")
+// narrowWatch is that of a rule on shop.t with the key {id} and these columns.
+func narrowWatch(columns ...string) canal.Watch {
+	w := watch("shop.t", "id")
 	w.OnlyIfChanged = columns
 	return w
 }
@@ -68,7 +68,7 @@ func TestAnEditDoubtsOnlyTheWatchesThatItConcerns(t *testing.T) {
 					CREATE TABLE t (id INT PRIMARY KEY, name VARCHAR(9), n INT, twice INT AS (n * 2) STORED, seen INT, team INT,
 						CONSTRAINT in_team FOREIGN KEY (team) REFERENCES teams (id) ON DELETE CASCADE);
 					INSERT INTO t (id, name, n, seen) VALUES (1, 'ann', 300, 4), (2, 'bob', 5, 6)`)
-				f := r.follow(watch("shop.t", "id"), narrowWatch("shop.t", "name"), narrowWatch("shop.t", "twice"))
+				f := r.follow(watch("shop.t", "id"), narrowWatch("name"), narrowWatch("twice"))
 				r.exec(statements)
 				assert.Equal(r.t, strings.TrimSpace(want), f.catchUp().doubted("all", "name", "twice"))
 				r.exec("DELETE FROM t WHERE id = 1")
@@ -99,7 +99,7 @@ func TestAnOldTimeOfUnknownSizeRaisesADoubt(t *testing.T) {
 		}
 		r.setGlobal("mysql56_temporal_format", "OFF")
 		r.exec("CREATE TABLE t (id INT, n INT)")
-		f := r.follow(narrowWatch("shop.t", "n"))
+		f := r.follow(narrowWatch("n"))
 		r.exec(`ALTER TABLE t ADD a TIME(6) FIRST, ADD b TIME(1); INSERT INTO t VALUES ('1:00', 7, 0, '1:00');
 			ALTER TABLE t MODIFY a TIME(1), MODIFY b TIME(6)`)
 		require.NotEmpty(r.t, f.catchUp().doubts)
@@ -120,7 +120,7 @@ func TestRandomEditsDoubtWhatChangedAndNoMore(t *testing.T) {
 	onEachServer(t, func(r *rig) {
 		r.eachSeed(func(r *rig, _ uint64, random *rand.Rand) {
 			r.exec("CREATE TABLE t (c0 INT, id INT, c1 INT, n INT, c2 INT); INSERT INTO t VALUES (-1, 1, -2, -3, -4)")
-			f, made, id := r.follow(watch("shop.t", "id"), narrowWatch("shop.t", "n")), 2, 1
+			f, made, id := r.follow(watch("shop.t", "id"), narrowWatch("n")), 2, 1
 			columns := func() []string { return r.column("SHOW COLUMNS FROM t") }
 			filled := func() (cells []string) {
 				names := columns()
