@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cachecanal/cachecanal/strategies/internal/filllock"
 	"github.com/cachecanal/cachecanal/strategies/lock"
 )
 
@@ -18,7 +19,8 @@ const maxLockRounds = 3
 
 // DoubleCheckedLock writes as [DBThenDelete] does. A miss takes a lock, checks the cache again, loads, fills and
 // unlocks, so that concurrent misses cost one load. A nil locker keeps the locks in the cache's own Redis.
-// A batch takes one lock for its set of missing keys.
+// A batch takes one lock for its set of missing keys. A second holder only costs a load, so these locks may be on
+// a Redis that evicts.
 //
 // It is unsafe in the same ways as DBThenDelete: the lock orders readers among themselves, and writers ignore it.
 func DoubleCheckedLock(locker lock.Locker) Strategy {
@@ -75,7 +77,7 @@ func (e *Env) lock(
 	}
 	attempt, cancel := context.WithTimeout(ctx, deadline.Sub(e.Runtime.Now()))
 	defer cancel()
-	l, err := locker.Lock(attempt, name)
+	l, err := locker.Lock(filllock.Mark(attempt), name)
 	if e.report("lock", err) != nil {
 		return nil, nil
 	}

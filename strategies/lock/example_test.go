@@ -96,11 +96,7 @@ func lockBoth(ctx context.Context, locker lock.Locker, transfer func() error) er
 
 func testTheDocs(t *testing.T, backends map[string]backend) {
 	ctx := patient(t)
-	connect := func(addr string) *redis.Client {
-		client := redis.NewClient(&redis.Options{Addr: addr})
-		t.Cleanup(func() { _ = client.Close() })
-		return client
-	}
+	to := func(addr string) *redis.Client { return connect(t, redis.Options{Addr: addr}) }
 	db, err := sql.Open("mysql", "root@tcp("+backends["mysql"].Addrs[0]+")/mysql?multiStatements=true")
 	require.NoError(t, err)
 	defer db.Close()
@@ -109,7 +105,7 @@ func testTheDocs(t *testing.T, backends map[string]backend) {
 	require.NoError(t, err)
 
 	shipped := errors.New("shipped")
-	require.ErrorIs(t, shipOnce(ctx, connect(backends["redis"].Addrs[0]), func(context.Context) error { return shipped }), shipped)
+	require.ErrorIs(t, shipOnce(ctx, to(backends["redis"].Addrs[0]), func(context.Context) error { return shipped }), shipped)
 
 	zookeeper, err := onZooKeeper(ctx, backends["zookeeper"].Addrs)
 	require.NoError(t, err)
@@ -126,7 +122,7 @@ func testTheDocs(t *testing.T, backends map[string]backend) {
 	}
 
 	masters := backends["redlock"].Addrs
-	majority, err := onRedlock(connect(masters[0]), connect(masters[1]), connect(masters[2]))
+	majority, err := onRedlock(to(masters[0]), to(masters[1]), to(masters[2]))
 	require.NoError(t, err)
 	pinned, err := onMySQL(backends["mysql"].client(t, long).db)
 	require.NoError(t, err)

@@ -13,6 +13,9 @@ var ErrHeld = errors.New("the lock is held by someone else")
 // with another holder's.
 var ErrLost = errors.New("the lock was lost before it was released")
 
+// ErrEviction is returned instead of a lock by a Redis that may evict it, or that does not say whether it may.
+var ErrEviction = errors.New("the server may evict a held lock")
+
 // Locker takes locks by name. The context bounds the attempt only: a lock outlives it.
 type Locker interface {
 	// Lock waits until it holds the lock or ctx ends.

@@ -1,8 +1,8 @@
 // Package redislock is a lock on one Redis, a Sentinel group, a Cluster or a Ring.
 //
-// It is exclusive for as long as Redis keeps its key. A failover, a restart or an eviction can drop the key and
-// admit a second holder before the first notices. The same events would set a counter back, so it gives no
-// fencing token. For re-entry, see [lock.NewOwner].
+// It is exclusive for as long as Redis keeps its key, so it refuses a server that may evict. A failover or a restart
+// can still drop the key and admit a second holder before the first notices. The same events would set a counter
+// back, so it gives no fencing token. For re-entry, see [lock.NewOwner].
 package redislock
 
 import (
@@ -15,7 +15,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/cachecanal/cachecanal/strategies/internal/filllock"
 	"github.com/cachecanal/cachecanal/strategies/lock"
+	"github.com/cachecanal/cachecanal/strategies/lock/internal/eviction"
 	"github.com/cachecanal/cachecanal/strategies/lock/internal/gate"
 	"github.com/cachecanal/cachecanal/strategies/lock/internal/lease"
 	"github.com/cachecanal/cachecanal/strategies/lock/internal/wakeup"
@@ -24,7 +26,7 @@ import (
 // A lock is one hash, so it lies in one Cluster slot. Each script can be resent without changing the result.
 var (
 	// acquire returns 0, or else the milliseconds until the holder's lock expires.
-	acquire = redis.NewScript(`
+	acquire = eviction.NewScript(`
 local owner = redis.call('HGET', KEYS[1], 'owner')
 if not owner or owner == ARGV[1] then
 	redis.call('HSET', KEYS[1], 'owner', ARGV[1])
@@ -36,12 +38,12 @@ local left = redis.call('PTTL', KEYS[1])
 if left < 0 then return tonumber(ARGV[2]) end
 return left + 1`)
 
-	renew = redis.NewScript(`
+	renew = eviction.NewScript(`
 if redis.call('HGET', KEYS[1], 'owner') ~= ARGV[1] then return 0 end
 return redis.call('PEXPIRE', KEYS[1], ARGV[2])`)
 
 	// A Cluster sends each message to every node, so release publishes only if somebody waits.
-	release = redis.NewScript(`
+	release = eviction.NewScript(`
 local state = redis.call('HMGET', KEYS[1], 'owner', 'awaited')
 if state[1] ~= ARGV[1] then return 0 end
 redis.call('DEL', KEYS[1])
@@ -54,14 +56,18 @@ type Options struct {
 	// TTL is how long a lock outlives a holder that has gone silent: 30 s by default, and at least 100 ms.
 	// A live holder renews it every third of that.
 	TTL time.Duration
+	// AllowEviction takes locks on a Redis that may evict them, or that does not say. An eviction admits a second
+	// holder until the first one's next renewal.
+	AllowEviction bool
 }
 
 // Locker implements [lock.Locker]. It is safe for concurrent use and needs no closing.
 type Locker struct {
-	client    redis.UniversalClient
-	ttl       time.Duration
-	queue     gate.Set
-	listeners sync.Map // from a shard of a Ring, or else nil, to its *wakeup.Listener
+	client        redis.UniversalClient
+	ttl           time.Duration
+	allowEviction bool
+	queue         gate.Set
+	listeners     sync.Map // from a shard of a Ring, or else nil, to its *wakeup.Listener
 }
 
 // New returns a Locker that keeps its locks in client.
@@ -73,7 +79,7 @@ func New(client redis.UniversalClient, options Options) (*Locker, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Locker{client: client, ttl: ttl.Truncate(time.Millisecond)}, nil
+	return &Locker{client: client, ttl: ttl.Truncate(time.Millisecond), allowEviction: options.AllowEviction}, nil
 }
 
 // Key returns the Redis key of the named lock, which is also the channel on which its release is announced.
@@ -123,30 +129,36 @@ func (l *Locker) Lock(ctx context.Context, name string) (lock.Lock, error) {
 
 // attempt asks once. With lock.ErrHeld it returns the time until the holder's lock expires.
 func (l *Locker) attempt(ctx context.Context, key, owner string, waiting bool) (lock.Lock, time.Duration, error) {
-	run := func(ctx context.Context, script *redis.Script) (int64, error) {
-		return script.Run(ctx, l.client, []string{key}, owner, l.ttl.Milliseconds(), waiting).Int64()
+	guarded := !l.allowEviction && !filllock.Is(ctx)
+	run := func(ctx context.Context, script eviction.Script, guarded bool) (int64, error) {
+		return script.Run(ctx, l.client, guarded, key, owner, l.ttl.Milliseconds(), waiting)
+	}
+	extend := func(ctx context.Context, guarded bool) error {
+		// A dead connection must leave time to try another.
+		ctx, cancel := context.WithTimeout(ctx, l.ttl/4)
+		defer cancel()
+		renewed, err := run(ctx, renew, guarded)
+		if errors.Is(err, lock.ErrEviction) {
+			return fmt.Errorf("%w: %w", lock.ErrLost, err)
+		} else if err == nil && renewed == 0 {
+			return fmt.Errorf("%w: its key is gone from Redis", lock.ErrLost)
+		}
+		return err
 	}
 	grant := lease.Grant{
 		Asked: time.Now(),
 		TTL:   l.ttl,
-		Renew: func(ctx context.Context) error {
-			// A dead connection must leave time to try another.
-			ctx, cancel := context.WithTimeout(ctx, l.ttl/4)
-			defer cancel()
-			renewed, err := run(ctx, renew)
-			if err == nil && renewed == 0 {
-				return fmt.Errorf("%w: its key is gone from Redis", lock.ErrLost)
-			}
-			return err
-		},
+		Renew: func(ctx context.Context) error { return extend(ctx, guarded) },
+		// A key that is still there was not evicted, whatever the policy is by now.
+		Check: func(ctx context.Context) error { return extend(ctx, false) },
 		Release: func(ctx context.Context) error {
-			_, err := run(ctx, release)
+			_, err := run(ctx, release, false)
 			return err
 		},
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), l.ttl)
 	defer cancel()
-	left, err := run(ctx, acquire)
+	left, err := run(ctx, acquire, guarded)
 	if err != nil {
 		go lease.Abandon(grant) // It may be only the reply that was lost.
 		return nil, 0, fmt.Errorf("take a lock in Redis: %w", err)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/cachecanal/cachecanal/strategies/lock"
 	"github.com/cachecanal/cachecanal/strategies/lock/internal/wakeup"
 )
 
@@ -22,6 +23,7 @@ type master struct {
 
 	down   atomic.Bool
 	missed atomic.Bool // an attempt has left it out since the probe last looked
+	vetted atomic.Bool // it has been asked whether it evicts, and did not say that it may
 }
 
 // do runs one request, and starts probing if it fails.
@@ -29,7 +31,7 @@ func (m *master) do(request func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), m.timeout)
 	defer cancel()
 	err := request(ctx)
-	if err != nil && m.down.CompareAndSwap(false, true) {
+	if err != nil && !errors.Is(err, lock.ErrEviction) && m.down.CompareAndSwap(false, true) {
 		go m.probe()
 	}
 	return err

@@ -1,7 +1,7 @@
 // Package redlock is a lock on a majority of independent Redis masters, built on redsync.
 //
 // It outlives the loss of a minority of them, provided that a master which lost its data stays down for one TTL.
-// The masters share no counter, so it gives no fencing token.
+// It refuses masters that may evict. They share no counter, so it gives no fencing token.
 package redlock
 
 import (
@@ -14,6 +14,7 @@ import (
 	"github.com/go-redsync/redsync/v4"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/cachecanal/cachecanal/strategies/internal/filllock"
 	"github.com/cachecanal/cachecanal/strategies/lock"
 	"github.com/cachecanal/cachecanal/strategies/lock/internal/gate"
 	"github.com/cachecanal/cachecanal/strategies/lock/internal/lease"
@@ -25,13 +26,17 @@ type Options struct {
 	// TTL is how long a lock outlives a holder that has gone silent: 30 s by default, and at least 100 ms.
 	// A live holder renews it every third of that.
 	TTL time.Duration
+	// AllowEviction takes locks on a Redis that may evict them, or that does not say. An eviction admits a second
+	// holder until the first one's next renewal.
+	AllowEviction bool
 }
 
 // Locker implements [lock.Locker]. It is safe for concurrent use and needs no closing.
 type Locker struct {
-	masters []*master
-	ttl     time.Duration
-	queue   gate.Set
+	masters       []*master
+	ttl           time.Duration
+	allowEviction bool
+	queue         gate.Set
 }
 
 // New returns a Locker on three or more masters that do not replicate each other.
@@ -43,7 +48,7 @@ func New(masters []*redis.Client, options Options) (*Locker, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Locker{ttl: ttl.Truncate(time.Millisecond)}
+	l := &Locker{ttl: ttl.Truncate(time.Millisecond), allowEviction: options.AllowEviction}
 	seen := map[string]bool{}
 	for i, client := range masters {
 		if client == nil {
@@ -65,7 +70,7 @@ func Key(name string) string { return "cachecanal:redlock:v1:" + lease.Name(name
 // TryLock takes the lock if it is free, and otherwise returns [lock.ErrHeld]. Callers that try at the same moment
 // can split the vote, and then all of them get that error.
 func (l *Locker) TryLock(ctx context.Context, name string) (lock.Lock, error) {
-	return lease.Acquire(ctx, func() (lock.Lock, error) { return l.attempt(Key(name)) })
+	return lease.Acquire(ctx, func() (lock.Lock, error) { return l.attempt(ctx, Key(name)) })
 }
 
 // Lock waits until it holds the lock, ctx ends or a majority of the masters fail. A release wakes it. Nothing
@@ -78,7 +83,7 @@ func (l *Locker) Lock(ctx context.Context, name string) (lock.Lock, error) {
 			return nil, err
 		}
 		defer leave()
-		if held, err := l.attempt(key); !errors.Is(err, lock.ErrHeld) {
+		if held, err := l.attempt(ctx, key); !errors.Is(err, lock.ErrHeld) {
 			return held, err
 		}
 		wake := make(chan struct{}, 1)
@@ -96,37 +101,35 @@ func (l *Locker) Lock(ctx context.Context, name string) (lock.Lock, error) {
 			case <-ctx.Done():
 				return nil, ctx.Err()
 			}
-			if held, err := l.attempt(key); !errors.Is(err, lock.ErrHeld) {
+			if held, err := l.attempt(ctx, key); !errors.Is(err, lock.ErrHeld) {
 				return held, err
 			}
 		}
 	})
 }
 
-func (l *Locker) attempt(key string) (lock.Lock, error) {
-	spare := (len(l.masters) - 1) / 2
-	votes := newVotes(l.masters, spare)
-	mutex := redsync.New(votes...).NewMutex(key, redsync.WithExpiry(l.ttl), redsync.WithFailFast(true))
-	asked := time.Now()
-	if err := mutex.TryLock(); err != nil {
-		if refused(err) && unreachable(err) <= spare {
-			return nil, lock.ErrHeld
+func (l *Locker) attempt(ctx context.Context, key string) (lock.Lock, error) {
+	spare, guarded := (len(l.masters)-1)/2, !l.allowEviction && !filllock.Is(ctx)
+	votes := newVotes(l.masters, spare, guarded)
+	mutex := redsync.New(votes.pools()...).NewMutex(key, redsync.WithExpiry(l.ttl), redsync.WithFailFast(true))
+	extend := func(ctx context.Context) error {
+		renewed, err := mutex.ExtendContext(ctx)
+		if renewed {
+			return nil
 		}
-		return nil, fmt.Errorf("take a lock on a majority of %d Redis masters: %w", len(votes), err)
+		if _, gone := errors.AsType[*redsync.ErrTaken](err); gone {
+			return fmt.Errorf("%w: its key is gone from most of the masters", lock.ErrLost)
+		}
+		if errors.Is(err, lock.ErrEviction) {
+			return fmt.Errorf("%w: %w", lock.ErrLost, err)
+		}
+		return errors.Join(redsync.ErrExtendFailed, err)
 	}
-	return lease.Start(lease.Grant{
-		Asked: asked,
+	grant := lease.Grant{
+		Asked: time.Now(),
 		TTL:   l.ttl,
-		Renew: func(ctx context.Context) error {
-			renewed, err := mutex.ExtendContext(ctx)
-			if renewed {
-				return nil
-			}
-			if _, gone := errors.AsType[*redsync.ErrTaken](err); gone {
-				return fmt.Errorf("%w: its key is gone from most of the masters", lock.ErrLost)
-			}
-			return errors.Join(redsync.ErrExtendFailed, err)
-		},
+		Renew: func(ctx context.Context) error { return extend(context.WithValue(ctx, renewal{}, true)) },
+		Check: extend,
 		Release: func(ctx context.Context) error {
 			_, err := mutex.UnlockContext(ctx)
 			for _, m := range l.masters {
@@ -138,7 +141,21 @@ func (l *Locker) attempt(key string) (lock.Lock, error) {
 			}
 			return nil
 		},
-	})
+	}
+	err := mutex.TryLock()
+	// The other masters would be enough, but then the lock could not spare one, and nobody would know.
+	if refusal := votes.refusal(min(l.ttl/10, maxVetting)); refusal != nil {
+		if err == nil {
+			lease.Abandon(grant)
+		}
+		return nil, fmt.Errorf("take a lock on %d Redis masters: %w", len(votes), refusal)
+	}
+	if refused(err) && unreachable(err) <= spare {
+		return nil, lock.ErrHeld
+	} else if err != nil {
+		return nil, fmt.Errorf("take a lock on a majority of %d Redis masters: %w", len(votes), err)
+	}
+	return lease.Start(grant)
 }
 
 // refused reports whether any master answered that someone else has the key.
