@@ -42,7 +42,7 @@ func (f *fit) strong() bool { return f.evidence >= enoughEvidence }
 // weakness says why the evidence is not strong.
 func (f *fit) weakness() string {
 	if len(f.copies) < enoughEvidence {
-		return fmt.Sprintf("That is too few to rule out chance: it takes %d.", enoughEvidence)
+		return fmt.Sprintf("That is too few to rule out chance: it takes %d. A fuller cache or a larger --keys may give more.", enoughEvidence)
 	}
 	return "That may be chance: the values fit other keys' rows as well, or only repeat their key."
 }
