@@ -58,7 +58,7 @@ func (a *alteration) replay(edits []columnEdit) bool {
 	a.next.Columns = slices.DeleteFunc(a.next.Columns, func(c Column) bool { return c.Name == "" })
 
 	// New columns and places follow one by one, and refer to the new names.
-	order := namesOf(a.next.Columns)
+	order := a.next.ColumnNames()
 	var placed []string
 	for _, edit := range edits {
 		switch {
@@ -78,7 +78,7 @@ func (a *alteration) replay(edits []columnEdit) bool {
 			}
 		}
 	}
-	newOrder := slices.DeleteFunc(namesOf(a.next.Columns), func(name string) bool { return !slices.Contains(order, name) })
+	newOrder := slices.DeleteFunc(a.next.ColumnNames(), func(name string) bool { return !slices.Contains(order, name) })
 	if !slices.Equal(order, newOrder) {
 		a.changed = append(a.changed, placed...)
 	}
@@ -149,12 +149,4 @@ func (a *alteration) describe(name string) Column {
 
 func (c *Column) isGeneratedKey() bool {
 	return strings.EqualFold(c.Name, "my_row_id") && c.Invisible && c.AutoIncrement && c.Unsigned && c.Type == "bigint"
-}
-
-func namesOf(columns []Column) []string {
-	names := make([]string, len(columns))
-	for i, column := range columns {
-		names[i] = column.Name
-	}
-	return names
 }
