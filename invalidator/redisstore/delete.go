@@ -43,6 +43,9 @@ func (s *Store) Retry(ctx context.Context, keys []string) (failed []string) {
 	return s.DeleteUnlessDown(ctx, keys)
 }
 
+// Deletes returns a number that grows whenever a master acknowledges some.
+func (s *Store) Deletes() uint64 { return s.deletes.Load() }
+
 // share is the keys that go to one master.
 type share struct {
 	addr   string
@@ -87,6 +90,9 @@ func (s *Store) deleteOnMasters(ctx context.Context, keys []string, skipDown boo
 			return
 		}
 		part.failed, part.err = unlink(ctx, part.client, part.keys, part.perCommand)
+		if len(part.failed) < len(part.keys) {
+			s.deletes.Add(1)
+		}
 		part.err = s.noteReply(ctx, part.addr, part.err)
 	}
 	if len(shares) == 1 {

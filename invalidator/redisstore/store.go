@@ -66,6 +66,7 @@ type Store struct {
 	topology   atomic.Pointer[topology]
 
 	refusals rate.Sometimes
+	deletes  atomic.Uint64
 
 	mu sync.Mutex
 	// health is by master's address. The empty address is for the cache as a whole.
