@@ -169,6 +169,14 @@ func TestAFedFilterIsRebuilt(t *testing.T) {
 	f.stays("a new connection")
 	require.Zero(t, f.denied(userKeys(70001, 1)), "Redis came back without it")
 	f.expectComplete(5)
+
+	// The same, under the same identity.
+	goBack := f.snapshot(f.shards[0])
+	f.sql("INSERT INTO users (id) VALUES (70002)")
+	f.expect()
+	f.marked(f.shards[0])
+	goBack()
+	f.expectComplete(6)
 }
 
 func TestAFedFilterOutlivesItsDaemon(t *testing.T) {

@@ -204,7 +204,9 @@ func TestAbandonedMarksAreRemoved(t *testing.T) {
 		return fmt.Sprintf(`{"version":%d,"written_at":%d}`, mark.Version, now.AddDate(0, 0, -daysAgo).UnixMilli())
 	}
 	require.NoError(t, w.cache.HSet(t.Context(), key, "gone", writtenAt(8), "resting", writtenAt(1)).Err())
+	require.NoError(t, w.cache.HSet(t.Context(), mark.StampKey("default", "3"), "gone:1", "{}").Err())
 	w.daemon.Start()
 	require.ErrorIs(t, w.cache.HGet(t.Context(), key, "gone").Err(), redis.Nil)
+	require.ErrorIs(t, w.cache.HGet(t.Context(), mark.StampKey("default", "3"), "gone:1").Err(), redis.Nil)
 	require.NoError(t, w.cache.HGet(t.Context(), key, "resting").Err())
 }

@@ -30,6 +30,8 @@ type Checkpoint struct {
 	// Masters has the identity of the Redis master at each address.
 	Masters map[string]string `json:"masters,omitempty"`
 	Era     string            `json:"era"`
+	// Acknowledged shows whether a master has gone back in time since.
+	Acknowledged Acknowledged `json:"acknowledged,omitzero"`
 	// Queued is set while the retry queue may have jobs.
 	Queued bool `json:"queued,omitempty"`
 	// SweepRequest is the ID of the last request from a retry consumer that was taken up.
@@ -74,7 +76,7 @@ func (r *Rules) watchedColumns() map[string][]string {
 // restore takes over a checkpoint's unfinished work, and asks for a sweep of each template that it did not cover.
 func (inv *Invalidator) restore(from *Checkpoint) {
 	inv.id, inv.serverID, inv.era = from.ID, from.ServerID, from.Era
-	inv.masters, inv.lastSweepRequest = from.Masters, from.SweepRequest
+	inv.masters, inv.acknowledged, inv.lastSweepRequest = from.Masters, from.Acknowledged, from.SweepRequest
 	if from.settingsOr(inv.Settings).RedisDB != inv.RedisDB {
 		inv.masters = nil // Their marks are in the other database.
 	}
@@ -105,6 +107,7 @@ func (inv *Invalidator) checkpoint() *Checkpoint {
 		Shapes: inv.view.Load().shapes, Columns: inv.columns, SweepRequest: inv.lastSweepRequest, Sweeps: map[string]*Sweep{},
 		Exclude: inv.exclude, Settings: &inv.Settings,
 	}
+	c.Acknowledged = inv.acknowledged
 	_, c.Queued = inv.backlog.queueFloor()
 	for _, replica := range inv.replicas {
 		if _, inDebt := replica.owed(); inDebt || replica.owesNewRules.Load() {

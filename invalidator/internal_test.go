@@ -37,10 +37,11 @@ var knownRule = map[string][]string{"shop.users user:{id}": nil}
 
 func TestAPromotedReplicaThatIsSlowToAnswerDoesNotPassForANewMaster(t *testing.T) {
 	inv := resumed(t, Checkpoint{Columns: knownRule, Era: "era", Masters: map[string]string{"a": "A", "b": "B"}})
-	unchanged := visit{master: &redisstore.Master{Addr: "a"}, identity: "A"}
-	inv.accept([]visit{unchanged, {master: &redisstore.Master{Addr: "c"}, err: errors.New("CLUSTERDOWN")}}, "")
+	w := &watcher{claimer: inv.newClaimer(), answered: map[string]bool{}}
+	unchanged := visit{master: &redisstore.Master{Addr: "a"}, identity: "A", knownAt: "a"}
+	w.accept([]visit{unchanged, {master: &redisstore.Master{Addr: "c"}, err: errors.New("CLUSTERDOWN")}}, "")
 	require.Zero(t, inv.sweeper.count())
-	inv.accept([]visit{unchanged, {master: &redisstore.Master{Addr: "c"}, identity: "C", changed: true}}, "layout")
+	w.accept([]visit{unchanged, {master: &redisstore.Master{Addr: "c"}, identity: "C", goBackTo: []record{{missing: true}}}}, "layout")
 	require.Equal(t, 1, inv.sweeper.count())
 	require.Equal(t, map[string]string{"a": "A", "c": "C"}, inv.masters)
 }

@@ -81,6 +81,7 @@ type Invalidator struct {
 	mu                 sync.Mutex
 	era                string
 	masters            map[string]string
+	acknowledged       Acknowledged
 	mastersChecked     bool
 	lastSweepRequest   string
 	ignoreSweepRequest bool

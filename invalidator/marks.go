@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/cachecanal/cachecanal/internal/mark"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 )
 
 // abandonedMarkAge is when the mark of a daemon that has gone is removed.
@@ -17,6 +18,7 @@ const abandonedMarkAge = 7 * 24 * time.Hour
 
 // claim is what a mark may say.
 type claim struct {
+	serial   int64
 	era      string
 	position json.RawMessage
 	covers   []string
@@ -32,6 +34,15 @@ type claimer struct {
 	// Until then, a position would be one in the old log. eraBegan is a batch no earlier than that one.
 	lastEra  string
 	eraBegan uint64
+	// serial is that of the last claim, which was made after this work.
+	serial int64
+	work   work
+}
+
+// work differs between two moments if the cache has had more to remember in between.
+type work struct {
+	era, position string
+	deletes       uint64
 }
 
 func (inv *Invalidator) newClaimer() *claimer {
@@ -41,6 +52,11 @@ func (inv *Invalidator) newClaimer() *claimer {
 	}
 	slices.Sort(c.covers)
 	c.covers = slices.Compact(c.covers)
+	for _, serials := range inv.acknowledged.Serials {
+		for _, serial := range serials {
+			c.serial = max(c.serial, serial)
+		}
+	}
 	return c
 }
 
@@ -48,7 +64,8 @@ func (inv *Invalidator) newClaimer() *claimer {
 func (c *claimer) current(ctx context.Context) (*claim, error) {
 	done := c.ledger.done()
 	applied := done
-	if floor, queued := c.backlog.queueFloor(); queued {
+	floor, queued := c.backlog.queueFloor()
+	if queued {
 		applied = earlier(applied, floor)
 	}
 	for _, replica := range c.replicas {
@@ -83,6 +100,12 @@ func (c *claimer) current(ctx context.Context) (*claim, error) {
 			made.position, _ = json.Marshal(applied.state.Position)
 		}
 	}
+	// The queue's deletes may be done by another process. An idle daemon keeps its serial, and so its checkpoint.
+	if now := (work{made.era, string(made.position), c.Cache.Deletes()}); now != c.work || queued {
+		// By the clock, since a crash loses the last few serials.
+		c.work, c.serial = now, max(c.serial+1, time.Now().UnixMicro())
+	}
+	made.serial = c.serial
 	return made, nil
 }
 
@@ -102,7 +125,7 @@ func (c *claim) markAt(identity string, now, readAt time.Time) mark.Mark {
 		return now.Add(-readAt.Sub(local)).UnixMilli()
 	}
 	m := mark.Mark{
-		Version: mark.Version, WrittenAt: now.UnixMilli(), Master: identity, Position: c.position, Era: c.era,
+		Version: mark.Version, WrittenAt: now.UnixMilli(), Master: identity, Serial: c.serial, Position: c.position, Era: c.era,
 		Covers: c.covers, FreshAsOf: onMastersClock(c.fresh), Behind: map[string]int64{},
 	}
 	for prefix, fresh := range c.behind {
@@ -137,22 +160,17 @@ func (inv *Invalidator) sweepOutsideLog(sweeps Sweeps) {
 	inv.saveSoon.Store(true)
 }
 
-// readMark returns this daemon's mark, and removes the abandoned ones that it comes across.
-func (inv *Invalidator) readMark(ctx context.Context, conn *redis.Conn, key string, now time.Time) (own mark.Mark, err error) {
-	all, err := conn.HGetAll(ctx, key).Result()
-	// A refusal that will last is as good as no mark. A server that is still loading, or joining its cluster, has one.
-	if redis.IsPermissionError(err) || redis.HasErrorPrefix(err, "WRONGTYPE") {
-		return own, nil
-	}
-	for id, text := range all {
+// removeAbandoned removes the marks and stamps of daemons that have gone.
+func (inv *Invalidator) removeAbandoned(ctx context.Context, conn *redis.Conn, master *redisstore.Master, now time.Time) {
+	key := mark.Key(inv.Name, master.Tag)
+	for id, text := range conn.HGetAll(ctx, key).Val() {
 		var m mark.Mark
-		switch {
-		case json.Unmarshal([]byte(text), &m) != nil, m.Version != mark.Version:
-		case id == inv.id:
-			own = m
-		case now.Sub(time.UnixMilli(m.WrittenAt)) > abandonedMarkAge:
+		if id != inv.id && json.Unmarshal([]byte(text), &m) == nil && m.Version == mark.Version &&
+			now.Sub(time.UnixMilli(m.WrittenAt)) > abandonedMarkAge {
+			for _, tag := range master.ShardTags() {
+				conn.HDel(ctx, mark.StampKey(inv.Name, tag), stampFields(id)...)
+			}
 			conn.HDel(ctx, key, id)
 		}
 	}
-	return own, err
 }

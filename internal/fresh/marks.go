@@ -21,16 +21,18 @@ type marks struct {
 
 type daemon struct {
 	mark.Mark
-	// sameClock is false for a mark that came with a snapshot or by replication, whose times mean nothing here.
-	sameClock bool
 	// lengths are those of the mark's prefixes, in order.
 	lengths []int
 }
 
 // parseMarks leaves out the marks that it cannot read.
-func parseMarks(pipeline, runID string, now int64, texts []string) marks {
+func parseMarks(pipeline, runID string, now int64, markTexts, stampTexts []string) marks {
 	parsed := marks{pipeline: pipeline, now: now}
-	for _, text := range texts {
+	stamps := make([]mark.Stamp, len(stampTexts))
+	for i, text := range stampTexts {
+		_ = json.Unmarshal([]byte(text), &stamps[i]) // One that cannot be read bears no mark out.
+	}
+	for _, text := range markTexts {
 		var m mark.Mark
 		if json.Unmarshal([]byte(text), &m) != nil || m.Version != mark.Version {
 			continue
@@ -40,11 +42,22 @@ func parseMarks(pipeline, runID string, now int64, texts []string) marks {
 		for _, prefix := range slices.AppendSeq(slices.Clone(m.Covers), maps.Keys(m.Behind)) {
 			lengths[len(prefix)] = true
 		}
-		// A mark from the future shows that the clock has been set back.
-		sameClock := strings.HasPrefix(m.Master, runID+"/") && m.WrittenAt <= now
-		parsed.daemons = append(parsed.daemons, daemon{m, sameClock, slices.Sorted(maps.Keys(lengths))})
+		// The times of a mark that came with a snapshot or by replication mean nothing here. A mark from the future
+		// shows that the clock has been set back.
+		if !strings.HasPrefix(m.Master, runID+"/") || m.WrittenAt > now || !stamped(m, stamps) {
+			m.FreshAsOf = 0
+		}
+		parsed.daemons = append(parsed.daemons, daemon{m, slices.Sorted(maps.Keys(lengths))})
 	}
 	return parsed
+}
+
+// stamped is false for a mark that landed on a cache which had just gone back in time. The next stamp may be there
+// ahead of its mark.
+func stamped(m mark.Mark, stamps []mark.Stamp) bool {
+	return m.Serial == 0 || slices.ContainsFunc(stamps, func(s mark.Stamp) bool {
+		return (s.Serial == m.Serial || s.Follows == m.Serial) && s.Linked(stamps)
+	})
 }
 
 // lag is that of the freshest daemon among those with the most specific rule for name. Any one daemon's deletes are
@@ -74,9 +87,7 @@ func (m marks) lag(name string) (time.Duration, error) {
 // about returns the length of the longest of the daemon's prefixes that name has, and how fresh such a key is.
 // It looks up each start of name, since there can be thousands of rules.
 func (d *daemon) about(name string) (length int, freshAsOf int64) {
-	if d.sameClock {
-		freshAsOf = d.FreshAsOf
-	}
+	freshAsOf = d.FreshAsOf
 	for _, n := range d.lengths {
 		if n > len(name) {
 			break

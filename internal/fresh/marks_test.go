@@ -26,27 +26,40 @@ func TestLag(t *testing.T) {
 		return func(m *mark.Mark) { m.Behind = map[string]int64{prefix: asOf} }
 	}
 	covers := func(prefixes ...string) func(*mark.Mark) { return func(m *mark.Mark) { m.Covers = prefixes } }
+	third := []string{markOf(300, func(m *mark.Mark) { m.Serial = 3 })}
+	stamps := func(serials ...int64) (texts []string) {
+		for _, serial := range serials {
+			text, _ := json.Marshal(mark.Stamp{Serial: serial, Follows: serial - 1})
+			texts = append(texts, string(text))
+		}
+		return texts
+	}
 	for name, c := range map[string]struct {
 		marks   []string
+		stamps  []string
 		lag     time.Duration
 		unknown string
 	}{
-		"one daemon":                 {marks: []string{markOf(300, nil)}, lag: 300},
-		"the fresher of two":         {marks: []string{markOf(9000, nil), markOf(300, nil), markOf(700, nil)}, lag: 300},
-		"its own sweep":              {marks: []string{markOf(300, behind("user:", now-5000))}, lag: 5000},
-		"another template's sweep":   {marks: []string{markOf(300, behind("order:", 0))}, lag: 300},
-		"a sweep that one has done":  {marks: []string{markOf(300, behind("user:", 0)), markOf(700, nil)}, lag: 700},
-		"a rule that only one has":   {marks: []string{markOf(300, nil), markOf(9000, covers("user:email:"))}, lag: 9000},
-		"a dead daemon's wider rule": {marks: []string{markOf(300, nil), markOf(9000, covers("u"))}, lag: 300},
-		"a first sweep":              {marks: []string{markOf(300, behind("user:", 0))}, unknown: "sweeping"},
-		"a daemon not yet caught up": {marks: []string{markOf(300, func(m *mark.Mark) { m.FreshAsOf = 0 })}, unknown: "catching up"},
-		"another server's clock":     {marks: []string{markOf(300, func(m *mark.Mark) { m.Master = "run2/repl" })}, unknown: "down"},
-		"a clock that was set back":  {marks: []string{markOf(-1, nil)}, unknown: "down"},
-		"no rule":                    {marks: []string{markOf(300, covers("order:"))}, unknown: `no rule for "user:email:a"`},
-		"no mark":                    {unknown: `no daemon named "shop"`},
-		"marks that cannot be read":  {marks: []string{"{", markOf(300, func(m *mark.Mark) { m.Version++ })}, unknown: "no daemon"},
+		"one daemon":                  {marks: []string{markOf(300, nil)}, lag: 300},
+		"the fresher of two":          {marks: []string{markOf(9000, nil), markOf(300, nil), markOf(700, nil)}, lag: 300},
+		"its own sweep":               {marks: []string{markOf(300, behind("user:", now-5000))}, lag: 5000},
+		"another template's sweep":    {marks: []string{markOf(300, behind("order:", 0))}, lag: 300},
+		"a sweep that one has done":   {marks: []string{markOf(300, behind("user:", 0)), markOf(700, nil)}, lag: 700},
+		"a rule that only one has":    {marks: []string{markOf(300, nil), markOf(9000, covers("user:email:"))}, lag: 9000},
+		"a dead daemon's wider rule":  {marks: []string{markOf(300, nil), markOf(9000, covers("u"))}, lag: 300},
+		"a first sweep":               {marks: []string{markOf(300, behind("user:", 0))}, unknown: "sweeping"},
+		"a daemon not yet caught up":  {marks: []string{markOf(300, func(m *mark.Mark) { m.FreshAsOf = 0 })}, unknown: "catching up"},
+		"another server's clock":      {marks: []string{markOf(300, func(m *mark.Mark) { m.Master = "run2/repl" })}, unknown: "down"},
+		"a clock that was set back":   {marks: []string{markOf(-1, nil)}, unknown: "down"},
+		"beside its stamp":            {marks: third, stamps: stamps(2, 3), lag: 300},
+		"beside the next stamp":       {marks: third, stamps: stamps(4, 3), lag: 300},
+		"a rollback before its stamp": {marks: third, stamps: stamps(3, 1), unknown: "catching up"},
+		"a rollback after its stamp":  {marks: third, stamps: stamps(1, 2), unknown: "catching up"},
+		"no rule":                     {marks: []string{markOf(300, covers("order:"))}, unknown: `no rule for "user:email:a"`},
+		"no mark":                     {unknown: `no daemon named "shop"`},
+		"marks that cannot be read":   {marks: []string{"{", markOf(300, func(m *mark.Mark) { m.Version++ })}, unknown: "no daemon"},
 	} {
-		lag, err := parseMarks("shop", "run", now, c.marks).lag("user:email:a")
+		lag, err := parseMarks("shop", "run", now, c.marks, c.stamps).lag("user:email:a")
 		if c.unknown != "" {
 			assert.ErrorContains(t, err, c.unknown, name)
 		} else if assert.NoError(t, err, name) {

@@ -26,13 +26,11 @@ const (
 )
 
 // probeScript is a script so that a Cluster routes the keyless commands with the marks. It returns the server's
-// run_id, its time and the marks, and leaves a witness.
-const probeScript = `local reply = {string.match(redis.call('INFO','server'),'run_id:(%w+)')}
-local now = redis.call('TIME')
-reply[2] = now[1]..string.format('%03d',now[2]/1000)
-for _, mark in ipairs(redis.call('HVALS',KEYS[1])) do reply[#reply+1] = mark end
-redis.call('SET',KEYS[2],'','PX',ARGV[1])
-return reply`
+// run_id and its time, the marks and the stamps, as three lists, and leaves a witness.
+const probeScript = `local now = redis.call('TIME')
+local server = {string.match(redis.call('INFO','server'),'run_id:([^\r\n]*)') or '', now[1]..string.format('%03d',now[2]/1000)}
+redis.call('SET',KEYS[1],'','PX',ARGV[1])
+return {server, redis.call('HVALS',KEYS[2]), redis.call('HVALS',KEYS[3])}`
 
 // probe is one reading of a master's marks.
 type probe struct {
@@ -106,19 +104,26 @@ func (r *Reader) queueProbe(ctx context.Context, pipe redis.Pipeliner, m *master
 	}
 	p := &probe{sent: time.Now(), witness: mark.Prefix + "witness:1:{" + tag + "}:" + rand.Text()}
 	p.renewAt.Store(int64(probeEvery))
-	script := pipe.Eval(ctx, probeScript, []string{mark.Key(r.pipeline, tag), p.witness}, witnessTTL.Milliseconds())
+	keys := []string{p.witness, mark.Key(r.pipeline, tag), mark.StampKey(r.pipeline, tag)}
+	script := pipe.Eval(ctx, probeScript, keys, witnessTTL.Milliseconds())
 	return func() Proof {
-		switch reply, err := script.StringSlice(); {
+		switch reply, err := script.Slice(); {
 		case errors.As(err, new(redis.Error)):
 			p.refused = fmt.Errorf("cannot read the daemon's mark: %w; fix: use a master with free memory, "+
 				"and allow EVAL, INFO, TIME, HVALS, SET and PTTL on %s*", err, mark.Prefix)
 		case err != nil:
 			return Proof{err: err}
 		default:
-			now, _ := strconv.ParseInt(reply[1], 10, 64) // Zero would make every mark one from the future.
-			p.marks = parseMarks(r.pipeline, reply[0], now, reply[2:])
+			server := texts(reply[0])
+			now, _ := strconv.ParseInt(server[1], 10, 64) // Zero would make every mark one from the future.
+			p.marks = parseMarks(r.pipeline, server[0], now, texts(reply[1]), texts(reply[2]))
 		}
 		m.probe.Store(p)
 		return Proof{marks: &p.marks, err: p.refused}
 	}
+}
+
+func texts(reply any) []string {
+	list, _ := redis.NewCmdResult(reply, nil).StringSlice()
+	return list
 }

@@ -20,6 +20,8 @@ type Mark struct {
 	WrittenAt int64 `json:"written_at"`
 	// Master is the identity of the master whose clock gave the times.
 	Master string `json:"master"`
+	// Serial grows whenever there is more for a cache to forget. A mark that has one holds only beside its [Stamp].
+	Serial int64 `json:"serial,omitempty"`
 
 	// Position, if there is one, is the place in the log before which every delete and sweep has been done.
 	Position json.RawMessage `json:"position,omitempty"`

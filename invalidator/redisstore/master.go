@@ -26,14 +26,27 @@ type Master struct {
 	Tag string
 
 	store *Store
+	// allSlots is set if keys with any hash tag can be put here.
+	allSlots bool
 	// dialled is nil in a cluster, where an address belongs to one node.
 	dialled *dialled
 }
 
 func (s *Store) fixedMaster(addr string, client *redis.Client) *Master {
-	m := &Master{Addr: addr, Client: client, Tag: "0", store: s, dialled: &dialled{}}
+	m := &Master{Addr: addr, Client: client, Tag: "0", store: s, allSlots: true, dialled: &dialled{}}
 	client.AddHook(m.dialled)
 	return m
+}
+
+// spreadTags has a hash tag in each sixteenth of a cluster's slots. They scatter under any other hash too.
+var spreadTags = strings.Fields("10 3 61 43 11 2 60 42 12 1 63 41 13 0 62 40")
+
+// ShardTags returns Tag and, since a master may be a proxy, hash tags that are likely to reach each shard behind it.
+func (m *Master) ShardTags() []string {
+	if m.allSlots {
+		return spreadTags
+	}
+	return []string{m.Tag}
 }
 
 // DropConnections closes the master's connections, so that later commands reach whichever server has its address now.
@@ -89,7 +102,9 @@ func (s *Store) clusterMasters(ctx context.Context, cluster *redis.ClusterClient
 			return nil, errUnsettled
 		} else if !done {
 			tagged[client] = true
-			masters = append(masters, &Master{Addr: client.Options().Addr, Client: client, Tag: strconv.Itoa(tag), store: s})
+			masters = append(masters, &Master{
+				Addr: client.Options().Addr, Client: client, Tag: strconv.Itoa(tag), store: s, allSlots: len(tagged) == 1,
+			})
 		}
 	}
 	if len(masters) < max(len(tagged), 1) {
@@ -125,9 +140,25 @@ func (m *Master) Migrating(ctx context.Context) (bool, error) {
 	return strings.Contains(nodes, "->-") || strings.Contains(nodes, "-<-"), explain(m.Addr, err)
 }
 
-// Identify returns text that changes whenever the data behind the connection may have gone back in time: with a
-// restart, and with a promotion.
+// Identify returns the [Master.Name] of the server behind the connection.
 func (m *Master) Identify(ctx context.Context, conn *redis.Conn) (string, error) {
+	identity, err := m.identity(ctx, conn)
+	return m.Name(identity), err
+}
+
+// Name tells the master with this identity from every other, of which some may report the same.
+func (m *Master) Name(identity string) string { return identity + "@" + m.Addr }
+
+// Anonymous reports whether the identity is a stand-in that would outlast a restart, such as the run_id of 0 that
+// serverless endpoints report.
+func Anonymous(identity string) bool {
+	const leastRandomDigits = 16
+	runID, _, _ := strings.Cut(identity, "/")
+	return len(strings.Trim(runID, "0")) < leastRandomDigits
+}
+
+// identity returns text that changes with a restart, and with a promotion, unless it is [Anonymous].
+func (m *Master) identity(ctx context.Context, conn *redis.Conn) (string, error) {
 	pipeline := conn.Pipeline()
 	server, replication := pipeline.InfoMap(ctx, "server"), pipeline.InfoMap(ctx, "replication")
 	if _, err := pipeline.Exec(ctx); err != nil {
@@ -140,9 +171,9 @@ func (m *Master) Identify(ctx context.Context, conn *redis.Conn) (string, error)
 	return server.Item("Server", "run_id") + "/" + replication.Item("Replication", "master_replid"), nil
 }
 
-// Probe is Identify that also records whether the master is down. One that was is up once it takes a delete.
+// Probe returns the master's identity, and records whether it is down. One that was is up once it takes a delete.
 func (m *Master) Probe(ctx context.Context, conn *redis.Conn) (string, error) {
-	identity, err := m.Identify(ctx, conn)
+	identity, err := m.identity(ctx, conn)
 	if err == nil && !m.store.isDown(m.Addr) {
 		return identity, nil
 	}

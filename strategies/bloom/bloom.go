@@ -28,9 +28,10 @@ const itemsPerCall = 128
 // Filter is a handle on a filter in Redis. It is safe for concurrent use. Keep it: it remembers the filter's shape,
 // which saves each call a second round trip.
 type Filter struct {
-	client redis.Cmdable
-	name   string
-	seals  [groups]atomic.Pointer[seal]
+	client  redis.Cmdable
+	name    string
+	seals   [groups]atomic.Pointer[seal]
+	tallies *tallies
 }
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,64}$`)
@@ -48,11 +49,11 @@ func Open(client redis.Cmdable, name string) (*Filter, error) {
 	if err := ValidateName(name); err != nil {
 		return nil, err
 	}
-	return newFilter(client, name), nil
+	return newFilter(client, name, new(tallies)), nil
 }
 
-func newFilter(client redis.Cmdable, name string) *Filter {
-	f := &Filter{client: client, name: name}
+func newFilter(client redis.Cmdable, name string, tallies *tallies) *Filter {
+	f := &Filter{client: client, name: name, tallies: tallies}
 	for group := range groups {
 		// The 1 is the version of the stored format.
 		f.seals[group].Store(&seal{group: group, key: fmt.Sprintf("%sbloom:1:{%s:%d}", mark.Prefix, name, group)})
@@ -74,11 +75,12 @@ func (f *Filter) MayContain(ctx context.Context, items []string) ([]bool, error)
 // filter. Add an item after it is in the source that builds read, or a build could miss it both ways.
 func (f *Filter) Add(ctx context.Context, items []string) error {
 	b := newBatch(items)
+	defer f.tallies.takeTurn()()
 	return f.explain(f.run(ctx, addScript, b.groups, func(s *seal) ([]call, error) {
 		if s.next == nil {
-			return b.calls(s, s.live, "live", nil), nil
+			return f.adds(b, s, s.live, "live"), nil
 		}
-		return append(b.calls(s, s.live, "live", nil), b.calls(s, s.next, "next", nil)...), nil
+		return append(f.adds(b, s, s.live, "live"), f.adds(b, s, s.next, "next")...), nil
 	}))
 }
 

@@ -226,6 +226,39 @@ func TestASnapshotAnswersMaybe(t *testing.T) {
 	require.Equal(t, bloom.RolledBack, problem(t, filter))
 }
 
+func TestAFilterThatLostAnItemIsNotVouchedForAgain(t *testing.T) {
+	t.Parallel()
+	ctx, client := t.Context(), servertest.Redis(t).Client
+	lost, options := items("lost", 1), bloom.Options{Capacity: 1000, Expiring: true}
+	lose := func(add func([]string) error) error {
+		const snapshot = `for _, key in ipairs(redis.call('KEYS', '*')) do redis.call('COPY', key, key, 'DB', 1) end return 1`
+		return errors.Join(client.Eval(ctx, snapshot, nil).Err(), add(lost), client.Do(ctx, "swapdb", 0, 1).Err())
+	}
+	for name, c := range map[string]struct{ duringBuild, addsAfter bool }{
+		"in use": {}, "in use, and added to": {addsAfter: true}, "being built": {duringBuild: true},
+	} {
+		require.NoError(t, client.FlushAll(ctx).Err())
+		filter := open(t, client)
+		var fill func(func([]string) error) error
+		if c.duringBuild {
+			fill = lose
+		}
+		generation, err := filter.Build(ctx, options, fill)
+		require.NoError(t, err)
+		if !c.duringBuild {
+			require.NoError(t, lose(func(list []string) error { return filter.Add(ctx, list) }))
+		}
+		require.NoError(t, open(t, client).Add(ctx, items("someone else's", 100)))
+		if c.addsAfter {
+			require.NoError(t, filter.Add(ctx, items("later", 100)))
+		}
+		_, err = generation.Vouch(ctx, time.Now().Add(time.Hour))
+		require.NoError(t, err)
+		require.Equal(t, 1, maybes(t, open(t, client), lost), name)
+		require.Equal(t, bloom.RolledBack, problem(t, filter), name)
+	}
+}
+
 func TestAnExpiringFilterNeedsVouching(t *testing.T) {
 	t.Parallel()
 	filter, absent := open(t, servertest.Redis(t).Client), items("user:", 100)

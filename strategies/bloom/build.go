@@ -22,6 +22,7 @@ type Generation struct {
 	filter   *Filter
 	layout   *layout
 	expiring bool
+	tally    tally
 }
 
 // Build makes a new generation of the filter while the old one keeps answering, and swaps it in, atomically for each
@@ -33,7 +34,10 @@ func (f *Filter) Build(ctx context.Context, options Options, fill func(add func(
 		return nil, f.explain(err)
 	}
 	// A handle of its own, so that nobody else's late reply can make it look replaced.
-	g := &Generation{newFilter(f.client, f.name), l, options.Expiring}
+	g := &Generation{filter: newFilter(f.client, f.name, f.tallies), layout: l, expiring: options.Expiring}
+	if g.expiring {
+		f.tallies.byLayout.Store(l.text, &g.tally)
+	}
 	// The first group decides between builders.
 	if err = g.begin(ctx, allGroups[:1], builderSilence); err == nil {
 		err = g.begin(ctx, allGroups[1:], 0)
@@ -46,8 +50,10 @@ func (f *Filter) Build(ctx context.Context, options Options, fill func(add func(
 	}
 	if err != nil {
 		g.abandon(ctx)
+		f.tallies.byLayout.Delete(l.text)
 		return nil, f.explain(err)
 	}
+	f.tallies.goLive(l)
 	return g, nil
 }
 
@@ -88,7 +94,9 @@ func (g *Generation) add(ctx context.Context, items []string) error {
 			return err
 		}
 		b := newBatch(chunk)
-		if err := g.filter.run(ctx, addScript, b.groups, whileOurs(func(s *seal) []call { return b.calls(s, s.next, "next", nil) })); err != nil {
+		done := g.filter.tallies.takeTurn()
+		err := g.filter.run(ctx, addScript, b.groups, whileOurs(func(s *seal) []call { return g.filter.adds(b, s, s.next, "next") }))
+		if done(); err != nil {
 			return err
 		}
 	}
@@ -124,7 +132,8 @@ func (g *Generation) abandon(ctx context.Context) {
 }
 
 // Vouch lets an expiring generation deny items until the given time by this machine's clock, and no longer. A time
-// that has passed stops it at once. It returns the filter's status from just before.
+// that has passed stops it at once, and so does, for good, a Redis that has lost an item which was added through the
+// handle that built it. It returns the filter's status from just before.
 func (g *Generation) Vouch(ctx context.Context, until time.Time) (Status, error) {
 	looks, lookErr := g.filter.look(ctx, allGroups)
 	left := time.Until(until) // Only a duration crosses to the servers' clocks, and any delay shortens it.
@@ -133,7 +142,7 @@ func (g *Generation) Vouch(ctx context.Context, until time.Time) (Status, error)
 		if !g.is(s.live) || now == 0 {
 			return nil, nil
 		}
-		return []call{{args: []any{max(now+left.Milliseconds(), 0)}}}, nil
+		return []call{{args: []any{max(now+left.Milliseconds(), 0), g.tally[s.group].Load()}}}, nil
 	})
 	if lookErr != nil || err != nil {
 		return Status{}, g.filter.explain(errors.Join(lookErr, err))

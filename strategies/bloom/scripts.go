@@ -8,6 +8,7 @@ import "github.com/redis/go-redis/v9"
 //	live_master, next_master  the replication ID under which each was begun. A restart or a failover changes it,
 //	                          and may have lost bits.
 //	live_count, next_count    how many new items each has been given
+//	live_adds, next_adds      how many calls the builder of an expiring filter has made to add to each
 //	until                     if set, when live stops being believed, in milliseconds by this server's clock
 //	touched                   when the builder of next was last heard from
 //
@@ -27,6 +28,11 @@ local function now()
 end
 local function master() return string.match(redis.call('INFO', 'replication'), 'master_replid:(%x+)') end
 local function expired() return found[4] and tonumber(found[4]) < now() end
+local function expectAdds(generation, acknowledged)
+  if tonumber(redis.call('HGET', seal, generation .. '_adds') or 0) < tonumber(acknowledged) then
+    redis.call('HSET', seal, generation .. '_master', 'rolled back')
+  end
+end
 local function unlink(first, last)
   for i = first, last do redis.call('UNLINK', KEYS[i]) end
 end
@@ -57,8 +63,10 @@ if not denies or found[3] ~= master() then return '' end
 return table.concat(answers)
 `)
 
-// addScript's word is "live" or "next".
+// addScript's word is "live" or "next". After the cells may come the caller's tally, and then it returns the new one.
 var addScript = redis.NewScript(itemPrelude + `
+local tally = cell(#KEYS + 1, 1)
+if tally then expectAdds(ARGV[3], tally) end
 local command, added = {'BITFIELD', '', 'OVERFLOW', 'SAT'}, 0
 for i = 2, #KEYS do
   if redis.call('EXISTS', KEYS[i]) == 1 then
@@ -72,7 +80,7 @@ for i = 2, #KEYS do
   end
 end
 if added > 0 then redis.call('HINCRBY', seal, ARGV[3] .. '_count', added) end
-return ''
+return tally and string.format('%.0f', redis.call('HINCRBY', seal, ARGV[3] .. '_adds', 1)) or ''
 `)
 
 // removeScript's last key marks the call as done, since a client resends one whose reply was lost.
@@ -110,7 +118,7 @@ if upcoming == ARGV[3] then return '' end
 local touched = upcoming ~= '' and redis.call('HGET', seal, 'touched')
 if touched and math.abs(now() - touched) < tonumber(ARGV[4]) then return 'busy' end
 local id = master()
-redis.call('HSET', seal, 'next', ARGV[3], 'next_master', id, 'next_count', 0, 'touched', now())
+redis.call('HSET', seal, 'next', ARGV[3], 'next_master', id, 'next_count', 0, 'next_adds', 0, 'touched', now())
 unlink(ARGV[6] + 2, #KEYS)
 for i = 2, ARGV[6] + 1 do redis.call('SETRANGE', KEYS[i], ARGV[5] - 1, '\0') end
 return ''
@@ -123,20 +131,22 @@ return ''
 
 // commitScript's argument says whether the filter expires. Its keys are the old bitmaps.
 var commitScript = redis.NewScript(prelude + `
-local built = redis.call('HMGET', seal, 'next_master', 'next_count')
+local built = redis.call('HMGET', seal, 'next_master', 'next_count', 'next_adds')
 unlink(1, #KEYS)
-redis.call('HSET', seal, 'live', upcoming, 'live_master', built[1], 'live_count', built[2])
+redis.call('HSET', seal, 'live', upcoming, 'live_master', built[1], 'live_count', built[2], 'live_adds', built[3])
 if ARGV[3] == '1' then redis.call('HSET', seal, 'until', 0) end
 return ''
 `)
 
 var abandonScript = redis.NewScript(prelude + `
 unlink(2, #KEYS)
-redis.call('HDEL', seal, 'next', 'next_master', 'next_count', 'touched')
+redis.call('HDEL', seal, 'next', 'next_master', 'next_count', 'next_adds', 'touched')
 return ''
 `)
 
+// vouchScript's arguments are the new until, and the caller's tally.
 var vouchScript = redis.NewScript(prelude + `
+expectAdds('live', ARGV[4])
 redis.call('HSET', seal, 'until', ARGV[3])
 return ''
 `)

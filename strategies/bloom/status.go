@@ -13,7 +13,7 @@ type Problem string
 // The problems. All but Behind take a new build to mend.
 const (
 	Missing    Problem = "missing"
-	RolledBack Problem = "rolled back" // Redis restarted or failed over, or slots moved
+	RolledBack Problem = "rolled back" // Redis restarted, failed over or lost items, or slots moved
 	Evicted    Problem = "evicted"
 	Behind     Problem = "behind" // nobody vouches for it now
 )
