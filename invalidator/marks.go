@@ -4,11 +4,13 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/mark"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 )
@@ -22,6 +24,7 @@ type claim struct {
 	era      string
 	position json.RawMessage
 	covers   []string
+	forms    []byte
 	fresh    time.Time
 	behind   map[string]time.Time
 }
@@ -30,6 +33,9 @@ type claim struct {
 type claimer struct {
 	*Invalidator
 	covers []string
+	// forms are packed, and are those of the catalog's columns.
+	forms   []byte
+	catalog *canal.Catalog
 	// An era begins when a doubt is read, and that doubt's sweep is on record only once its batch is finished.
 	// Until then, a position would be one in the old log. eraBegan is a batch no earlier than that one.
 	lastEra  string
@@ -48,7 +54,9 @@ type work struct {
 func (inv *Invalidator) newClaimer() *claimer {
 	c := &claimer{Invalidator: inv}
 	for _, template := range inv.Rules.Templates {
-		c.covers = append(c.covers, template.Prefix)
+		if template.Target != HashField {
+			c.covers = append(c.covers, template.Prefix)
+		}
 	}
 	slices.Sort(c.covers)
 	c.covers = slices.Compact(c.covers)
@@ -76,6 +84,7 @@ func (c *claimer) current(ctx context.Context) (*claim, error) {
 	if err := c.takeSweepRequest(ctx); err != nil {
 		return nil, err
 	}
+	c.updateForms()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.lastEra != c.era {
@@ -87,7 +96,7 @@ func (c *claimer) current(ctx context.Context) (*claim, error) {
 		}
 		return p.completeAsOf
 	}
-	made := &claim{era: c.era, covers: c.covers, fresh: freshness(applied), behind: map[string]time.Time{}}
+	made := &claim{era: c.era, covers: c.covers, forms: c.forms, fresh: freshness(applied), behind: map[string]time.Time{}}
 	for template, sweep := range c.sweeper.open() {
 		applied = earlier(applied, sweep.floor)
 		if have, ok := made.behind[template.Prefix]; !ok || freshness(sweep.floor).Before(have) {
@@ -109,6 +118,14 @@ func (c *claimer) current(ctx context.Context) (*claim, error) {
 	return made, nil
 }
 
+func (c *claimer) updateForms() {
+	catalog := c.view.Load().catalog
+	if catalog != c.catalog && (c.catalog == nil || !maps.EqualFunc(c.catalog.Tables, catalog.Tables, sameColumns)) {
+		c.forms = mark.Pack(c.Rules.Forms(catalog))
+	}
+	c.catalog = catalog
+}
+
 func (l *ledger) lastOpened() uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -126,7 +143,7 @@ func (c *claim) markAt(identity string, now, readAt time.Time) mark.Mark {
 	}
 	m := mark.Mark{
 		Version: mark.Version, WrittenAt: now.UnixMilli(), Master: identity, Serial: c.serial, Position: c.position, Era: c.era,
-		Covers: c.covers, FreshAsOf: onMastersClock(c.fresh), Behind: map[string]int64{},
+		Covers: c.covers, Forms: c.forms, FreshAsOf: onMastersClock(c.fresh), Behind: map[string]int64{},
 	}
 	for prefix, fresh := range c.behind {
 		m.Behind[prefix] = min(onMastersClock(fresh), m.FreshAsOf)

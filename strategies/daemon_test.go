@@ -166,6 +166,44 @@ func TestWithTheDaemon(t *testing.T) {
 		daemon.Start()
 		s.awaitHits("item", 2)
 	})
+	standalone("only_what_a_rule_names_is_vouched_for", func(t *testing.T, s *shop, server *servers.Redis) {
+		s.exec("CREATE TABLE " + s.name + ".login (id INT PRIMARY KEY, name VARCHAR(20), code VARCHAR(20))")
+		daemon := s.daemon(server.Addr)
+		rule := daemon.Rule(s.name+".login", "login:{name|lower}", "code:{code}")
+		rule["exclude"], rule["tags"] = []string{"login:admin*"}, []string{"tag:{id}"}
+		rule["hash_fields"] = []map[string]string{{"key": "hash:{id}", "field": "name"}}
+		daemon.Start()
+		s.awaitHits("item", 1)
+		isCached := func(key string, tags ...string) bool {
+			loads := 0
+			for range 2 {
+				_, err := s.cache.GetTagged(t.Context(), key, tags, func(context.Context) (int, error) { loads++; return 1, nil })
+				require.NoError(t, err)
+			}
+			return loads < 2
+		}
+		await := func(cached bool, key string, tags ...string) {
+			servertest.Eventually(t, func() error {
+				if isCached(key, tags...) != cached {
+					return fmt.Errorf("%s is cached: %t", key, !cached)
+				}
+				return nil
+			})
+		}
+		await(true, "login:josé")
+		await(true, "code:007")
+		await(true, "page:1", "tag:1")
+		await(true, "page:2", "user:99") // Deleting a set invalidates it too.
+		for _, key := range []string{"user:1:cart", "user:007", "login:JOSE", "login:a:b", "login:admins", "hash:1", "hash:1 field name", "tag:7"} {
+			assert.False(t, isCached(key), key)
+		}
+		assert.False(t, isCached("page:3", "tag:1", "tag:1:open"))
+
+		s.exec("ALTER TABLE " + s.name + ".login MODIFY code INT")
+		await(false, "code:007")
+		await(true, "code:7")
+		assert.False(t, isCached("code:007"))
+	})
 	standalone("a_rule_invalidates_a_tag", func(t *testing.T, s *shop, server *servers.Redis) {
 		daemon := s.daemon(server.Addr)
 		daemon.Rule(s.name+".item", "unused:{id}")["tags"] = []string{"tag:items:{{{n}}}"}

@@ -62,12 +62,8 @@ func (s redisStore) Inspect(ctx context.Context, query Query) ([]Finding, error)
 		if err = cmp.Or(err, keyErr); keyErr != nil {
 			continue
 		}
-		names := query.Tags
-		if len(names) == 0 {
-			names = query.Keys[i : i+1]
-		}
 		if found[i].Value = value; proofs != nil {
-			found[i].Lag, found[i].LagUnknown = greatestLag(proofs[i], names)
+			found[i].Lag, found[i].LagUnknown = greatestLag(proofs[i], query.Keys[i], query.Tags)
 		}
 	}
 	return found, err
@@ -99,9 +95,12 @@ func (i inspection) value() ([]byte, error) {
 	return valueOf(i.get)
 }
 
-func greatestLag(proof fresh.Proof, names []string) (greatest time.Duration, err error) {
-	for _, name := range names {
-		lag, err := proof.Lag(name)
+func greatestLag(proof fresh.Proof, key string, tags []string) (greatest time.Duration, err error) {
+	if len(tags) == 0 {
+		return proof.Lag(key)
+	}
+	for _, tag := range tags {
+		lag, err := proof.TagLag(tag)
 		if err != nil {
 			return 0, err
 		}

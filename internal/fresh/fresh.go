@@ -20,11 +20,11 @@ import (
 // Reader reads through a standalone, Sentinel, Cluster or Ring client. It is safe for concurrent use, and has
 // nothing to close.
 type Reader struct {
-	client   redis.Cmdable
-	pipeline string
-	cluster  cluster
-	ring     ring
-	masters  sync.Map // of *master, by address
+	client  redis.Cmdable
+	parser  parser
+	cluster cluster
+	ring    ring
+	masters sync.Map // of *master, by address
 }
 
 type cluster interface {
@@ -42,7 +42,7 @@ type master struct {
 
 // NewReader returns a reader of the marks of the daemons whose name is pipeline. The client must read from masters.
 func NewReader(client redis.Cmdable, pipeline string) *Reader {
-	r := &Reader{client: client, pipeline: pipeline}
+	r := &Reader{client: client, parser: parser{pipeline: pipeline}}
 	r.cluster, _ = client.(cluster)
 	r.ring, _ = client.(ring)
 	return r

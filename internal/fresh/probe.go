@@ -63,12 +63,17 @@ type Proof struct {
 }
 
 // Lag returns a time such that every change that was visible that long before the read had had its deletes done,
-// for a key, a tag or a template's prefix. The error says why no such time is known.
-func (p Proof) Lag(name string) (time.Duration, error) {
+// for a key. The error says why no such time is known.
+func (p Proof) Lag(key string) (time.Duration, error) { return p.lag(key, false) }
+
+// TagLag is Lag for a tag.
+func (p Proof) TagLag(tag string) (time.Duration, error) { return p.lag(tag, true) }
+
+func (p Proof) lag(name string, isTag bool) (time.Duration, error) {
 	if p.err != nil {
 		return 0, p.err
 	}
-	lag, err := p.marks.lag(name)
+	lag, err := p.marks.lag(name, isTag)
 	return lag + p.since + rounding, err
 }
 
@@ -104,7 +109,7 @@ func (r *Reader) queueProbe(ctx context.Context, pipe redis.Pipeliner, m *master
 	}
 	p := &probe{sent: time.Now(), witness: mark.Prefix + "witness:1:{" + tag + "}:" + rand.Text()}
 	p.renewAt.Store(int64(probeEvery))
-	keys := []string{p.witness, mark.Key(r.pipeline, tag), mark.StampKey(r.pipeline, tag)}
+	keys := []string{p.witness, mark.Key(r.parser.pipeline, tag), mark.StampKey(r.parser.pipeline, tag)}
 	script := pipe.Eval(ctx, probeScript, keys, witnessTTL.Milliseconds())
 	return func() Proof {
 		switch reply, err := script.Slice(); {
@@ -116,7 +121,7 @@ func (r *Reader) queueProbe(ctx context.Context, pipe redis.Pipeliner, m *master
 		default:
 			server := texts(reply[0])
 			now, _ := strconv.ParseInt(server[1], 10, 64) // Zero would make every mark one from the future.
-			p.marks = parseMarks(r.pipeline, server[0], now, texts(reply[1]), texts(reply[2]))
+			p.marks = r.parser.parse(server[0], now, texts(reply[1]), texts(reply[2]))
 		}
 		m.probe.Store(p)
 		return Proof{marks: &p.marks, err: p.refused}

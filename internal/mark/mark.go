@@ -30,6 +30,8 @@ type Mark struct {
 
 	// Covers has the prefix of every key and tag template. The mark says nothing of other keys.
 	Covers []string `json:"covers"`
+	// Forms, once the daemon has read its tables, narrows that to the very keys and tags that its rules name. See [Pack].
+	Forms []byte `json:"forms,omitempty"`
 	// FreshAsOf is a time such that every change that was visible then has had its keys deleted, or zero.
 	FreshAsOf int64 `json:"fresh_as_of"`
 	// Behind has an earlier time, or zero, for the key prefixes that wait for a sweep.
