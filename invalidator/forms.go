@@ -87,7 +87,7 @@ func (p *Placeholder) valuesPattern(column *canal.Column, separator byte) string
 	case shape.Kind == canal.KindBinary:
 		return p.filtered(`(?s:.)*`)
 	case shape.Kind == canal.KindText:
-		allowed := func(c byte) bool { return c != separator || !p.mayHoldSeparator() }
+		allowed := p.allows(separator)
 		character := classOf(func(c byte) bool { return allowed(c) && c != ' ' && (c < utf8.RuneSelf || shape.Charset != "") })
 		if shape.Charset == "" {
 			character = anyOf(character, multibytePattern)

@@ -22,6 +22,7 @@ const (
 	// calendarPattern has the days that exist, and the zero date.
 	calendarPattern = `(?:\d{4}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)` +
 		`|(?:\d\d(?:0[48]|[2468][048]|[13579][26])|(?:0[48]|[2468][048]|[13579][26])00)-02-29|0000-00-00)`
+	hoursPattern   = `(?:[01]\d|2[0-3])`
 	minutesPattern = `:[0-5]\d:[0-5]\d`
 	uuidPattern    = `[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}`
 	octetPattern   = `(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)`
@@ -56,6 +57,11 @@ func (t *Template) joinPatterns(values []string, quote func(string) string) stri
 	return pattern.String()
 }
 
+// allows returns what tells whether a byte of a value leaves its key plainly the template's.
+func (p *Placeholder) allows(separator byte) func(byte) bool {
+	return func(c byte) bool { return c != separator || !p.mayHoldSeparator() }
+}
+
 func anyOf(patterns ...string) string {
 	if len(patterns) == 0 {
 		return nothingPattern
@@ -83,7 +89,7 @@ func typedPattern(column *canal.Column) string {
 	case kind == canal.KindDate:
 		return calendarPattern
 	case kind == canal.KindDateTime, kind == canal.KindTimestamp:
-		return calendarPattern + ` (?:[01]\d|2[0-3])` + minutesPattern + fraction
+		return calendarPattern + ` ` + hoursPattern + minutesPattern + fraction
 	case kind == canal.KindTime: // Minus zero is zero.
 		const hours = `0[1-9]|[1-9]\d|[1-7]\d\d|8[0-2]\d|83[0-7]`
 		return `(?:(?:00|-?(?:` + hours + `))` + minutesPattern + `|-00:(?:0[1-9]|[1-5]\d):[0-5]\d|-00:00:(?:0[1-9]|[1-5]\d))` + fraction
@@ -135,7 +141,7 @@ func (p *Placeholder) labelsPattern(column *canal.Column, quote func(string) str
 		return spell(append(slices.Clip(column.Labels), "")...)
 	}
 	if p.Hashed() {
-		return p.filtered("")
+		return p.filtered(nothingPattern)
 	}
 	// The members of a set come in the order of its labels.
 	members := nothingPattern

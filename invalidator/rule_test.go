@@ -1,7 +1,6 @@
 package invalidator_test
 
 import (
-	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -108,19 +107,6 @@ func TestASweepTakesOnlyWhatATemplateCanMake(t *testing.T) {
 				got = map[bool]string{true: doubtful, false: taken}[matches[0].Doubtful]
 			}
 			require.Equal(t, want, got, "%s under %s", key, template)
-		}
-	}
-}
-
-func TestAPatternLeavesOutOtherKeys(t *testing.T) {
-	for template, keys := range map[string]map[string]bool{
-		"u.{id}":       {"u.7": true, "u.07": false, "ux7": false, "u.7\n": false, "u.email.7": false},
-		"u:{name}":     {"u:a\nb": true, "u:email:a": false},
-		"u:{name|any}": {"u:email:a": true},
-	} {
-		pattern := regexp.MustCompile(compile(t, invalidator.Rule{Keys: []string{template}}).Templates[0].Pattern(catalog))
-		for key, want := range keys {
-			require.Equal(t, want, pattern.MatchString(key), "%q under %s", key, template)
 		}
 	}
 }

@@ -63,8 +63,8 @@ func (f Filter) Compile(rule *invalidator.CompiledRule) (*Compiled, error) {
 func (c *Compiled) Problem(catalog *canal.Catalog) error {
 	for _, table := range catalog.Matching(c.Template.Rule.Tables) {
 		for _, p := range c.Template.Placeholders {
-			if column := table.Column(p.Column); column != nil && column.IgnoresCase() && !p.ChangesCase() {
-				return fmt.Errorf("%s.%s ignores case, so the filter %s would deny spellings that find a row; "+
+			if column := table.Column(p.Column); column != nil && p.LeavesCaseOpen(column) {
+				return fmt.Errorf("%s.%s ignores case, so the filter %s could deny no key with a capital in it; "+
 					"fix: have the application lower it, and write {%[2]s|lower}", table.Name, p.Column, c.Name)
 			}
 		}
@@ -74,8 +74,8 @@ func (c *Compiled) Problem(catalog *canal.Catalog) error {
 
 var errUnknownKey = errors.New("a row's key cannot be told")
 
-// newKeys returns the keys that the batch's changes to a watch may have brought into being.
-func (c *Compiled) newKeys(batch *canal.Batch, watch int) (keys []string, err error) {
+// newKeys returns the keys that the batch's changes to a watch may have brought into being, and their rows.
+func (c *Compiled) newKeys(batch *canal.Batch, watch int) (keys []string, rows []canal.Row, err error) {
 	for _, doubt := range batch.Doubts {
 		if doubt.Watch == watch || doubt.Watch == canal.AllWatches {
 			err = errors.New(doubt.Detail)
@@ -90,12 +90,12 @@ func (c *Compiled) newKeys(batch *canal.Batch, watch int) (keys []string, err er
 		}
 		var state canal.ValueState
 		if key, state = c.Template.Render(key[:0], change.After); state == canal.Known {
-			keys = append(keys, string(key))
+			keys, rows = append(keys, string(key)), append(rows, change.After)
 		} else if state == canal.Unknown && !c.untouchedBy(change.Cascade, batch.State.Catalog) {
 			err = errUnknownKey
 		}
 	}
-	return keys, err
+	return keys, rows, err
 }
 
 func sameValue(a, b canal.Value) bool {

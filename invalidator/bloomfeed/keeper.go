@@ -12,6 +12,7 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/internal/trouble"
+	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/strategies/bloom"
 )
 
@@ -45,6 +46,11 @@ type keeper struct {
 	own *bloom.Generation
 	// rebuild, if set, is why own is to be replaced.
 	rebuild string
+	// plain is nil until it is first needed. It is known to fit plainFor.
+	plain    *invalidator.PlainKeys
+	plainFor *canal.Catalog
+	// othersPerRow is how many further keys a row had in the last build. Only keepBuilt's goroutine uses it.
+	othersPerRow float64
 }
 
 func (k *keeper) open(ctx context.Context) (*bloom.Filter, error) {
@@ -66,13 +72,14 @@ func (k *keeper) handle(ctx context.Context, batch *canal.Batch) {
 	k.mu.Lock()
 	k.catalog = batch.State.Catalog
 	k.mu.Unlock()
-	keys, doubt := k.newKeys(batch, k.watch)
+	keys, rows, doubt := k.newKeys(batch, k.watch)
 	if len(keys) > 0 {
+		others, othersErr := k.otherKeys(ctx, rows)
 		filter, err := k.open(ctx)
 		if err == nil {
-			err = filter.Add(ctx, keys)
+			err = filter.Add(ctx, append(keys, others...))
 		}
-		doubt = cmp.Or(doubt, err)
+		doubt = cmp.Or(doubt, othersErr, err)
 	}
 	k.mu.Lock()
 	own := k.own
@@ -86,8 +93,46 @@ func (k *keeper) handle(ctx context.Context, batch *canal.Batch) {
 	}
 }
 
-// withdraw only hastens what silence does within MaxLag.
+// otherKeys may ask the database, which must not hold the batch's deletes up for long.
+func (k *keeper) otherKeys(ctx context.Context, rows []canal.Row) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, DefaultMaxLag)
+	defer cancel()
+	plain, _, err := k.plainKeys(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return plain.Others(ctx, rows)
+}
+
+// plainKeys returns those of the latest catalog, and the doubts so far. A change in their pattern is one, since the
+// filter then speaks for the wrong keys.
+func (k *keeper) plainKeys(ctx context.Context) (plain *invalidator.PlainKeys, doubts int, err error) {
+	var outdated *bloom.Generation
+	defer func() { k.withdraw(ctx, outdated) }()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for k.plain == nil || k.plainFor != k.catalog && !k.plain.Fits(k.catalog) {
+		catalog := k.catalog
+		k.mu.Unlock()
+		plain, err = k.Template.PlainKeys(ctx, k.source, catalog)
+		k.mu.Lock()
+		if err != nil {
+			return nil, 0, err
+		}
+		if k.plain != nil && k.plain.Pattern != plain.Pattern {
+			outdated, k.doubts, k.own = cmp.Or(k.own, outdated), k.doubts+1, nil
+		}
+		k.plain, k.plainFor = plain, catalog
+	}
+	k.plainFor = k.catalog
+	return k.plain, k.doubts, nil
+}
+
+// withdraw only hastens what silence does within MaxLag. generation may be nil.
 func (k *keeper) withdraw(ctx context.Context, generation *bloom.Generation) {
+	if generation == nil {
+		return
+	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), vouchPeriod)
 	defer cancel()
 	if _, err := k.place(ctx); err == nil {
@@ -102,9 +147,7 @@ func (k *keeper) keepVouching(ctx context.Context) {
 	k.mu.Lock()
 	own := k.own
 	k.mu.Unlock()
-	if own != nil {
-		k.withdraw(ctx, own)
-	}
+	k.withdraw(ctx, own)
 }
 
 func (k *keeper) vouch(ctx context.Context) {
@@ -190,32 +233,41 @@ func (k *keeper) build(ctx context.Context, reason string) error {
 		return err
 	}
 	// A doubt from here on may concern rows that the walk has passed. An earlier one's rows are visible to it.
+	plain, doubts, err := k.plainKeys(ctx)
+	if err != nil {
+		return err
+	}
 	k.mu.Lock()
-	catalog, doubts := k.catalog, k.doubts
+	catalog := k.catalog
 	k.mu.Unlock()
-	began, rows := time.Now(), 0
+	began, rows, others := time.Now(), 0, 0
 	options, fill := bloom.Options{Capacity: 1, Pattern: `$.`, Expiring: true}, func(func([]string) error) error { return nil }
 	if reason == contested {
 		k.log.Error("another pipeline feeds a Bloom filter of this name, so each would deny the other's rows; it answers maybe " +
 			"while this daemon runs; fix: give each database's filter its own name")
 	} else {
-		if err := k.Problem(catalog); err != nil {
+		if err := cmp.Or(k.Problem(catalog), plain.Problem); err != nil {
 			return err
 		}
 		// The server's own row count can be days old.
 		if err := k.walk(ctx, nil, func(found []canal.Row) error { rows += len(found); return nil }); err != nil {
 			return err
 		}
-		options.Capacity, options.ErrorRate = max(growth*rows, minCapacity), k.ErrorRate
-		options.Pattern, options.Owner = k.Template.Pattern(catalog), k.pipeline
+		options.Capacity, options.ErrorRate = max(int(growth*float64(rows)*(1+k.othersPerRow)), minCapacity), k.ErrorRate
+		options.Pattern, options.Exclude, options.Owner = plain.Pattern, k.Template.Rule.Exclude, k.pipeline
 		fill = func(add func([]string) error) error {
-			return k.walk(ctx, k.Template.Rule.KeyColumns, func(found []canal.Row) error { return k.addRows(found, add) })
+			return k.walk(ctx, k.Template.Rule.KeyColumns, func(found []canal.Row) error {
+				added, err := k.addRows(ctx, plain, found, add)
+				others += added
+				return err
+			})
 		}
 	}
 	generation, err := filter.Build(ctx, options, fill)
 	if err != nil {
 		return err
 	}
+	k.othersPerRow = float64(others) / float64(max(rows, minCapacity/growth))
 	k.mu.Lock()
 	if k.own, k.rebuild = nil, ""; k.doubts == doubts {
 		k.own = generation
@@ -247,16 +299,21 @@ func (k *keeper) walk(ctx context.Context, columns []string, visit func([]canal.
 	return nil
 }
 
-func (k *keeper) addRows(rows []canal.Row, add func([]string) error) error {
+// addRows returns how many keys it added besides each row's own.
+func (k *keeper) addRows(ctx context.Context, plain *invalidator.PlainKeys, rows []canal.Row, add func([]string) error) (int, error) {
 	var keys []string
 	for _, row := range rows {
 		switch key, state := k.Template.Render(nil, row); state {
 		case canal.Known:
 			keys = append(keys, string(key))
 		case canal.Unknown:
-			return errUnknownKey
+			return 0, errUnknownKey
 		case canal.Null:
 		}
 	}
-	return add(keys)
+	others, err := plain.Others(ctx, rows)
+	if err != nil {
+		return 0, err
+	}
+	return len(others), add(append(keys, others...))
 }

@@ -67,7 +67,7 @@ func (f *Filter) MayContain(ctx context.Context, items []string) ([]bool, error)
 	maybe := slices.Repeat([]bool{true}, len(items))
 	b := newBatch(items)
 	return maybe, f.explain(f.run(ctx, checkScript, b.groups, func(s *seal) ([]call, error) {
-		return b.calls(s, s.live, "", func(item int, answer byte) { maybe[item] = answer != '0' }), nil
+		return b.calls(s, s.live, "", func(item int, answer byte) { maybe[item] = answer != '0' || s.live.excludes(items[item]) }), nil
 	}))
 }
 

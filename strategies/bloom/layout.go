@@ -8,9 +8,12 @@ import (
 	"math"
 	"math/bits"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/cachecanal/cachecanal/internal/glob"
 )
 
 const (
@@ -37,6 +40,8 @@ type Options struct {
 	Counting bool
 	// Pattern, if set, is a regular expression for the items that the filter speaks for. Any other gets "maybe".
 	Pattern string
+	// Exclude has patterns, with * and ?, for further items that get "maybe".
+	Exclude []string
 	// Expiring filters answer "maybe" except while [Generation.Vouch] says otherwise.
 	Expiring bool
 	// Owner is any text by which builders tell each other's filters apart. [Status] gives it back.
@@ -48,12 +53,13 @@ type layout struct {
 	ID       string `json:"id"`
 	Capacity int    `json:"capacity"`
 	// Shards is the number of bitmaps in a group, and Cells that of the cells in each. A cell has Width bits.
-	Shards  int    `json:"shards"`
-	Cells   int    `json:"cells"`
-	Width   int    `json:"width"`
-	Hashes  int    `json:"hashes"`
-	Pattern string `json:"pattern,omitempty"`
-	Owner   string `json:"owner,omitempty"`
+	Shards  int      `json:"shards"`
+	Cells   int      `json:"cells"`
+	Width   int      `json:"width"`
+	Hashes  int      `json:"hashes"`
+	Pattern string   `json:"pattern,omitempty"`
+	Exclude []string `json:"exclude,omitempty"`
+	Owner   string   `json:"owner,omitempty"`
 
 	text    string
 	pattern *regexp.Regexp
@@ -73,7 +79,10 @@ func (o Options) layout() (*layout, error) {
 	if o.Capacity < 1 {
 		return nil, fmt.Errorf("the capacity is %d; fix: give the number of items that the filter is to hold", o.Capacity)
 	}
-	l := layout{ID: rand.Text()[:10], Capacity: o.Capacity, Width: 1, Pattern: o.Pattern, Owner: o.Owner, Hashes: int(math.Round(-math.Log2(rate)))}
+	l := layout{
+		ID: rand.Text()[:10], Capacity: o.Capacity, Width: 1, Hashes: int(math.Round(-math.Log2(rate))),
+		Pattern: o.Pattern, Exclude: o.Exclude, Owner: o.Owner,
+	}
 	if o.Counting {
 		l.Width = 4
 	}
@@ -115,6 +124,10 @@ func (l *layout) String() string {
 }
 
 func (l *layout) speaksFor(item string) bool { return l.pattern == nil || l.pattern.MatchString(item) }
+
+func (l *layout) excludes(item string) bool {
+	return slices.ContainsFunc(l.Exclude, func(pattern string) bool { return glob.Match(pattern, item) })
+}
 
 func (l *layout) shardKey(seal string, shard int) string {
 	return seal + ":" + l.ID + ":" + strconv.Itoa(shard)
