@@ -144,6 +144,8 @@ func (c *Clients) checkSource(
 				finding.Notes = append(finding.Notes, err.Error())
 			} else if err != nil {
 				finding.Problems = append(finding.Problems, err)
+			} else if err := filter.Template.HidesSpelling(found.Catalog); err != nil {
+				finding.Notes = append(finding.Notes, err.Error())
 			}
 		}
 		for _, template := range rule.Templates {

@@ -57,7 +57,8 @@ func (m *Master) check(ctx context.Context, pipeline string, samples []string) e
 	defer conn.Do(ctx, "discard")
 	marks, request := mark.Key(pipeline, m.Tag), sweepRequestKey(pipeline)
 	commands := [][]any{
-		{"unlink", m.probeKey()}, {"time"}, {"hset", marks, "", ""}, {"hgetall", marks}, {"get", request}, {"set", request, ""},
+		{"unlink", m.probeKey()}, {"time"}, {"hset", marks, "", ""}, {"hgetall", marks}, {"hmget", marks, ""},
+		{"get", request}, {"set", request, ""},
 	}
 	for _, key := range samples {
 		commands = append(commands, commandsFor(key)...)
