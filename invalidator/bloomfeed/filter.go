@@ -65,7 +65,7 @@ func (c *Compiled) Problem(catalog *canal.Catalog) error {
 		for _, p := range c.Template.Placeholders {
 			if column := table.Column(p.Column); column != nil && p.LeavesCaseOpen(column) {
 				return fmt.Errorf("%s.%s ignores case, so the filter %s could deny no key with a capital in it; "+
-					"fix: have the application lower it, and write {%[2]s|lower}", table.Name, p.Column, c.Name)
+					"fix: have the application lower it, and write %s", table.Name, p.Column, c.Name, p.With("lower"))
 			}
 		}
 	}
