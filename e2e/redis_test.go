@@ -149,35 +149,52 @@ func TestARingLosesKeysOnEveryShardAndOutlastsOne(t *testing.T) {
 	onEach(awaitGone("user:3"), near, far)
 }
 
-var suggestedACL = regexp.MustCompile(`fix: ACL SETUSER <user> ([^,]+),`)
+var suggestedACL = regexp.MustCompile(`ACL SETUSER .*`)
 
 func TestTheSuggestedACLIsEnough(t *testing.T) {
-	for _, layout := range []string{"standalone", "cluster"} {
-		t.Run(layout, func(t *testing.T) {
-			w := usersWorld(t, 2, "kafka", layout)
-			allow := func(rules string) {
+	for name, c := range map[string]struct{ layout, account string }{
+		"nothing":     {"cluster", ""},
+		"every key":   {"standalone", "~* +@all -unlink"},
+		"another key": {"standalone", "+@all ~cachecanal:* ~tick:*"},
+		"all but GET": {"standalone", "~* +@all -get"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := usersWorld(t, 2, "kafka", c.layout)
+			onEach := func(command string) {
 				for _, shard := range w.shards {
-					require.NoError(t, shard.Client.ACLSetUser(t.Context(), "daemon", w.words(rules)...).Err())
+					require.NoError(t, shard.Client.ACLSetUser(t.Context(), "daemon", w.words(command)[3:]...).Err())
 				}
 			}
-			allow("on >" + servers.Password)
+			onEach("ACL SETUSER daemon on >" + servers.Password + " " + c.account)
 			w.daemon.Set("redis.username", "daemon")
 			w.daemon.Set("redis.password", servers.Password)
-			suggested := suggestedACL.FindStringSubmatch(w.daemon.Run("check").Stdout)
-			require.NotEmpty(t, suggested)
-			allow(suggested[1] + " ~tick:*")
-			w.refused("user:1 NOPERM")
-			allow("~user:* -get")
-			w.refused("get NOPERM")
-			allow("+get")
+			w.daemon.Rule("shop.users", "list[{id}]")["bloom"] = "users"
+			w.refused("NOPERM")
+			suggested := suggestedACL.FindString(w.daemon.Run("check").Stdout)
+			require.Contains(t, suggested, "ACL SETUSER daemon '(")
+			require.Contains(t, suggested, "(~list* ~tick:* ~user:* ")
+			onEach(suggested)
+
 			w.goes("user:2")
 			w.daemon.Start()
-			w.goes("user:1")
+			w.goes("user:1", "list[1]")
 			w.change("id=1")
 			w.expect()
 			w.marked(w.shards[0])
+			w.daemon.AwaitLog("built the Bloom filter")
+			w.fill(`SELECT 'user:1', '{"n":1}'`)
+			w.report(`{"status": 0, "checked": 1}`)
 		})
 	}
+}
+
+func TestTheFixForNOREPLICASWorks(t *testing.T) {
+	w := usersWorld(t, 1)
+	w.redis("CONFIG SET min-replicas-to-write 1")
+	result := w.daemon.Run("check")
+	require.Equal(t, 1, result.Status)
+	w.redis(regexp.MustCompile(`(?s)NOREPLICAS.*?(CONFIG SET [^\n]*)`).FindStringSubmatch(result.Stdout)[1])
+	w.noted("one server")
 }
 
 func TestAForbiddenKeyHoldsNoOtherBack(t *testing.T) {

@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"errors"
+	"os/exec"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -131,4 +134,35 @@ func TestCheckChangesNothing(t *testing.T) {
 	require.Equal(t, before, changes())
 	require.NoDirExists(t, w.daemon.StateDir)
 	require.Nil(t, w.kafka.TopicInfo("cachecanal.default.retry"))
+}
+
+func TestTheFixForARuleThatAMigrationBrokeWorks(t *testing.T) {
+	w := usersWorld(t, 1)
+	w.sql("ALTER TABLE users ADD email VARCHAR(9)")
+	rule := w.daemon.Rule("shop.users", "name:{id}", "email:{email}")
+	w.daemon.Start()
+	reload := func(times int) {
+		w.daemon.WriteConfig()
+		require.NoError(t, exec.Command("sh", "-c", regexp.MustCompile(`kill -HUP \d+`).FindString(w.daemon.Output())).Run())
+		servertest.Eventually(t, func() error {
+			if strings.Count(w.daemon.Output(), `msg="following the binlog"`) <= times {
+				return errors.New("it has not reloaded")
+			}
+			return nil
+		})
+		w.expect()
+	}
+
+	w.sql("ALTER TABLE users DROP email")
+	w.daemon.AwaitLog("shop.users has no column email; fix: remove email:{email} from the rule, or have it name one of these: id, n; then reload")
+	rule["keys"] = []string{"name:{id}"}
+	reload(1)
+
+	w.sql("RENAME TABLE users TO people")
+	w.daemon.AwaitLog("no table matches shop.users any more; fix: if it was renamed, give its new name in the rule's table")
+	rule["table"] = "shop.people"
+	reload(2)
+	w.goes("name:1")
+	w.sql("UPDATE people SET n=1")
+	w.expect()
 }

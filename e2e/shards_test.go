@@ -3,7 +3,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"strings"
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -62,8 +62,7 @@ func TestShardsLeaveEachOthersKeysAlone(t *testing.T) {
 	w.expect()
 
 	w.fill(`SELECT 'order:20', '{"user_id":1}'`)
-	fix := output[strings.Index(output, "HDEL "):]
-	w.redis(fix[:strings.Index(fix, `"`)])
+	w.redis(regexp.MustCompile(`HDEL [^"]*`).FindString(output))
 	w.report(`--wait 200ms {"stale_keys": ["order:20"]}`)
 }
 

@@ -113,6 +113,17 @@ func NewRules(rules ...*CompiledRule) *Rules {
 	return set
 }
 
+// KeyPrefixes returns how the keys start that the rules can have deleted.
+func (r *Rules) KeyPrefixes() (prefixes []string) {
+	for _, template := range r.Templates {
+		if template.Target == TagSet {
+			return []string{""} // A tag can list any key.
+		}
+		prefixes = append(prefixes, template.keyTemplate().Prefix)
+	}
+	return prefixes
+}
+
 // Watches returns a watch for each rule, in order.
 func (r *Rules) Watches() []canal.Watch {
 	watches := make([]canal.Watch, len(r.List))

@@ -156,7 +156,7 @@ func (a *Auditor) ask(ctx context.Context, entries []*entry, command func(*entry
 		case errors.Is(err, redis.Nil), redis.HasErrorPrefix(err, "WRONGTYPE"):
 			entries[i].kind = kindNone
 		case redis.IsPermissionError(err):
-			return fmt.Errorf("read from Redis: %w; fix: ACL SETUSER <user> +@read, with the rules' keys", err)
+			return a.Cache.Explain(entries[i].client.Options().Addr, err)
 		default:
 			return fmt.Errorf("read from Redis at %s: %w", entries[i].client.Options().Addr, err)
 		}

@@ -27,6 +27,9 @@ func Open(c *config.Config, log *slog.Logger) (*Clients, error) {
 	source, cache := c.Source, c.Cache
 	source.Logger, cache.Logger = log, log
 	clients := &Clients{Config: c, Cache: redisstore.Open(cache)}
+	if c.Compiled != nil {
+		clients.Cache.ExpectKeys(c.Compiled.KeyPrefixes())
+	}
 	if c.Queue != nil {
 		queue := *c.Queue
 		queue.Logger = log

@@ -56,6 +56,7 @@ func (d *daemon) readRules(ctx context.Context, running *config.Config) (next *c
 	}
 	clients := *d.Clients
 	clients.Config = next
+	d.Cache.ExpectKeys(slices.Concat(running.Compiled.KeyPrefixes(), next.Compiled.KeyPrefixes()))
 	findings := clients.Check(ctx, d.saved.Load())
 	problems := findings.Problems()
 	if findings.Catalog != nil { // As at start-up, only MySQL has to be there.

@@ -43,16 +43,16 @@ func (m *Master) check(ctx context.Context, pipeline string, samples []string) e
 		return err
 	}
 	if err := conn.Scan(ctx, 0, m.probeKey(), 1).Err(); err != nil {
-		return explain(m.Addr, err)
+		return m.store.Explain(m.Addr, err)
 	}
 	if _, err := m.Migrating(ctx); err != nil {
 		return err
 	}
 	// The server checks permissions as it queues a command, and a discarded one never runs.
 	if err := conn.Do(ctx, "multi").Err(); redis.IsPermissionError(err) {
-		return explain(m.Addr, conn.Unlink(ctx, m.probeKey()).Err())
+		return m.store.Explain(m.Addr, conn.Unlink(ctx, m.probeKey()).Err())
 	} else if err != nil {
-		return explain(m.Addr, err)
+		return m.store.Explain(m.Addr, err)
 	}
 	defer conn.Do(ctx, "discard")
 	marks, request := mark.Key(pipeline, m.Tag), sweepRequestKey(pipeline)
@@ -65,7 +65,9 @@ func (m *Master) check(ctx context.Context, pipeline string, samples []string) e
 	}
 	for _, command := range commands {
 		if err := conn.Do(ctx, command...).Err(); redis.IsPermissionError(err) {
-			return explain(m.Addr, fmt.Errorf("%v: %w", command[:min(2, len(command))], err))
+			return m.store.Explain(m.Addr, fmt.Errorf("%v: %w", command[:min(2, len(command))], err))
+		} else if remedy(err) != "" && !redis.IsOOMError(err) { // A full server queues nothing, and still deletes.
+			return m.store.Explain(m.Addr, err)
 		}
 	}
 	return nil

@@ -80,7 +80,7 @@ func (s *Store) deleteOnMasters(ctx context.Context, keys []string, skipDown boo
 	}
 	shares, err := t.split(ctx, keys)
 	if err != nil {
-		err = explain(s.config.Addrs[0], err)
+		err = s.Explain(s.config.Addrs[0], err)
 		s.report(ctx, "", err)
 		return keys, err
 	}
@@ -114,7 +114,7 @@ func (s *Store) deleteOnMasters(ctx context.Context, keys []string, skipDown boo
 
 // noteReply records whether the master is down, and explains its error.
 func (s *Store) noteReply(ctx context.Context, addr string, reply error) error {
-	err := explain(addr, reply)
+	err := s.Explain(addr, reply)
 	if refusesKey(reply) {
 		s.refusals.Do(func() { s.config.Logger.Error("Redis refuses to delete some keys; they will be retried", "error", err) })
 	} else {

@@ -9,20 +9,36 @@ import (
 	"syscall"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/cachecanal/cachecanal/internal/mark"
 )
 
 // ErrUnreachable is wrapped by errors that waiting may cure, as opposed to those that need a person.
 var ErrUnreachable = errors.New("unavailable")
 
-const neededAccess = "~" + mark.Prefix + "* +@read +unlink +hdel +srem +set +hset +info +time +multi +discard +select " +
-	"+command +asking +cluster|slots +cluster|nodes"
+// remedies has the fix for each way in which a server that is up can refuse writes for a while.
+var remedies = map[string]string{
+	"NOREPLICAS": "bring its replicas back, or let it take writes without them with CONFIG SET min-replicas-to-write 0",
+	"MISCONF": "give it disk space that it can write to, or if it failed to save a snapshot that is not needed, " +
+		"run CONFIG SET stop-writes-on-bgsave-error no",
+	"READONLY":    "give redis.addrs the master's address, or set redis.mode to sentinel",
+	"OOM":         "raise its maxmemory, or give it a maxmemory-policy that evicts, as cachecanal check says",
+	"BUSY ":       "wait for its script to end, or run SCRIPT KILL",
+	"CLUSTERDOWN": "bring back the masters that CLUSTER NODES marks with fail",
+}
 
-// explain names the server, and the fix if there is one.
+// remedy returns the fix for a refusal that waiting may cure, or nothing.
+func remedy(err error) string {
+	for prefix, fix := range remedies {
+		if err != nil && redis.HasErrorPrefix(err, prefix) {
+			return fix
+		}
+	}
+	return ""
+}
+
+// Explain names the server, and the fix if there is one.
 //
 //nolint:staticcheck // Redis is a name.
-func explain(addr string, err error) error {
+func (s *Store) Explain(addr string, err error) error {
 	fix := ""
 	switch {
 	case err == nil:
@@ -34,7 +50,9 @@ func explain(addr string, err error) error {
 	case redis.IsAuthError(err), strings.Contains(err.Error(), "without any password configured"):
 		fix = "correct redis.username and redis.password"
 	case redis.IsPermissionError(err):
-		fix = "ACL SETUSER <user> " + neededAccess + ", and a ~pattern for each rule's keys"
+		fix = "as an administrator, on every server, run " + s.aclCommand()
+	case remedy(err) != "":
+		return fmt.Errorf("Redis at %s is %w: %w; fix: %s", addr, ErrUnreachable, err, remedy(err))
 	case redis.HasErrorPrefix(err, "unknown command"):
 		fix = "give redis.addrs the servers themselves and not a proxy, and do not rename their commands"
 	case errors.As(err, new(*tls.CertificateVerificationError)):

@@ -12,7 +12,7 @@ func (s *Store) EvictsAnyKey(ctx context.Context) (string, error) {
 	for _, master := range masters {
 		info := master.Client.InfoMap(ctx, "memory") // Managed services disable CONFIG.
 		if info.Err() != nil {
-			err = explain(master.Addr, info.Err())
+			err = s.Explain(master.Addr, info.Err())
 		} else if policy := info.Item("Memory", "maxmemory_policy"); strings.HasPrefix(policy, "allkeys-") && info.Item("Memory", "maxmemory") != "0" {
 			return fmt.Sprintf("Redis at %s has maxmemory-policy %s", master.Addr, policy), nil
 		}

@@ -66,7 +66,7 @@ func (s *Store) Masters(ctx context.Context) ([]*Master, error) {
 		return t.masters, nil
 	}
 	masters, err := s.clusterMasters(ctx, t.cluster)
-	err = explain(s.config.Addrs[0], err)
+	err = s.Explain(s.config.Addrs[0], err)
 	if s.report(ctx, "", err); err != nil {
 		return nil, err
 	}
@@ -121,7 +121,7 @@ func (s *Store) Layout(ctx context.Context) (string, error) {
 	}
 	slots, err := t.cluster.ClusterSlots(ctx).Result() //nolint:staticcheck // See slotsOnly.
 	if err != nil {
-		return "", explain(s.config.Addrs[0], err)
+		return "", s.Explain(s.config.Addrs[0], err)
 	}
 	var ranges []string
 	for _, r := range slots {
@@ -137,7 +137,7 @@ func (m *Master) Migrating(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	nodes, err := m.Client.ClusterNodes(ctx).Result()
-	return strings.Contains(nodes, "->-") || strings.Contains(nodes, "-<-"), explain(m.Addr, err)
+	return strings.Contains(nodes, "->-") || strings.Contains(nodes, "-<-"), m.store.Explain(m.Addr, err)
 }
 
 // Identify returns the [Master.Name] of the server behind the connection.
@@ -162,7 +162,7 @@ func (m *Master) identity(ctx context.Context, conn *redis.Conn) (string, error)
 	pipeline := conn.Pipeline()
 	server, replication := pipeline.InfoMap(ctx, "server"), pipeline.InfoMap(ctx, "replication")
 	if _, err := pipeline.Exec(ctx); err != nil {
-		return "", explain(m.Addr, err)
+		return "", m.store.Explain(m.Addr, err)
 	}
 	if replication.Item("Replication", "role") == "slave" {
 		//nolint:staticcheck // Redis is a name.
@@ -178,7 +178,7 @@ func (m *Master) Probe(ctx context.Context, conn *redis.Conn) (string, error) {
 		return identity, nil
 	}
 	if err == nil {
-		m.store.report(ctx, m.Addr, explain(m.Addr, conn.Unlink(ctx, m.probeKey()).Err()))
+		m.store.report(ctx, m.Addr, m.store.Explain(m.Addr, conn.Unlink(ctx, m.probeKey()).Err()))
 	} else {
 		m.store.report(ctx, m.Addr, err)
 	}

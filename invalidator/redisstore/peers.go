@@ -30,7 +30,7 @@ func (s *Store) everywhere(ctx context.Context, write func(redis.Cmdable) error)
 	for _, place := range s.Places() {
 		client, placeErr := place(ctx)
 		if placeErr == nil {
-			placeErr = explain(s.config.Addrs[0], write(client))
+			placeErr = s.Explain(s.config.Addrs[0], write(client))
 		}
 		err = errors.Join(err, placeErr)
 	}
@@ -68,7 +68,7 @@ func (s *Store) readHash(ctx context.Context, key string) (map[string]string, er
 	if redis.IsPermissionError(err) {
 		return nil, nil
 	}
-	return fields, explain(s.config.Addrs[0], err)
+	return fields, s.Explain(s.config.Addrs[0], err)
 }
 
 // Answer answers one of the pipeline's questions.

@@ -22,7 +22,7 @@ func (s *Store) Places() (places []func(context.Context) (redis.Cmdable, error))
 	for _, master := range t.masters {
 		places = append(places, func(context.Context) (redis.Cmdable, error) {
 			if s.isDown(master.Addr) {
-				return nil, explain(master.Addr, errKnownDown)
+				return nil, s.Explain(master.Addr, errKnownDown)
 			}
 			return master.Client, nil
 		})

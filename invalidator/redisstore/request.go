@@ -31,12 +31,12 @@ func (s *Store) RequestSweep(ctx context.Context, pipeline, reason string) error
 	}
 	text, _ := json.Marshal(SweepRequest{Version: 1, ID: rand.Text(), Reason: reason})
 	if t.cluster != nil {
-		return explain(s.config.Addrs[0], t.cluster.Set(ctx, sweepRequestKey(pipeline), text, 0).Err())
+		return s.Explain(s.config.Addrs[0], t.cluster.Set(ctx, sweepRequestKey(pipeline), text, 0).Err())
 	}
 	// In a ring, a daemon that spells the addresses differently looks on another shard.
 	for _, master := range t.masters {
 		if err := master.Client.Set(ctx, sweepRequestKey(pipeline), text, 0).Err(); err != nil {
-			return explain(master.Addr, err)
+			return s.Explain(master.Addr, err)
 		}
 	}
 	return nil
@@ -52,7 +52,7 @@ func (s *Store) SweepRequest(ctx context.Context, pipeline string) (request Swee
 	if errors.Is(err, redis.Nil) && !fromSentinels(err) {
 		return request, nil
 	} else if err != nil {
-		return request, explain(s.config.Addrs[0], err)
+		return request, s.Explain(s.config.Addrs[0], err)
 	}
 	// A request that cannot be read is still a request.
 	if json.Unmarshal([]byte(text), &request) != nil || request.ID == "" {

@@ -65,8 +65,9 @@ type Store struct {
 	connecting sync.Mutex
 	topology   atomic.Pointer[topology]
 
-	refusals rate.Sometimes
-	deletes  atomic.Uint64
+	refusals    rate.Sometimes
+	keyPrefixes atomic.Value // of []string
+	deletes     atomic.Uint64
 
 	mu sync.Mutex
 	// health is by master's address. The empty address is for the cache as a whole.
@@ -177,7 +178,7 @@ func (s *Store) detectMode(ctx context.Context) (Mode, error) {
 			//nolint:staticcheck // Redis is a name.
 			return "", fmt.Errorf("Redis at %s is a cluster, which has only database 0; fix: remove redis.db", addr)
 		case err != nil:
-			failures = append(failures, explain(addr, err))
+			failures = append(failures, s.Explain(addr, err))
 		case strings.Contains(info, "cluster_enabled:1"):
 			return Cluster, nil
 		case strings.Contains(info, "_mode:sentinel"):

@@ -26,7 +26,7 @@ func (s *Store) emptyTags(ctx context.Context, tags []string, skipDown bool) (fa
 	}
 	shares, err := t.split(ctx, tags)
 	if err != nil {
-		return tags, explain(s.config.Addrs[0], err)
+		return tags, s.Explain(s.config.Addrs[0], err)
 	}
 	for _, part := range shares {
 		if skipDown && s.isDown(part.addr) {

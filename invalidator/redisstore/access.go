@@ -1,0 +1,47 @@
+package redisstore
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/cachecanal/cachecanal/internal/mark"
+)
+
+// What cachecanal does with no key and to its own, and what it does to the application's keys.
+const (
+	ownAccess = "+ping +info +time +select +scan +dbsize +multi +discard +client|no-touch +command +cluster|slots +cluster|nodes +asking " +
+		"~" + mark.Prefix + "* +@read +@hash +@bitmap +set +setrange +unlink +pexpire +eval +evalsha -keys"
+	keyAccess = "+type +pttl +memory|usage +get +getrange +strlen +hlen +hget +hgetall +hscan +llen +lrange +scard +smembers +sscan " +
+		"+zcard +zrange +xlen +unlink +hdel +srem"
+)
+
+// maxPatterns keeps an ACL command short enough to read.
+const maxPatterns = 20
+
+// plainStart is the start of a text that needs no quoting in a shell, nor escaping in an ACL's pattern.
+var plainStart = regexp.MustCompile(`^[\w:./@=+,-]*`)
+
+// ExpectKeys says how the keys start that will be deleted, for the ACL that an error suggests.
+func (s *Store) ExpectKeys(prefixes []string) { s.keyPrefixes.Store(prefixes) }
+
+// aclCommand returns a command that gives the account all that it needs. It adds selectors, since Redis refuses a
+// further pattern for an account that has ~*.
+func (s *Store) aclCommand() string {
+	var patterns []string
+	prefixes, _ := s.keyPrefixes.Load().([]string)
+	for _, prefix := range prefixes {
+		patterns = append(patterns, "~"+plainStart.FindString(prefix)+"*")
+	}
+	slices.Sort(patterns)
+	patterns = slices.Compact(patterns)
+	if len(patterns) == 0 || len(patterns) > maxPatterns || slices.Contains(patterns, "~*") {
+		patterns = []string{"~*"}
+	}
+	user := cmp.Or(s.config.Username, "default")
+	if plainStart.FindString(user) != user {
+		user = "'" + strings.ReplaceAll(user, "'", `'\''`) + "'"
+	}
+	return "ACL SETUSER " + user + " '(" + ownAccess + ")' '(" + strings.Join(patterns, " ") + " " + keyAccess + ")'"
+}
