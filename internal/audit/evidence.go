@@ -141,7 +141,7 @@ func (q *question) isCopy() bool {
 // fitsColumn reports whether verify.column could have stored the text.
 func (q *question) fitsColumn() bool {
 	column, text := q.tables[0].Column(q.Column), q.value.text
-	if decoded, ok := q.value.asJSON(); ok && decoded.form == formString {
+	if decoded, ok := q.asJSON(); ok && decoded.form == formString {
 		text = decoded.text
 	}
 	switch column.Kind() {

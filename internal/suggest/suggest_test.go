@@ -10,7 +10,7 @@ import (
 
 func TestOnlyANearNameIsSuggested(t *testing.T) {
 	known := []string{"id", "name", "email_address", "created_at"}
-	for typed, want := range map[string]string{"ID": "id", "nmae": "name", "createdAt": "created_at", "email": "email_address"} {
+	for typed, want := range map[string]string{"ID": "id", "anme": "name", "createdAt": "created_at", "email": "email_address"} {
 		require.Equal(t, " (did you mean "+want+"?)", suggest.Clause(typed, known))
 	}
 	for _, typed := range []string{"phone", "paid", "", "no"} {

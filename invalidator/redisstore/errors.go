@@ -21,7 +21,7 @@ var remedies = map[string]string{
 		"run CONFIG SET stop-writes-on-bgsave-error no",
 	"READONLY":    "give redis.addrs the master's address, or set redis.mode to sentinel",
 	"OOM":         "raise its maxmemory, or give it a maxmemory-policy that evicts, as cachecanal check says",
-	"BUSY ":       "wait for its script to end, or run SCRIPT KILL",
+	"BUSY":        "wait for its script to end, or run SCRIPT KILL",
 	"CLUSTERDOWN": "bring back the masters that CLUSTER NODES marks with fail",
 }
 
