@@ -63,16 +63,20 @@ func identityQuery(mariaDB bool) string {
 
 func (c *conn) identify(ctx context.Context) error {
 	row, err := c.row(ctx, "SELECT VERSION(), CURRENT_USER(), @@lower_case_table_names, "+
-		"IF(@@global.time_zone = 'SYSTEM', @@system_time_zone, @@global.time_zone)")
+		"@@system_time_zone, @@global.time_zone, @cachecanal_time_zone")
 	if err != nil {
 		return err
 	}
-	version, account, zone := row[0], row[1], row[3]
+	version, account := row[0], row[1]
 	c.version, c.mariaDB, c.foldCase = version, strings.Contains(version, "MariaDB"), row[2] != "0"
 	at := max(strings.LastIndex(account, "@"), 0)
 	c.account = fmt.Sprintf("'%s'@'%s'", account[:at], strings.TrimPrefix(account[at:], "@"))
-	// GMT is not on the list: London calls itself that in winter.
-	if c.zone = c.source.config.TimeZone; c.zone == nil && slices.Contains([]string{"UTC", "Etc/UTC", "+00:00"}, zone) {
+	isUTC := func(zone string) bool {
+		// GMT is not on the list: London calls itself that in winter.
+		return slices.Contains([]string{"UTC", "Etc/UTC", "+00:00"}, strings.Replace(zone, "SYSTEM", row[3], 1))
+	}
+	// The application's sessions have the global zone, or the one that init_connect gave to this one.
+	if c.zone = c.source.config.TimeZone; c.zone == nil && isUTC(row[4]) && isUTC(row[5]) {
 		c.zone = time.UTC
 	}
 	c.statusQuery = "SHOW BINARY LOG STATUS"
@@ -80,12 +84,6 @@ func (c *conn) identify(ctx context.Context) error {
 		return strings.HasPrefix(version, old)
 	}) {
 		c.statusQuery = "SHOW MASTER STATUS"
-	}
-	if !c.mariaDB {
-		// A generated primary key is a row's first column, whether or not the server shows it.
-		if _, err := c.rows(ctx, "SET autocommit = 1 /*!80030 , show_gipk_in_create_table_and_information_schema = ON */"); err != nil {
-			return err
-		}
 	}
 	c.identity, err = c.value(ctx, identityQuery(c.mariaDB))
 	return err

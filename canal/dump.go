@@ -14,12 +14,7 @@ import (
 	"github.com/google/uuid"
 )
 
-const (
-	readBufferSize = 256 << 10
-	// stallLimit is how long the server waits for us to read. Were it to hang up in the middle of a large
-	// transaction, that would be read again from its start.
-	stallLimit = 10 * time.Minute
-)
+const readBufferSize = 256 << 10
 
 // dump is the connection on which the server sends its binlog. go-mysql logs in, and the events are read here:
 // its own reader holds each in memory twice, and a compressed transaction of any size is one event.
@@ -48,6 +43,13 @@ func (c *conn) openDump(ctx context.Context, serverID uint32) (*dump, error) {
 	if err != nil {
 		return nil, err
 	}
+	execute := func(statement string) error {
+		_, err := second.Execute(statement)
+		return err
+	}
+	if err := setUpSession(execute); err != nil {
+		return nil, err
+	}
 	result, err := second.Execute(identityQuery(c.mariaDB))
 	if err != nil {
 		return nil, err
@@ -56,9 +58,11 @@ func (c *conn) openDump(ctx context.Context, serverID uint32) (*dump, error) {
 		return nil, fmt.Errorf("%s leads to two servers, %s and %s", config.Addr, c.identity, identity)
 	}
 	// Naming a checksum says that we understand them. NONE applies only to what comes before a file's first event.
-	_, err = second.Execute(fmt.Sprintf("SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', "+
+	err = execute(fmt.Sprintf("SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', "+
 		"@master_heartbeat_period = %[1]d, @source_heartbeat_period = %[1]d, @slave_uuid = '%[2]s', @replica_uuid = '%[2]s', "+
-		"@mariadb_slave_capability = 4, SESSION net_write_timeout = %.0[3]f", heartbeatPeriod, uuid.New(), stallLimit.Seconds()))
+		// The server reads these too, and init_connect may have set them.
+		"@mariadb_slave_capability = 4, @rpl_semi_sync_slave = 0, @rpl_semi_sync_replica = 0, @slave_connect_state = NULL, "+
+		"@slave_until_gtid = NULL, @slave_gtid_ignore_duplicates = 0", heartbeatPeriod, uuid.New()))
 	return &dump{second, c.mariaDB, serverID}, err
 }
 

@@ -36,8 +36,8 @@ type Config struct {
 	Password string
 	// TLS, if set, is required of the server.
 	TLS *tls.Config
-	// TimeZone is the zone in which TIMESTAMP values are written. If nil, that is UTC on a UTC server, and on any
-	// other they are Unknown.
+	// TimeZone is the zone in which TIMESTAMP values are written. If nil, that is UTC on a server whose sessions
+	// start in UTC, and on any other they are Unknown.
 	TimeZone *time.Location
 	// IgnoreStatementsOn lists tables whose statement-format writes are known to touch no watched table.
 	IgnoreStatementsOn []Pattern
@@ -70,7 +70,7 @@ func (s *Source) Close() error { return s.db.Close() }
 // Addr returns the server's address.
 func (s *Source) Addr() string { return s.config.Addr }
 
-// DB returns a pool of connections whose time zone is UTC.
+// DB returns a pool of connections whose text is UTF-8 and whose time zone is UTC, whatever the server's defaults are.
 func (s *Source) DB() *sql.DB { return s.db }
 
 func (s *Source) network() string {
@@ -85,16 +85,11 @@ func (s *Source) openPool(readTimeout time.Duration) (*sql.DB, error) {
 	config.Net, config.Addr, config.User, config.Passwd = s.network(), s.config.Addr, s.config.User, s.config.Password
 	config.TLS, config.Logger, config.InterpolateParams = s.config.TLS, &mysql.NopLogger{}, true
 	config.Timeout, config.ReadTimeout, config.WriteTimeout = dialTimeout, readTimeout, silenceLimit
-	// Server-wide settings must not change how tables are described, nor hold a snapshot open.
-	config.Params = map[string]string{
-		"time_zone": "'+00:00'", "sql_mode": "''", "sql_quote_show_create": "1", "autocommit": "1",
-		"sql_select_limit": "18446744073709551615",
-	}
 	connector, err := mysql.NewConnector(config)
 	if err != nil {
 		return nil, err
 	}
-	db := sql.OpenDB(connector)
+	db := sql.OpenDB(setUpConnector{connector})
 	// After a failover behind one address, old connections may still reach the old primary.
 	db.SetConnMaxLifetime(10 * time.Second)
 	return db, nil
@@ -109,6 +104,7 @@ const (
 	errTableDenied    = 1142
 	errColumnDenied   = 1143
 	errNoTable        = 1146
+	errNoVariable     = 1193
 	errNeedsPrivilege = 1227
 	errReadingBinlog  = 1236
 )
