@@ -41,7 +41,14 @@ func (s *session) awaitVisible(ctx context.Context, batch *Batch) error {
 	}
 	defer func() { batch.VisibleAt = time.Now() }()
 	if c.mariaDB {
-		return c.awaitSnapshot(ctx, batch.Through.Point, needs.xids)
+		if batch.Through.Compare(s.visible) > 0 {
+			visible, err := s.awaitSnapshot(ctx, time.Time{}, batch.Through.Point)
+			if err != nil {
+				return err
+			}
+			s.visible = visible
+		}
+		return c.awaitXACommits(ctx, needs.xids)
 	}
 	if needs.gtid && s.settings.usesGTIDs && !needs.everything {
 		return c.awaitGTIDs(ctx, batch.Through.GTIDs)
@@ -107,17 +114,13 @@ func (c *conn) awaitGTIDs(ctx context.Context, set string) error {
 	})
 }
 
-func (c *conn) awaitSnapshot(ctx context.Context, through Point, xids []string) error {
-	err := poll(time.Time{}, func() (bool, error) {
-		visible, err := c.logEnd(ctx)
-		return visible.Compare(through) >= 0, err
-	})
-	if err != nil || len(xids) == 0 {
-		return err
+// awaitXACommits is for MariaDB, whose snapshot position passes an XA COMMIT early. An application may prepare the
+// same XID again at once, and take its time, so the wait has a limit.
+func (c *conn) awaitXACommits(ctx context.Context, xids []string) error {
+	if len(xids) == 0 {
+		return nil
 	}
-	// The position passes an XA COMMIT early. An application may prepare the same XID again at once, and
-	// take its time, so the wait has a limit.
-	err = awaitGone(time.Now().Add(silenceLimit), func() ([]string, error) {
+	err := awaitGone(time.Now().Add(silenceLimit), func() ([]string, error) {
 		rows, err := c.rows(ctx, "XA RECOVER")
 		var listed []string
 		for _, row := range rows {

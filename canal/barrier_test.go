@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/servertest"
 )
 
@@ -41,7 +42,8 @@ func (r *rig) withAndWithoutGTIDs(test func(*rig)) {
 // raceCommits has each writer commit count times, and reads each row the moment that its change is handed on.
 // It returns how many reads found an older row.
 func (r *rig) raceCommits(form string, writers, count int) (early int) {
-	r.exec("DROP TABLE IF EXISTS t; CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (0, 0), (1, 0), (2, 0), (3, 0)")
+	r.exec("DROP TABLE IF EXISTS t; CREATE TABLE t (id INT PRIMARY KEY, n INT, pad TEXT);" +
+		"INSERT INTO t (id, n) VALUES (0, 0), (1, 0), (2, 0), (3, 0)")
 	f := r.follow(watch("shop.t", "id", "n"))
 	ctx, stop := context.WithTimeout(r.t.Context(), 10*servertest.Patience)
 	defer stop()
@@ -107,25 +109,65 @@ func TestNoChangeComesBeforeItIsVisible(t *testing.T) {
 	})
 }
 
+// holdCommits returns what to run before and after a commit.
+//
 // With semi-synchronous replication and no replica, the server sends each commit and then holds it back from
 // readers until a time-out. That makes the gap, which is otherwise microseconds, certain.
+func (r *rig) holdCommits(milliseconds string) (hold, release string) {
+	prefix := "rpl_semi_sync_source_"
+	if r.mariaDB {
+		prefix = "rpl_semi_sync_master_"
+		r.setGlobal(prefix+"wait_point", "AFTER_SYNC")
+	} else if !r.has(prefix + "enabled") {
+		r.exec("INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'")
+	}
+	r.setGlobal(prefix+"timeout", milliseconds)
+	// After one time-out the server stops waiting, until it is turned on again.
+	return "SET GLOBAL " + prefix + "enabled = ON; ", "; SET GLOBAL " + prefix + "enabled = OFF"
+}
+
 func TestNoChangeComesWhileItsCommitIsHeld(t *testing.T) {
 	onEachServer(t, func(r *rig) {
-		prefix := "rpl_semi_sync_source_"
-		if r.mariaDB {
-			prefix = "rpl_semi_sync_master_"
-			r.setGlobal(prefix+"wait_point", "AFTER_SYNC")
-		} else if !r.has(prefix + "enabled") {
-			r.exec("INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'")
-		}
-		r.setGlobal(prefix+"timeout", "300")
+		hold, release := r.holdCommits("300")
 		r.withAndWithoutGTIDs(func(r *rig) {
-			// After one time-out the server stops waiting, until it is turned on again.
-			hold, release := "SET GLOBAL "+prefix+"enabled = ON; ", "; SET GLOBAL "+prefix+"enabled = OFF"
 			for name, form := range commitForms {
 				last := strings.LastIndex(form, ";") + 1
 				assert.Zero(r.t, r.raceCommits(form[:last]+hold+form[last:]+release, 1, 2), name)
 			}
 		})
+	})
+}
+
+const fillsTheLog = "UPDATE shop.t SET n = n + 1, pad = REPEAT('x', 5000) WHERE id = $"
+
+func TestNoChangeComesEarlyAroundARotation(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.setGlobal("max_binlog_size", "4096")
+		hold, release := r.holdCommits("400")
+		assert.Zero(r.t, r.raceCommits(hold+fillsTheLog+release, 1, 2), "a commit that is held")
+		assert.Zero(r.t, r.raceCommits(fillsTheLog, 4, *commits/60), "each commit rotates")
+		assert.Zero(r.t, r.raceCommits(commitForms["plain"], 4, *commits/4), "some commits rotate")
+	})
+}
+
+// MariaDB then shows the commit's offset in the old file under the new file's name, and later a smaller one.
+func TestAFlushDuringASlowCommitIsNoReset(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		hold, release := r.holdCommits("400")
+		flusher := r.connect()
+		var flushing errgroup.Group
+		flushing.Go(func() error {
+			err := servers.Until(servertest.Patience, func() error {
+				var name string
+				return flusher.QueryRowContext(r.t.Context(), "SHOW GLOBAL STATUS WHERE "+
+					"Variable_name LIKE 'Rpl_semi_sync_%_wait_sessions' AND Value > 0").Scan(&name, &name)
+			})
+			if err == nil {
+				_, err = flusher.ExecContext(r.t.Context(), "FLUSH BINARY LOGS")
+			}
+			return err
+		})
+		assert.Zero(r.t, r.raceCommits(hold+fillsTheLog+release, 1, 3))
+		require.NoError(r.t, flushing.Wait())
 	})
 }

@@ -176,26 +176,18 @@ func (c *conn) pairs(ctx context.Context, query string) (map[string]string, erro
 	return values, err
 }
 
-// logEnd returns a point at or past every commit that readers can see. On MariaDB nothing before it is invisible.
+// logEnd returns where the log ends, which is at or past every commit that readers can see.
 func (c *conn) logEnd(ctx context.Context) (end Progress, err error) {
-	var offset string
-	end.Server = c.identity
-	if c.mariaDB {
-		var status map[string]string
-		status, err = c.pairs(ctx, "SHOW STATUS LIKE 'binlog\\_snapshot\\_%'")
-		end.File, offset = status["binlog_snapshot_file"], status["binlog_snapshot_position"]
-	} else {
-		var row []string
-		if row, err = c.row(ctx, c.statusQuery); err == nil {
-			end.File, offset, end.GTIDs = row[0], row[1], strings.ReplaceAll(row[4], "\n", "")
-		}
-	}
-	if err == nil && end.File == "" {
+	row, err := c.row(ctx, c.statusQuery)
+	if errors.Is(err, sql.ErrNoRows) {
 		err = errors.New("the server has no binlog")
 	}
 	if err != nil {
 		return end, fmt.Errorf("read the end of the binlog: %w", err)
 	}
-	end.Offset, err = strconv.ParseUint(offset, 10, 64)
+	if end.Server, end.File = c.identity, row[0]; !c.mariaDB {
+		end.GTIDs = strings.ReplaceAll(row[4], "\n", "")
+	}
+	end.Offset, err = strconv.ParseUint(row[1], 10, 64)
 	return end, err
 }

@@ -36,6 +36,7 @@ type queue struct {
 	unfinishedID gtid
 	// read is the last place between transactions that the reader has passed.
 	read         Point
+	ends         transactionEnds
 	samples      []sample
 	completeAsOf time.Time
 }
@@ -106,6 +107,12 @@ func (q *queue) lastRead() Point {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.read
+}
+
+func (q *queue) endsTransaction(at Point) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.ends.has(at)
 }
 
 func (q *queue) addSample(s sample) {

@@ -39,6 +39,8 @@ type session struct {
 	lockedOutSince atomic.Pointer[time.Time]
 	// resets is how many RESET statements the server had run before the dump began.
 	resets string
+	// visible is a point before which the barrier has seen every commit become visible, on MariaDB.
+	visible Point
 }
 
 func (st *stream) runSession(ctx context.Context) error {
@@ -215,7 +217,9 @@ func (s *session) sample(ctx context.Context) error {
 		previous = next.end
 		// Behind the end, knowing that a stretch is visible already saves its barriers and its second deletes.
 		if s.queue.lastRead().Compare(next.end) < 0 {
-			if !s.conn.mariaDB {
+			if s.conn.mariaDB {
+				_, err = s.awaitSnapshot(ctx, time.Now().Add(samplePeriod), next.end)
+			} else {
 				err = s.awaitCommitting(ctx, time.Now().Add(samplePeriod/5), false)
 			}
 			if err == nil {

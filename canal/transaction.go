@@ -162,6 +162,7 @@ func (r *reader) publish() error {
 	defer q.mu.Unlock()
 	if r.txn.hasID {
 		q.gtids.add(r.txn.id)
+		q.ends.add(r.at)
 	} else if gtids, ok := q.gtids.(*mysqlGTIDs); ok && r.txn.open {
 		gtids.clear() // They no longer say how far the log has been read.
 	}
