@@ -1,6 +1,6 @@
 BIN := $(or $(CACHECANAL_TOOLS),$(HOME)/.cache/cachecanal)/bin
 
-TEST_PROGRAMS := mysql mariadb redis zookeeper chromium kcat python promtool docker-compose kustomize systemd
+TEST_PROGRAMS := mysql mariadb galera redis zookeeper chromium kcat python promtool docker-compose kustomize systemd
 LINT_PROGRAMS := golangci-lint shellcheck ruff mypy deno
 
 .PHONY: build programs test lint demo chaos test-matrix bench dist test-dist

@@ -11,6 +11,7 @@ set -euo pipefail
 catalog='
 mysql           mysqld           conda:mysql-server=8.4.2 brew:mysql@8.4
 mariadb         mariadbd         apt:mariadb-server brew:mariadb
+galera          libgalera_smm.so apt:galera-4
 redis           redis-server     conda:redis-server apt:redis-server brew:redis
 zookeeper       zkServer.sh      apt:zookeeper
 chromium        chromium         apt:chromium
@@ -48,14 +49,23 @@ suits() {
 	esac
 }
 
+# candidates PROGRAM PATH lists where it is. Galera is a library that MariaDB loads, and so is on no PATH.
+candidates() {
+	if [[ $1 == libgalera* ]]; then
+		compgen -G "/usr/lib*/galera*/$1"
+	else
+		PATH=$2 type -aP "$1"
+	fi
+}
+
 # link NAME [FOLDER] links the program from the folder or from PATH, unless it is linked already.
 link() {
 	local program path
 	program=$(column "$1" 2)
-	[[ -x $tools/bin/$program ]] && return
+	[[ -e $tools/bin/$program ]] && return
 	while read -r path; do
 		suits "$1" "$path" && ln -sf "$path" "$tools/bin/$program" && say "using $path" && return
-	done < <(PATH=${2:-$PATH} type -aP "$program")
+	done < <(candidates "$program" "${2:-$PATH}")
 	return 1
 }
 

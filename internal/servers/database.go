@@ -46,6 +46,22 @@ type Database struct {
 
 // StartDatabase starts a server in a new folder under parent, with the given command-line options.
 func StartDatabase(parent string, flavor Flavor, options ...string) (*Database, error) {
+	d, err := newDatabase(parent, flavor, options)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.Start(); err != nil {
+		return nil, err
+	}
+	if err := d.createAccount(); err != nil {
+		d.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+// newDatabase makes a server's folder and its command line.
+func newDatabase(parent string, flavor Flavor, options []string) (*Database, error) {
 	program, err := flavor.program()
 	if err != nil {
 		return nil, err
@@ -59,7 +75,7 @@ func StartDatabase(parent string, flavor Flavor, options ...string) (*Database, 
 		return nil, err
 	}
 	d := &Database{Flavor: flavor, Addr: FreeAddr(), dir: dir}
-	data := filepath.Join(dir, "data")
+	data := d.dataDir()
 	if err := os.CopyFS(data, os.DirFS(pristine)); err != nil {
 		return nil, err
 	}
@@ -69,18 +85,11 @@ func StartDatabase(parent string, flavor Flavor, options ...string) (*Database, 
 		"--tmpdir=" + dir, "--character-set-server=utf8mb4",
 	}, flavor.runOptions(), options)
 	d.LogPath = filepath.Join(dir, "log")
-	if d.Root, err = sql.Open("mysql", d.RootDSN("")); err != nil {
-		return nil, err
-	}
-	if err := d.Start(); err != nil {
-		return nil, err
-	}
-	if err := d.createAccount(); err != nil {
-		d.Close()
-		return nil, err
-	}
-	return d, nil
+	d.Root, err = sql.Open("mysql", d.RootDSN(""))
+	return d, err
 }
+
+func (d *Database) dataDir() string { return filepath.Join(d.dir, "data") }
 
 // Start starts the server again after Kill, and waits until it answers.
 func (d *Database) Start() error { return d.startAndAwait(d.Root.Ping) }

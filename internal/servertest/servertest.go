@@ -42,6 +42,15 @@ func Database(t testing.TB, flavor servers.Flavor, options ...string) *servers.D
 	return database
 }
 
+// Cluster starts two nodes of a Galera cluster on MariaDB, or of a replication group on MySQL.
+func Cluster(t testing.TB, flavor servers.Flavor, options ...string) servers.Cluster {
+	t.Helper()
+	cluster, err := servers.StartCluster(t.TempDir(), flavor, options...)
+	Started(t, err)
+	t.Cleanup(cluster.Close)
+	return cluster
+}
+
 // Redis starts a standalone Redis.
 func Redis(t testing.TB, options ...string) *servers.Redis {
 	t.Helper()
