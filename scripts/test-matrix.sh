@@ -25,7 +25,7 @@ fetch() {
 	echo "$prefix/bin/$2"
 }
 
-scripts/install.sh mariadb zookeeper kcat python
+scripts/install.sh mariadb galera zookeeper kcat python
 packages=$(go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... |
 	awk '/internal\/(servertest|daemontest)/ && $1 !~ /\/(deploy|examples|bench|retry)/ { print $1 }')
 
