@@ -114,9 +114,13 @@ type Batch struct {
 	ReadAt time.Time
 	// VisibleAt is a time by which readers of the source could see all of the batch.
 	VisibleAt time.Time
-	// CompleteAsOf is a time such that every commit that was visible then is covered by State. It is read from
-	// this machine's clock, and is zero until the stream has first caught up.
+	// CompleteAsOf is a time such that every commit that was visible then is covered by State: visible on the primary,
+	// if the source is a replica, and on any node, if it is in a cluster. It is read from this machine's clock, and is
+	// zero until the stream has first caught up.
 	CompleteAsOf time.Time
+	// ReadAsOf is the same for the commits that were visible on the source itself. An idle replica knows that it is
+	// current only at each heartbeat, so CompleteAsOf can be that much older with nothing wrong.
+	ReadAsOf time.Time
 
 	values []Value
 	text   []byte

@@ -69,6 +69,11 @@ func (s *Source) Inspect(ctx context.Context, watches []Watch, known *Catalog) (
 			found.Notes = append(found.Notes, "the binlog has a database filter, which also drops a TRUNCATE or ALTER of "+
 				"a watched table that is run while another database is the session's default")
 		}
+		notes, err := c.upstreamNotes(ctx)
+		if err != nil {
+			return nil, err
+		}
+		found.Notes = append(found.Notes, notes...)
 		found.Server = c.product()
 		if !c.mariaDB && settings.usesGTIDs {
 			found.Server += " with GTIDs"

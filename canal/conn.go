@@ -21,9 +21,10 @@ type conn struct {
 	mu     sync.Mutex
 	sql    *sql.Conn
 
+	node
+	serverID uint32
 	mariaDB  bool
 	version  string
-	identity string
 	foldCase bool
 	zone     *time.Location
 	// statusQuery shows the end of the binlog. MySQL renamed it in 8.2.
@@ -54,13 +55,6 @@ func (c *conn) close() {
 	_ = c.pool.Close()
 }
 
-func identityQuery(mariaDB bool) string {
-	if mariaDB {
-		return "SELECT CONCAT(@@global.server_id)"
-	}
-	return "SELECT CONCAT(@@global.server_id, '/', @@global.server_uuid)"
-}
-
 func (c *conn) identify(ctx context.Context) error {
 	row, err := c.row(ctx, "SELECT VERSION(), CURRENT_USER(), @@lower_case_table_names, "+
 		"@@system_time_zone, @@global.time_zone, @cachecanal_time_zone")
@@ -70,7 +64,7 @@ func (c *conn) identify(ctx context.Context) error {
 	version, account := row[0], row[1]
 	c.version, c.mariaDB, c.foldCase = version, strings.Contains(version, "MariaDB"), row[2] != "0"
 	at := max(strings.LastIndex(account, "@"), 0)
-	c.account = fmt.Sprintf("'%s'@'%s'", account[:at], strings.TrimPrefix(account[at:], "@"))
+	c.account = quoteString(account[:at]) + "@" + quoteString(strings.TrimPrefix(account[at:], "@"))
 	isUTC := func(zone string) bool {
 		// GMT is not on the list: London calls itself that in winter.
 		return slices.Contains([]string{"UTC", "Etc/UTC", "+00:00"}, strings.Replace(zone, "SYSTEM", row[3], 1))
@@ -85,26 +79,60 @@ func (c *conn) identify(ctx context.Context) error {
 	}) {
 		c.statusQuery = "SHOW MASTER STATUS"
 	}
-	c.identity, err = c.value(ctx, identityQuery(c.mariaDB))
-	return err
+	variables, err := c.pairs(ctx, identityQuery)
+	if err != nil {
+		return err
+	}
+	id, _ := strconv.ParseUint(variables["server_id"], 10, 32)
+	c.serverID, c.identity, c.group = uint32(id), newIdentity(variables), variables["group_replication_group_name"]
+	if provider := variables["wsrep_provider"]; provider != "" && provider != "none" && variables["wsrep_on"] != "OFF" {
+		status, err := c.pairs(ctx, "SHOW STATUS LIKE 'wsrep\\_local\\_state\\_uuid'")
+		c.galera = status["wsrep_local_state_uuid"]
+		return err
+	}
+	return nil
 }
 
-// rows returns a query's result as text, with NULL as the empty string.
-func (c *conn) rows(ctx context.Context, query string, args ...any) ([][]string, error) {
+// quoteString writes a name as a string, for a statement that a person will run under the stock sql_mode.
+func quoteString(text string) string {
+	return "'" + strings.NewReplacer("'", "''", `\`, `\\`).Replace(text) + "'"
+}
+
+// query returns a result's column names, and its values as text, with NULL as the empty string.
+func (c *conn) query(ctx context.Context, query string, args ...any) (names []string, texts [][]string, _ error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	result, err := c.sql.QueryContext(ctx, query, args...)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
+	names, _ = result.Columns() // readRows returns the same error.
 	rows, err := readRows(result)
-	texts := make([][]string, len(rows))
+	texts = make([][]string, len(rows))
 	for i, row := range rows {
 		for _, value := range row {
 			texts[i] = append(texts[i], string(value.Text))
 		}
 	}
-	return texts, err
+	return names, texts, err
+}
+
+func (c *conn) rows(ctx context.Context, query string, args ...any) ([][]string, error) {
+	_, rows, err := c.query(ctx, query, args...)
+	return rows, err
+}
+
+// records returns each row's values by their columns' names in lower case.
+func (c *conn) records(ctx context.Context, query string) ([]map[string]string, error) {
+	names, rows, err := c.query(ctx, query)
+	records := make([]map[string]string, len(rows))
+	for i, row := range rows {
+		records[i] = map[string]string{}
+		for j, name := range names {
+			records[i][strings.ToLower(name)] = row[j]
+		}
+	}
+	return records, err
 }
 
 func readRows(result *sql.Rows) ([]Row, error) {
@@ -185,7 +213,7 @@ func (c *conn) logEnd(ctx context.Context) (end Progress, err error) {
 	if err != nil {
 		return end, fmt.Errorf("read the end of the binlog: %w", err)
 	}
-	if end.Server, end.File = c.identity, row[0]; !c.mariaDB {
+	if end.Server, end.File = string(c.identity), row[0]; !c.mariaDB {
 		end.GTIDs = strings.ReplaceAll(row[4], "\n", "")
 	}
 	end.Offset, err = strconv.ParseUint(row[1], 10, 64)

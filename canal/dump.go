@@ -50,12 +50,17 @@ func (c *conn) openDump(ctx context.Context, serverID uint32) (*dump, error) {
 	if err := setUpSession(execute); err != nil {
 		return nil, err
 	}
-	result, err := second.Execute(identityQuery(c.mariaDB))
+	result, err := second.Execute(identityQuery)
 	if err != nil {
 		return nil, err
 	}
-	if identity, _ := result.GetString(0, 0); identity != c.identity {
-		return nil, fmt.Errorf("%s leads to two servers, %s and %s", config.Addr, c.identity, identity)
+	variables := map[string]string{}
+	for _, row := range result.Values {
+		variables[string(row[0].AsString())] = string(row[1].AsString())
+	}
+	if other := newIdentity(variables); other != c.identity {
+		return nil, fmt.Errorf("%s leads to two servers, %s and %s; fix: give mysql.addr an address that leads to one server at a time",
+			config.Addr, c.identity, other)
 	}
 	// Naming a checksum says that we understand them. NONE applies only to what comes before a file's first event.
 	err = execute(fmt.Sprintf("SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', "+

@@ -22,6 +22,8 @@ type Options struct {
 	Handle func(context.Context, *Batch) error
 	// OnConnection, if set, gets nil each time the stream is in place, and the reason each time it is lost.
 	OnConnection func(error)
+	// OnUpstream, if set, keeps getting the reason that the source is behind its primary or its cluster, or nil.
+	OnUpstream func(error)
 }
 
 // HaltError says why the log cannot be followed until someone acts.
@@ -41,6 +43,9 @@ type handlerError struct{ error }
 func (s *Source) Follow(ctx context.Context, options Options) error {
 	if options.OnConnection == nil {
 		options.OnConnection = func(error) {}
+	}
+	if options.OnUpstream == nil {
+		options.OnUpstream = func(error) {}
 	}
 	stream := &stream{source: s, options: options, state: options.From}
 	backoff := pause.NewBackoff(100*time.Millisecond, 5*time.Second)
@@ -87,6 +92,6 @@ type stream struct {
 	// state is that of the last batch that was handled.
 	state State
 	// lost, if set, is why state's position cannot be used.
-	lost         error
-	completeAsOf time.Time
+	lost error
+	asOf currency
 }

@@ -23,10 +23,13 @@ func (p Point) String() string { return fmt.Sprintf("%s:%d", p.File, p.Offset) }
 // Progress is how far a log has been read, by place and by GTID.
 type Progress struct {
 	Point
-	// Server is the id of the server whose log it is and, on MySQL, its UUID.
+	// Server names the log, after the server on which it was first read. It stays when that server moves.
 	Server string `json:"server"`
 	// GTIDs is empty on MySQL without GTIDs.
 	GTIDs string `json:"gtids,omitempty"`
+
+	// readFrom is set in a batch's Through.
+	readFrom node
 }
 
 // Position is a place between two transactions, with the evidence that tells this log from another in which the
@@ -39,6 +42,8 @@ type Position struct {
 	Anchor uint32 `json:"anchor"`
 	// Checksum is that event's. Zero is not known yet.
 	Checksum uint32 `json:"checksum"`
+	// LocalGTIDs is set on a node of a MariaDB Galera cluster. Another node may give the same GTIDs to other transactions.
+	LocalGTIDs bool `json:"local_gtids,omitempty"`
 }
 
 // State is all that a stream needs in order to resume. It is never modified, and can be stored as JSON.

@@ -13,9 +13,13 @@ const (
 	maxSamples = 5000
 )
 
+// currency says how current the log is up to some point. It has every commit that was visible on the server at
+// read, and every one that was visible on the primary, or anywhere in the cluster, at complete.
+type currency struct{ read, complete time.Time }
+
 // sample is where the log ended at one time.
 type sample struct {
-	at  time.Time
+	currency
 	end Point
 	// visibleAt, unless zero, is a time by which everything before end was visible.
 	visibleAt time.Time
@@ -35,10 +39,13 @@ type queue struct {
 	unfinished   bool
 	unfinishedID gtid
 	// read is the last place between transactions that the reader has passed.
-	read         Point
-	ends         transactionEnds
-	samples      []sample
-	completeAsOf time.Time
+	read    Point
+	ends    transactionEnds
+	samples []sample
+	// asOf is that of the last sample that has been passed.
+	asOf currency
+	// newest is that of the latest transaction that came from another server.
+	newest provenance
 }
 
 func newQueue(state State, gtids gtidSet) *queue {
@@ -97,9 +104,10 @@ func (q *queue) take(spare *Batch) *Batch {
 		}
 	}
 	for len(q.samples) > 0 && q.samples[0].end.Compare(q.read) <= 0 {
-		q.completeAsOf, q.samples = q.samples[0].at, q.samples[1:]
+		q.asOf = currency{q.samples[0].read, later(q.asOf.complete, q.samples[0].complete)}
+		q.samples = q.samples[1:]
 	}
-	batch.CompleteAsOf = q.completeAsOf
+	batch.ReadAsOf, batch.CompleteAsOf = q.asOf.read, q.asOf.complete
 	return batch
 }
 
@@ -115,12 +123,28 @@ func (q *queue) endsTransaction(at Point) bool {
 	return q.ends.has(at)
 }
 
+func (q *queue) noteProvenance(newest provenance) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	// Transactions commit in another order than they start.
+	if newest.serverID != q.newest.serverID || newest.unixTime > q.newest.unixTime {
+		q.newest = newest
+	}
+}
+
+// newestProvenance also reports whether the reader is near the log's end. If not, there may be a much newer one.
+func (q *queue) newestProvenance() (_ provenance, current bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.newest, len(q.samples) == 0 || time.Since(q.samples[0].read) < time.Second
+}
+
 func (q *queue) addSample(s sample) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	switch last := len(q.samples) - 1; {
 	case last >= 0 && q.samples[last].end == s.end && !q.samples[last].visibleAt.IsZero():
-		q.samples[last].at = s.at
+		q.samples[last].currency = s.currency
 	case last+1 == maxSamples:
 		q.samples[last] = s
 	default:
@@ -135,6 +159,6 @@ func (q *queue) distrustSamples() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for i := range q.samples {
-		q.samples[i].at = q.completeAsOf
+		q.samples[i].currency = q.asOf
 	}
 }

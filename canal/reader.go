@@ -23,6 +23,8 @@ type reader struct {
 	queue   *queue
 	tracker *tracker
 	rows    rowDecoder
+	// server is the log's name.
+	server string
 	// usesGTIDs is false on MySQL unless gtid_mode is ON.
 	usesGTIDs bool
 
@@ -60,6 +62,7 @@ func (r *reader) run(events *wire) error {
 
 func (r *reader) handle(event *wire) error {
 	header := &event.header
+	r.noteProvenance(header)
 	if header.EventType == replication.TRANSACTION_PAYLOAD_EVENT {
 		return r.readPayload(event)
 	}
@@ -91,6 +94,17 @@ func (r *reader) handle(event *wire) error {
 		return r.checkPlace()
 	}
 	return r.dispatch(header, start, body)
+}
+
+// noteProvenance also sees the events before the expected position, which are all that an idle replica has to show.
+func (r *reader) noteProvenance(header *replication.EventHeader) {
+	if header.ServerID == r.conn.serverID {
+		return
+	}
+	switch header.EventType {
+	case replication.XID_EVENT, replication.TRANSACTION_PAYLOAD_EVENT, replication.QUERY_EVENT:
+		r.queue.noteProvenance(provenance{header.ServerID, header.Timestamp})
+	}
 }
 
 func (r *reader) verifiedBody(event *wire) ([]byte, error) {

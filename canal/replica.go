@@ -2,10 +2,8 @@ package canal
 
 import (
 	"context"
-	"database/sql"
-	"errors"
 	"fmt"
-	"strings"
+	"slices"
 	"time"
 )
 
@@ -34,7 +32,7 @@ func (r *Replica) Close() {
 }
 
 // AwaitApplied returns once readers of the replica can see everything up to a point in the source's log. It gives
-// up after about a second, with an error that says what is in the way.
+// up after about a second, or ten on a Galera node, with an error that says what is in the way.
 func (r *Replica) AwaitApplied(ctx context.Context, through Progress) (err error) {
 	if time.Since(r.connectedAt) > addressPeriod {
 		r.Close()
@@ -44,6 +42,10 @@ func (r *Replica) AwaitApplied(ctx context.Context, through Progress) (err error
 			return err
 		}
 		r.connectedAt = time.Now()
+	}
+	if through.readFrom.galera != "" && through.readFrom.galera == r.conn.galera && through.readFrom.identity != r.conn.identity {
+		// Galera nodes do not count each other's GTIDs. What is visible on one has been committed in the cluster.
+		return r.conn.awaitCluster(ctx)
 	}
 	applied, err := r.conn.awaitApplied(ctx, through)
 	if err != nil {
@@ -58,12 +60,16 @@ func (r *Replica) AwaitApplied(ctx context.Context, through Progress) (err error
 
 func (c *conn) awaitApplied(ctx context.Context, through Progress) (bool, error) {
 	switch {
-	case through.Server == c.identity, // It has been promoted.
+	case through.readFrom.identity == c.identity, // It has been promoted.
 		through.GTIDs == "" && c.mariaDB: // The log has no transaction yet.
 		return true, nil
 	case through.GTIDs == "":
+		channel, err := c.channelFrom(ctx, through.readFrom.identity)
+		if channel == nil {
+			return false, err
+		}
 		// The answer is NULL while the applier is stopped, and -1 after the time-out.
-		events, err := c.value(ctx, "SELECT SOURCE_POS_WAIT(?, ?, 1)", through.File, through.Offset)
+		events, err := c.value(ctx, "SELECT SOURCE_POS_WAIT(?, ?, 1, ?)", through.File, through.Offset, channel.name)
 		return events != "" && events != "-1", err
 	case c.mariaDB:
 		status, err := c.value(ctx, "SELECT MASTER_GTID_WAIT(?, 1)", through.GTIDs)
@@ -73,9 +79,21 @@ func (c *conn) awaitApplied(ctx context.Context, through Progress) (bool, error)
 	return status == "0", err
 }
 
+// channelFrom returns the channel whose positions are in a MySQL server's log, or nil. One that has never been
+// connected may be it.
+func (c *conn) channelFrom(ctx context.Context, source identity) (*channel, error) {
+	found, err := c.sources(ctx, true)
+	for _, uuid := range []string{source.uuid(), ""} {
+		if i := slices.IndexFunc(found.channels, func(ch channel) bool { return ch.sourceUUID == uuid }); i >= 0 {
+			return &found.channels[i], nil
+		}
+	}
+	return nil, err
+}
+
 // Check returns an error if the replica's progress cannot be compared with the source's.
 func (r *Replica) Check(ctx context.Context, source *Source) error {
-	upstream, err := withConn(ctx, source, func(c *conn) (string, error) { return c.identity, nil })
+	from, err := withConn(ctx, source, func(c *conn) (identity, error) { return c.identity, nil })
 	if err != nil {
 		return err
 	}
@@ -85,8 +103,10 @@ func (r *Replica) Check(ctx context.Context, source *Source) error {
 			return nil, err
 		}
 		// Without GTIDs, positions mean the same only on a direct replica.
-		uuid, err := c.value(ctx, "SELECT SOURCE_UUID FROM performance_schema.replication_connection_status")
-		if errors.Is(err, sql.ErrNoRows) || err == nil && uuid != "" && !strings.HasSuffix(upstream, uuid) {
+		channel, err := c.channelFrom(ctx, from)
+		if isDenied(err) {
+			return c.missingGrant("REPLICATION CLIENT ON *.*", "see what "+r.source.Addr()+" replicates from"), nil
+		} else if err == nil && channel == nil {
 			return fmt.Errorf("%s does not replicate straight from %s; fix: remove it from mysql.replicas, "+
 				"or turn on GTIDs (gtid_mode=ON)", r.source.Addr(), source.Addr()), nil
 		}

@@ -10,18 +10,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
-
-	"github.com/cachecanal/cachecanal/internal/pause"
-	"github.com/cachecanal/cachecanal/internal/trouble"
 )
 
 const (
-	// samplePeriod is how often the log's end is read. It is the grain of CompleteAsOf.
-	samplePeriod = 250 * time.Millisecond
-	// settingsPeriod is how often the settings that can change at run time are checked again.
-	settingsPeriod = 10 * time.Second
-	// addressPeriod is how often a new connection is made, to see where the address leads.
-	addressPeriod = 2 * time.Second
 	// maxAnchorScan is how much of a file is read to find the event before a first position. A larger file is old
 	// enough for its creation time to identify it.
 	maxAnchorScan = 16 << 20
@@ -37,6 +28,9 @@ type session struct {
 	// lockedOutSince is set while the address refuses our login. It may lead to another server, so from then on the
 	// end of this one's log proves nothing.
 	lockedOutSince atomic.Pointer[time.Time]
+	// standing is from the latest look upstream. looked is closed after the first.
+	standing atomic.Pointer[standing]
+	looked   chan struct{}
 	// resets is how many RESET statements the server had run before the dump began.
 	resets string
 	// visible is a point before which the barrier has seen every commit become visible, on MariaDB.
@@ -52,7 +46,7 @@ func (st *stream) runSession(ctx context.Context) error {
 		return err
 	}
 	defer c.close()
-	s := &session{stream: st, conn: c}
+	s := &session{stream: st, conn: c, looked: make(chan struct{})}
 	if s.settings, err = c.settings(ctx); err != nil {
 		return err
 	}
@@ -97,13 +91,12 @@ func (s *session) newReader(ctx context.Context) (*reader, error) {
 		ctx: ctx, conn: c, usesGTIDs: s.settings.usesGTIDs, inPlace: make(chan struct{}), clientCharsets: map[int]string{},
 		rows: rowDecoder{text: textDecoder{zone: c.zone, charsets: c.charsets(ctx)}},
 	}
-	if !state.IsZero() && lost == nil && state.Position.Server != c.identity {
-		executed, err := c.executedGTIDs(ctx)
-		if err != nil {
+	// A server with the same id may be the same one, moved. The log itself then tells, at the stored position.
+	if !state.IsZero() && lost == nil && identity(state.Position.Server).id() != c.identity.id() {
+		var err error
+		if r.byGTID, err = s.hasAllOf(ctx, state.Position); err != nil {
 			return nil, err
-		}
-		seen := state.Position.GTIDs
-		if r.byGTID = s.settings.usesGTIDs && seen != "" && hasExecuted(c.mariaDB, executed, seen); !r.byGTID {
+		} else if !r.byGTID {
 			lost = fmt.Errorf("the server is now %s, not %s, and cannot be shown to have all its transactions",
 				c.identity, state.Position.Server)
 		}
@@ -129,7 +122,7 @@ func (s *session) newReader(ctx context.Context) (*reader, error) {
 		return nil, fmt.Errorf("%w: %w", errOtherLog, err)
 	}
 	s.queue = newQueue(state, gtids)
-	s.queue.completeAsOf = s.completeAsOf
+	s.queue.asOf = s.asOf
 	if doubt != nil {
 		*s.queue.pending = Batch{Doubts: []Doubt{*doubt}, Through: state.Position.Progress, needs: barrierNeeds{everything: true}}
 	}
@@ -139,17 +132,23 @@ func (s *session) newReader(ctx context.Context) (*reader, error) {
 		doubt: r.doubt, wentAhead: s.queue.distrustSamples, rechecks: rate.NewLimiter(rechecksPerSecond, recheckBurst),
 		unchecked: map[TableName]bool{},
 	}
-	if !r.byGTID {
-		r.expected = &state.Position
+	if r.server = string(c.identity); !r.byGTID {
+		r.expected, r.server = &state.Position, state.Position.Server
 	}
 	return r, r.tracker.noteLiveRead()
 }
 
-func (c *conn) executedGTIDs(ctx context.Context) (string, error) {
-	if c.mariaDB {
-		return c.value(ctx, "SELECT @@global.gtid_binlog_state")
+// hasAllOf reports whether the server has every transaction before a position in another one's log, by their GTIDs.
+func (s *session) hasAllOf(ctx context.Context, seen Position) (bool, error) {
+	c, query := s.conn, "SELECT @@global.gtid_executed"
+	if !s.settings.usesGTIDs || seen.GTIDs == "" || seen.LocalGTIDs || c.hasLocalGTIDs() {
+		return false, nil
 	}
-	return c.value(ctx, "SELECT @@global.gtid_executed")
+	if c.mariaDB {
+		query = "SELECT @@global.gtid_binlog_state"
+	}
+	executed, err := c.value(ctx, query)
+	return hasExecuted(c.mariaDB, executed, seen.GTIDs), err
 }
 
 func (s *session) stateAtEnd(ctx context.Context) (state State, err error) {
@@ -169,7 +168,7 @@ func (s *session) stateAtEnd(ctx context.Context) (state State, err error) {
 	if s.conn.mariaDB || !s.settings.usesGTIDs {
 		end.GTIDs = gtids
 	}
-	state.Position = Position{Progress: end, Anchor: firstEvent}
+	state.Position = Position{Progress: end, Anchor: firstEvent, LocalGTIDs: s.conn.hasLocalGTIDs()}
 	if end.Offset > maxAnchorScan {
 		state.Position.Anchor = uint32(end.Offset)
 	}
@@ -189,105 +188,13 @@ func (s *session) deliver(ctx context.Context) error {
 				return fmt.Errorf("wait for a commit to become visible: %w", err)
 			}
 		}
+		batch.Through.readFrom = s.conn.node
 		if err := s.options.Handle(ctx, batch); err != nil {
 			if ctx.Err() != nil {
 				return nil // The batch is read again.
 			}
 			return handlerError{err}
 		}
-		s.state, s.lost, s.completeAsOf = batch.State, nil, batch.CompleteAsOf
+		s.state, s.lost, s.asOf = batch.State, nil, currency{batch.ReadAsOf, batch.CompleteAsOf}
 	}
-}
-
-// sample keeps noting where the log ends, and watches the server's settings.
-func (s *session) sample(ctx context.Context) error {
-	var previous Point
-	for checked := time.Now(); ; {
-		next := sample{at: time.Now()}
-		if since := s.lockedOutSince.Load(); since != nil {
-			next.at = *since
-		}
-		end, err := s.conn.logEnd(ctx)
-		if err != nil {
-			return err
-		}
-		if next.end = end.Point; next.end.Compare(previous) < 0 {
-			return fmt.Errorf("%w: it ended at %s, and now at %s", errOtherLog, previous, next.end)
-		}
-		previous = next.end
-		// Behind the end, knowing that a stretch is visible already saves its barriers and its second deletes.
-		if s.queue.lastRead().Compare(next.end) < 0 {
-			if s.conn.mariaDB {
-				_, err = s.awaitSnapshot(ctx, time.Now().Add(samplePeriod), next.end)
-			} else {
-				err = s.awaitCommitting(ctx, time.Now().Add(samplePeriod/5), false)
-			}
-			if err == nil {
-				next.visibleAt = time.Now()
-			} else if !errors.Is(err, errStillWaiting) {
-				return err
-			}
-		}
-		s.queue.addSample(next)
-
-		if time.Since(checked) > settingsPeriod {
-			if err := s.checkSettingsAgain(ctx); err != nil {
-				return err
-			}
-			checked = time.Now()
-		}
-		if pause.For(ctx, samplePeriod) != nil {
-			return nil
-		}
-	}
-}
-
-// watchServer ends the session when the dump may have been left in a log that nobody writes any more. The server
-// keeps such a connection alive with heartbeats: after a switchover that leaves it running, and after a reset.
-func (s *session) watchServer(ctx context.Context) error {
-	pool, err := s.source.openPool(silenceLimit)
-	if err != nil {
-		return err
-	}
-	defer pool.Close()
-	pool.SetMaxIdleConns(0)
-	lockedOut := trouble.New(s.source.log, "cannot tell whether this is still the right server; deletes go on", "the login works again")
-	for pause.For(ctx, addressPeriod) == nil {
-		var identity string
-		if err := pool.QueryRowContext(ctx, identityQuery(s.conn.mariaDB)).Scan(&identity); err == nil {
-			if identity != s.conn.identity {
-				return fmt.Errorf("%s now leads to the server %s, not %s", s.source.Addr(), identity, s.conn.identity)
-			}
-			s.lockedOutSince.Store(nil)
-			lockedOut.Set(nil)
-		} else if err = s.source.explainLogin(err); !errors.Is(err, ErrUnreachable) { // One that is full may be the right one.
-			s.lockedOutSince.CompareAndSwap(nil, new(time.Now()))
-			lockedOut.Set(err)
-		}
-		if resets, err := s.conn.resets(ctx); err != nil {
-			return err
-		} else if resets != s.resets {
-			return errors.New("the server has run a RESET, so the position is checked again")
-		}
-	}
-	return nil
-}
-
-func (c *conn) resets(ctx context.Context) (string, error) {
-	status, err := c.pairs(ctx, "SHOW GLOBAL STATUS LIKE 'Com_reset'")
-	return status["com_reset"], err
-}
-
-func (s *session) checkSettingsAgain(ctx context.Context) error {
-	now, err := s.conn.settings(ctx)
-	if err != nil {
-		return err
-	}
-	if problems := now.halting(s.conn, nil, nil); len(problems) > 0 {
-		return &HaltError{problems, &Doubt{AllWatches, CauseBarrier, "the server's settings changed while it was being followed"}}
-	}
-	if now.variables["gtid_mode"] != s.settings.variables["gtid_mode"] {
-		return errors.New("gtid_mode has changed")
-	}
-	return nil
 }

@@ -51,6 +51,8 @@ type Source struct {
 	db     *sql.DB
 	log    *slog.Logger
 	zone   atomic.Pointer[*time.Location]
+	// monitorDenied is when MariaDB last refused to show its replication channels.
+	monitorDenied atomic.Pointer[time.Time]
 }
 
 // Open prepares a source. It does not connect yet.

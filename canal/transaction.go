@@ -121,7 +121,7 @@ func (r *reader) add(fill func(*Batch) error) error {
 		if batch.ReadAt.IsZero() {
 			batch.ReadAt = time.Now()
 		}
-		batch.Through.Point, batch.Through.Server = r.at, r.conn.identity
+		batch.Through.Point, batch.Through.Server = r.at, r.server
 		batch.needs.gtid = batch.needs.gtid || r.txn.hasID
 		if r.txn.hasID {
 			q.unfinishedID, q.unfinished = r.txn.id, true
@@ -170,8 +170,8 @@ func (r *reader) publish() error {
 	// A dump cannot start past 4 GiB. The file ends right after the transactions that took it there.
 	if r.at.Offset <= math.MaxUint32 && !r.byGTID {
 		q.state = State{Catalog: r.tracker.catalog, Prepared: r.prepared, Position: Position{
-			Progress: Progress{Point: r.at, Server: r.conn.identity}, FileCreated: r.fileCreated,
-			Anchor: uint32(r.at.Offset) - r.lastSize, Checksum: r.lastSum,
+			Progress: Progress{Point: r.at, Server: r.server}, FileCreated: r.fileCreated,
+			Anchor: uint32(r.at.Offset) - r.lastSize, Checksum: r.lastSum, LocalGTIDs: r.conn.hasLocalGTIDs(),
 		}}
 	}
 	if !q.pending.empty() {

@@ -1,0 +1,171 @@
+package canal
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// channel is a replica's link to one of its sources, as it was at one moment.
+type channel struct {
+	name string
+	// clause names the channel in a statement, where that is needed.
+	clause string
+	// source is host:port. sourceUUID is empty on MariaDB.
+	source, sourceUUID string
+	sourceID           uint32
+	// relayed is set if the replica has transactions, and none from the source itself.
+	relayed bool
+
+	// receiver is Yes, No or Connecting.
+	receiver string
+	applying bool
+	// errorNumber is that of the last error. The error's text can hold a row's values.
+	errorNumber string
+	// received and applied are in the source's log.
+	received, applied Point
+	delay             time.Duration
+
+	// heartbeats counts those received. It is empty if we may not see them.
+	heartbeats string
+	// period is the longest that a working source stays silent. After timeout the replica itself gives up on it.
+	period, timeout time.Duration
+}
+
+// sources is what a server shows of its sources.
+type sources struct {
+	channels []channel
+	// denied is set if the account may not see the channels. The rest is then what there is to go by.
+	denied bool
+	// applying is set if some channel is. stopped is set if the server seems to be a replica whose channels are not.
+	applying, stopped bool
+}
+
+// hidden reports whether the server is a replica whose lag cannot be read.
+func (r sources) hidden() bool { return r.denied && (r.applying || r.stopped) }
+
+func (c *conn) hiddenReplica() error {
+	return c.missingGrant("SLAVE MONITOR ON *.*", "see how far the replica at "+c.source.Addr()+" is behind its source")
+}
+
+// sources reads the server's channels. With insist it does so even if that was denied a moment ago.
+func (c *conn) sources(ctx context.Context, insist bool) (r sources, err error) {
+	query := "SHOW REPLICA STATUS"
+	if c.mariaDB {
+		query = "SHOW ALL REPLICAS STATUS"
+		if r, err = c.guessSources(ctx); err != nil {
+			return r, err
+		}
+		// A primary does not need the grant, and each denial is counted among the server's errors.
+		if last := c.source.monitorDenied.Load(); !insist && !r.hidden() && last != nil && time.Since(*last) < time.Minute {
+			return r, nil
+		}
+	}
+	records, err := c.records(ctx, query)
+	if c.mariaDB && isDenied(err) {
+		c.source.monitorDenied.Store(new(time.Now()))
+		return r, nil
+	}
+	if r = (sources{}); err != nil || len(records) == 0 {
+		return r, err
+	}
+	timeout, err := c.pairs(ctx, "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('replica_net_timeout', 'slave_net_timeout')")
+	if err != nil {
+		return r, err
+	}
+	for _, record := range records {
+		ch := parseChannel(record, seconds(cmp.Or(timeout["replica_net_timeout"], timeout["slave_net_timeout"])))
+		if strings.HasPrefix(ch.name, "group_replication_") {
+			continue
+		}
+		if ch.name != "" || len(records) > 1 {
+			ch.clause = " FOR CHANNEL " + quoteString(ch.name)
+		}
+		if !c.mariaDB {
+			if err := c.readHeartbeats(ctx, &ch); err != nil {
+				return r, err
+			}
+		}
+		r.channels = append(r.channels, ch)
+	}
+	return r, nil
+}
+
+// guessSources is for MariaDB, which shows its channels only with SLAVE MONITOR.
+func (c *conn) guessSources(ctx context.Context) (sources, error) {
+	status, err := c.pairs(ctx, "SHOW GLOBAL STATUS WHERE Variable_name IN ('Slaves_running', 'Slave_heartbeat_period', 'Com_reset')")
+	if err != nil {
+		return sources{}, err
+	}
+	variables, err := c.pairs(ctx, "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('gtid_slave_pos', 'gtid_binlog_pos', 'read_only')")
+	applied := strings.Split(variables["gtid_slave_pos"], ",")
+	hasApplied := applied[0] != ""
+	hasWritten := slices.ContainsFunc(strings.Split(variables["gtid_binlog_pos"], ","), func(last string) bool {
+		return last != "" && !slices.Contains(applied, last)
+	})
+	// The period shows that the unnamed channel is set up. It stays after the RESET REPLICA ALL of a promotion.
+	hasChannel := seconds(status["slave_heartbeat_period"]) > 0 || hasApplied && !hasWritten
+	return sources{
+		denied: true, applying: !slices.Contains([]string{"", "0"}, status["slaves_running"]),
+		stopped: hasChannel && (status["com_reset"] == "0" || variables["read_only"] != "OFF"),
+	}, err
+}
+
+var newTerms = strings.NewReplacer("master", "source", "slave", "replica", "connection_name", "channel_name")
+
+func parseChannel(record map[string]string, timeout time.Duration) channel {
+	field := map[string]string{}
+	for name, value := range record {
+		field[newTerms.Replace(name)] = value
+	}
+	number := func(name string) uint64 {
+		n, _ := strconv.ParseUint(field[name], 10, 64)
+		return n
+	}
+	ch := channel{
+		name: field["channel_name"], source: net.JoinHostPort(field["source_host"], field["source_port"]),
+		sourceUUID: field["source_uuid"], sourceID: uint32(number("source_server_id")),
+		receiver: field["replica_io_running"], applying: field["replica_sql_running"] == "Yes",
+		received: Point{field["source_log_file"], number("read_source_log_pos")},
+		applied:  Point{field["relay_source_log_file"], number("exec_source_log_pos")},
+		delay:    seconds(field["sql_delay"]), timeout: timeout,
+	}
+	if code := cmp.Or(number("last_sql_errno"), number("last_io_errno")); code != 0 {
+		ch.errorNumber = strconv.FormatUint(code, 10)
+	}
+	gtids, own := field["executed_gtid_set"], ch.sourceUUID
+	if position, mariaDB := field["gtid_replica_pos"]; mariaDB {
+		gtids, own = position, "-"+field["source_server_id"]+"-"
+	}
+	ch.relayed = gtids != "" && !strings.Contains(gtids, own)
+	ch.setHeartbeats(field["replica_received_heartbeats"], field["replica_heartbeat_period"])
+	return ch
+}
+
+func (ch *channel) setHeartbeats(count, period string) {
+	if ch.heartbeats, ch.period = count, seconds(period); ch.period == 0 || ch.period > ch.timeout {
+		ch.period = ch.timeout
+	}
+}
+
+// readHeartbeats is for MySQL, which shows them only in performance_schema.
+func (c *conn) readHeartbeats(ctx context.Context, ch *channel) error {
+	rows, err := c.rows(ctx, "SELECT COUNT_RECEIVED_HEARTBEATS, HEARTBEAT_INTERVAL FROM performance_schema.replication_connection_status "+
+		"JOIN performance_schema.replication_connection_configuration USING (CHANNEL_NAME) WHERE CHANNEL_NAME = ?", ch.name)
+	if len(rows) > 0 {
+		ch.setHeartbeats(rows[0][0], rows[0][1])
+	}
+	if isDenied(err) {
+		return nil
+	}
+	return err
+}
+
+func seconds(text string) time.Duration {
+	duration, _ := time.ParseDuration(text + "s")
+	return duration
+}

@@ -1,0 +1,160 @@
+package canal
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// playedReplica is a channel that is looked at on a made-up clock.
+type playedReplica struct {
+	channel
+	lag    channelLag
+	now    time.Time
+	newest provenance
+}
+
+func newPlayedReplica(period time.Duration) *playedReplica {
+	start := Point{"log.1", 100}
+	r := &playedReplica{now: time.Unix(1e9, 0), channel: channel{
+		source: "db:3306", sourceID: 1, receiver: "Yes", applying: true, received: start, applied: start,
+		heartbeats: "1", period: period, timeout: time.Minute,
+	}}
+	r.lag.observe(r.now, r.channel, r.newest)
+	return r
+}
+
+// play looks at the channel for some time, after each step.
+func (r *playedReplica) play(duration time.Duration, steps ...func()) {
+	for range duration / samplePeriod {
+		r.now = r.now.Add(samplePeriod)
+		for _, step := range steps {
+			step()
+		}
+		r.lag.observe(r.now, r.channel, r.newest)
+	}
+}
+
+func (r *playedReplica) beat()    { r.heartbeats += "1" }
+func (r *playedReplica) receive() { r.received.Offset += 100 }
+
+// apply applies all that has been received. The last of it began on a server some time ago.
+func (r *playedReplica) apply(serverID uint32, ago time.Duration) func() {
+	return func() { r.applied, r.newest = r.received, provenance{serverID, uint32(r.now.Add(-ago).Unix())} }
+}
+
+func (r *playedReplica) expect(t *testing.T, least, most time.Duration, problem string) {
+	t.Helper()
+	assert.WithinRange(t, r.lag.asOf, r.now.Add(-most), r.now.Add(-least))
+	if err := r.lag.problem(r.now, "replica", true); problem == "" {
+		assert.NoError(t, err)
+	} else {
+		assert.ErrorContains(t, err, problem)
+	}
+}
+
+const second = time.Second
+
+func TestAnIdleReplicaIsCurrentAsOfItsLastHeartbeat(t *testing.T) {
+	r := newPlayedReplica(30 * second)
+	r.play(second)
+	r.expect(t, time.Minute, time.Minute, "")
+	r.play(samplePeriod, r.beat)
+	r.expect(t, 0, samplePeriod, "")
+	r.play(30 * second)
+	r.expect(t, 30*second, 31*second, "")
+	r.play(4 * second)
+	r.expect(t, 34*second, 35*second, "no heartbeat from its source db:3306 for 34s")
+}
+
+func TestHeartbeatsThatCannotBeSeenGiveTheTimeOut(t *testing.T) {
+	r := newPlayedReplica(time.Minute)
+	r.heartbeats = ""
+	r.play(second, r.receive, r.apply(1, 0))
+	r.expect(t, 0, 2*second, "")
+	r.play(5 * time.Minute)
+	r.expect(t, time.Minute, time.Minute, "")
+	r.receiver = "Connecting"
+	r.play(10 * second)
+	r.expect(t, 70*second, 70*second, "is not connected")
+}
+
+func TestWhatIsReceivedCountsOnceItIsApplied(t *testing.T) {
+	r := newPlayedReplica(second)
+	r.play(second, r.beat)
+	r.play(second, r.receive)
+	r.play(9*second, r.beat)
+	r.expect(t, 10*second, 11*second, "has not applied what it received 10s ago")
+	r.play(samplePeriod, r.beat, r.apply(1, 10*second))
+	r.expect(t, 0, samplePeriod, "")
+}
+
+// Seconds_Behind_Source is zero throughout.
+func TestAReceiverThatIsBehindIsCounted(t *testing.T) {
+	r := newPlayedReplica(second)
+	r.play(5*second, r.receive, r.apply(1, 10*time.Minute))
+	r.play(second)
+	r.expect(t, 10*time.Minute, 10*time.Minute+3*second, "receives transactions 10m")
+	r.play(second, r.receive, r.apply(1, 0))
+	r.expect(t, 0, 2*second, "")
+}
+
+func TestOneSlowStatementIsNoProblem(t *testing.T) {
+	r := newPlayedReplica(30 * second)
+	r.play(second, r.beat)
+	r.play(20 * second)
+	r.play(samplePeriod, r.receive, r.apply(1, 15*second))
+	r.play(20 * second)
+	r.expect(t, 35*second, 37*second, "")
+}
+
+func TestASourcesClockCannotHideAStoppedApplier(t *testing.T) {
+	r := newPlayedReplica(second)
+	r.play(second, r.receive, r.apply(1, -time.Hour))
+	r.applying = false
+	r.play(time.Minute, r.receive)
+	r.expect(t, time.Minute, time.Minute+second, "has stopped replicating")
+}
+
+func TestHeartbeatsOfAnotherReplicaProveNothing(t *testing.T) {
+	r := newPlayedReplica(second)
+	r.play(5*second, r.receive, r.apply(7, 0))
+	r.expect(t, 0, 2*second, "")
+	r.play(10*second, r.beat)
+	r.expect(t, 10*second, 12*second, "is itself a replica")
+	require.NoError(t, r.lag.problem(r.now, "replica", false), "the reader may not have come to a newer transaction")
+
+	r.play(second, r.receive, r.apply(1, 0)) // The source has been promoted.
+	r.play(10*second, r.beat)
+	r.expect(t, 0, samplePeriod, "")
+}
+
+func TestAChainIsKnownByItsGTIDs(t *testing.T) {
+	for relayed, records := range map[bool][]map[string]string{
+		true: {
+			{"master_server_id": "2", "gtid_slave_pos": "0-1-2,2-12-2"},
+			{"source_uuid": serverB, "executed_gtid_set": serverA + ":1-9"},
+		},
+		false: {
+			{"master_server_id": "2", "gtid_slave_pos": "0-1-9,1-2-3"},
+			{"source_uuid": serverB, "executed_gtid_set": serverA + ":1-9,\n" + serverB + ":1"},
+			{"source_uuid": serverB, "executed_gtid_set": ""},
+		},
+	} {
+		for _, record := range records {
+			assert.Equal(t, relayed, parseChannel(record, time.Minute).relayed, record)
+		}
+	}
+}
+
+func TestAnOffsetThatTwoFilesShareIsNotBelieved(t *testing.T) {
+	var ends transactionEnds
+	for _, end := range []Point{{"log.1", 700}, {"log.1", 900}, {"log.2", 800}, {"log.2", 900}} {
+		ends.add(end)
+	}
+	assert.True(t, ends.has(Point{"log.2", 800}))
+	assert.False(t, ends.has(Point{"log.2", 700}))
+	assert.False(t, ends.has(Point{"log.2", 900}))
+}

@@ -1,0 +1,90 @@
+package canal
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// standing is how far the server was, at one look, behind those whose commits it applies.
+type standing struct {
+	// independent is set if there are none.
+	independent bool
+	// at is when the look began. Every commit that was visible on them at asOf was in this server's log when it ended.
+	at, asOf time.Time
+	problem  error
+}
+
+// upstream works out a server's standing, from look to look.
+type upstream struct {
+	lags map[string]*channelLag
+	// wasApplying is set once a hidden channel has been seen to run. Only a RESET, which ends the session, removes it.
+	wasApplying bool
+}
+
+// look takes the newest transaction that has been read, and whether that is near the log's end. On a node that is
+// behind its cluster, it can take seconds.
+func (u *upstream) look(ctx context.Context, c *conn, newest provenance, current bool) standing {
+	now := time.Now()
+	found, err := c.sources(ctx, u.wasApplying)
+	if err != nil {
+		return standing{at: now, problem: fmt.Errorf("cannot tell whether MySQL at %s is behind a source: %w", c.source.Addr(), err)}
+	}
+	if u.wasApplying = found.denied && (u.wasApplying || found.applying); found.hidden() || u.wasApplying {
+		return standing{at: now, problem: c.hiddenReplica()}
+	}
+	s := standing{independent: len(found.channels) == 0 && !c.inCluster(), at: now, asOf: now}
+	lags := map[string]*channelLag{}
+	for _, ch := range found.channels {
+		lag, through := cmp.Or(u.lags[ch.name], &channelLag{}), newest
+		if through.serverID != ch.sourceID && slices.ContainsFunc(found.channels, func(other channel) bool { return other.sourceID == through.serverID }) {
+			through = provenance{}
+		}
+		lag.observe(now, ch, through)
+		lags[ch.name], s.asOf = lag, earlier(s.asOf, lag.asOf)
+		s.problem = errors.Join(s.problem, lag.problem(now, c.source.Addr(), current))
+	}
+	if u.lags = lags; c.inCluster() {
+		if err := c.awaitCluster(ctx); err != nil {
+			s.asOf, s.problem = time.Time{}, errors.Join(s.problem, err)
+		}
+	}
+	return s
+}
+
+// upstreamNotes says what would keep the server from being vouched for, or only after a long wait.
+func (c *conn) upstreamNotes(ctx context.Context) (notes []string, _ error) {
+	const consequence = "the daemon deletes keys, but is not ready, while "
+	if c.inCluster() {
+		if err := c.checkMembership(ctx); err != nil {
+			notes = append(notes, consequence+err.Error())
+		}
+	}
+	found, err := c.sources(ctx, true)
+	if isDenied(err) { // That is one of the problems.
+		return notes, nil
+	} else if found.hidden() {
+		notes = append(notes, consequence+c.hiddenReplica().Error())
+	}
+	for _, ch := range found.channels {
+		lag, now := &channelLag{}, time.Now()
+		lag.observe(now, ch, provenance{})
+		idle := fmt.Sprintf("while %s is idle, this replica's lag reads up to %s, and MaxStaleness goes by that", ch.source, ch.period)
+		change := "CHANGE REPLICATION SOURCE TO SOURCE_HEARTBEAT_PERIOD = 1"
+		if c.mariaDB {
+			change = "CHANGE MASTER TO MASTER_HEARTBEAT_PERIOD = 1"
+		}
+		switch problem := lag.problem(now, c.source.Addr(), false); {
+		case problem != nil:
+			notes = append(notes, consequence+problem.Error())
+		case ch.heartbeats == "":
+			notes = append(notes, idle+", since "+c.missingGrant("SELECT ON performance_schema.*", "see its heartbeats").Error())
+		case ch.period > time.Second:
+			notes = append(notes, fmt.Sprintf("%s; fix: STOP REPLICA%[2]s; %[3]s%[2]s; START REPLICA%[2]s", idle, ch.clause, change))
+		}
+	}
+	return notes, err
+}
