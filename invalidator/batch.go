@@ -26,6 +26,7 @@ func (inv *Invalidator) handle(ctx context.Context, batch *canal.Batch, e *entry
 		Transactions: slices.Clone(batch.Transactions), ReadAt: batch.ReadAt, CompleteAsOf: batch.CompleteAsOf,
 	}
 	changed := len(batch.Changes) > 0 || len(batch.Doubts) > 0
+	readAsOf := batch.ReadAsOf
 	previous, done := inv.lastBatch, make(chan struct{})
 	inv.lastBatch = done
 	carryOut := func() {
@@ -39,6 +40,7 @@ func (inv *Invalidator) handle(ctx context.Context, batch *canal.Batch, e *entry
 			inv.afterDelay(job, deletedAt)
 		}
 		inv.offerToReplicas(job, obsolete)
+		inv.readAsOf.Store(&readAsOf)
 		if !event.CompleteAsOf.Equal(*inv.completeAsOf.Load()) {
 			inv.completeAsOf.Store(new(event.CompleteAsOf))
 		}

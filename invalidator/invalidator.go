@@ -74,6 +74,8 @@ type Invalidator struct {
 	saveSoon                 atomic.Bool
 	saveTrouble, connTrouble *trouble.Log
 	evictionTrouble          *trouble.Log
+	readAsOf                 atomic.Pointer[time.Time]
+	upstreamTrouble          *trouble.Log
 
 	id       string
 	serverID uint32
@@ -111,6 +113,8 @@ func New(config Config, from *Checkpoint) *Invalidator {
 	inv.ledger = newLedger(from.Source)
 	inv.view.Store(&view{shapes: from.Shapes})
 	inv.completeAsOf.Store(&time.Time{})
+	inv.readAsOf.Store(&time.Time{})
+	inv.upstreamTrouble = trouble.New(config.Logger, "MySQL may be behind its primary or its cluster", "MySQL has caught up")
 	inv.restore(from)
 	for _, addr := range config.Replicas {
 		inv.replicas = append(inv.replicas, inv.newReplicaLane(addr, from.owesSweepTo(addr, config.Settings)))
@@ -174,6 +178,7 @@ func (inv *Invalidator) follow(ctx, work context.Context) error {
 				inv.streaming.Store(err == nil)
 				inv.connTrouble.Set(err)
 			},
+			OnUpstream: inv.upstreamTrouble.Set,
 		})
 		if stream.Err() == nil {
 			return err

@@ -19,6 +19,10 @@ type Status struct {
 	// CompleteAsOf is a time such that each change that was visible then has had its first delete tried. It is zero
 	// until the stream has caught up once.
 	CompleteAsOf time.Time
+	// ReadAsOf is the same without the lag of the server whose log is read. UpstreamErr says why that server is behind
+	// its primary or its cluster, while it is.
+	ReadAsOf    time.Time
+	UpstreamErr error
 	// CacheErrs has an error for each Redis master that takes no deletes.
 	CacheErrs      []error
 	MastersChecked bool
@@ -43,6 +47,7 @@ type Status struct {
 func (inv *Invalidator) Status() Status {
 	s := Status{
 		Streaming: inv.streaming.Load(), SourceErr: inv.connTrouble.Err(), CompleteAsOf: *inv.completeAsOf.Load(),
+		ReadAsOf: *inv.readAsOf.Load(), UpstreamErr: inv.upstreamTrouble.Err(),
 		CacheErrs: inv.Cache.Down(), SaveErr: inv.saveTrouble.Err(), BrokenRules: map[string]error{},
 		EvictionErr: inv.evictionTrouble.Err(),
 	}
@@ -74,7 +79,7 @@ func (inv *Invalidator) Status() Status {
 
 // NotReady returns the first reason not to rely on the cache, or nil if there is none.
 func (s Status) NotReady() error {
-	switch lag := time.Since(s.CompleteAsOf); {
+	switch lag := time.Since(s.ReadAsOf); {
 	case !s.Streaming && s.SourceErr != nil:
 		return fmt.Errorf("not following the binlog: %w", s.SourceErr)
 	case !s.Streaming:
@@ -87,6 +92,8 @@ func (s Status) NotReady() error {
 		return s.EvictionErr
 	case s.WaitingKeys > 0:
 		return fmt.Errorf("%d failed deletes are being retried", s.WaitingKeys)
+	case s.UpstreamErr != nil:
+		return s.UpstreamErr
 	case s.CompleteAsOf.IsZero():
 		return errors.New("catching up with the binlog")
 	case lag > caughtUpLag:
