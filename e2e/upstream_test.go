@@ -1,0 +1,223 @@
+package e2e
+
+import (
+	"encoding/json"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/mark"
+	"github.com/cachecanal/cachecanal/internal/servers"
+	"github.com/cachecanal/cachecanal/internal/servertest"
+)
+
+// These tests read the log of a server that applies the commits of others: a replica, or a node of a cluster.
+
+var fixPattern = regexp.MustCompile(`fix: (.*)`)
+
+// paste runs the first fix in a text on a server, as it stands.
+func (w *world) paste(server *servers.Database, text string) {
+	w.t.Helper()
+	fix := fixPattern.FindStringSubmatch(text)
+	require.NotNil(w.t, fix, text)
+	w.exec(w.connect(server, ""), fix[1])
+}
+
+// pasteWhenUnready waits until /readyz gives the reason, and runs its fix.
+func (w *world) pasteWhenUnready(server *servers.Database, reason string) {
+	w.t.Helper()
+	w.paste(server, w.awaitReason(reason))
+}
+
+func (w *world) awaitReason(reason string) (body string) {
+	w.t.Helper()
+	servertest.Eventually(w.t, func() (err error) {
+		if _, body, err = w.daemon.Get("/readyz"); !strings.Contains(body, reason) {
+			return errors.Join(errors.New("/readyz gives "+body), err)
+		}
+		return nil
+	})
+	return body
+}
+
+// missesAChange commits a change that cannot reach the daemon. Nothing may vouch for it.
+func (w *world) missesAChange(reason string) {
+	w.t.Helper()
+	w.goes("user:1")
+	w.stays("user:2")
+	w.change("id=1")
+	committed := time.Now().UnixMilli()
+	w.awaitReason(reason)
+	servertest.Eventually(w.t, func() error {
+		for _, text := range w.cache.HVals(w.t.Context(), mark.Key("default", "0")).Val() {
+			var m mark.Mark
+			require.NoError(w.t, json.Unmarshal([]byte(text), &m))
+			require.LessOrEqual(w.t, m.FreshAsOf, committed, "the mark vouches for the change")
+			if m.WrittenAt > committed+1000 {
+				return nil
+			}
+		}
+		return errors.New("no mark has been written since")
+	})
+}
+
+func TestAReplicasOwnLagIsCounted(t *testing.T) {
+	eachFlavor(t, func(t *testing.T, flavor servers.Flavor) {
+		w := newWorld(t, flavor, "--log-slave-updates")
+		w.createUsers(2)
+		w.standby = servertest.Database(t, flavor, "--log-slave-updates")
+		link, replica := servertest.Link(t, w.database.Addr), w.connect(w.standby, "")
+		require.NoError(t, w.standby.ReplicateFrom(&servers.Database{Addr: link.Addr}))
+		w.replicated("")
+		w.links["mysql"].Redirect(w.standby.Addr)
+		w.daemon.Launch("run")
+		change := "CHANGE REPLICATION SOURCE TO SOURCE_"
+		if flavor == servers.MariaDB {
+			change = "CHANGE MASTER TO MASTER_"
+			w.pasteWhenUnready(w.database, "GRANT SLAVE MONITOR")
+		}
+		w.daemon.AwaitReady()
+		w.paste(w.standby, w.daemon.Run("check").Stdout)
+		w.marked(w.shards[0])
+
+		for _, thread := range []string{"SQL_THREAD", "IO_THREAD"} {
+			w.exec(replica, "STOP REPLICA "+thread)
+			w.missesAChange("has stopped replicating")
+			w.pasteWhenUnready(w.standby, "has stopped replicating")
+			w.expect()
+		}
+
+		link.Freeze()
+		w.missesAChange("no heartbeat")
+		w.pasteWhenUnready(w.standby, "no heartbeat")
+		w.expect()
+
+		w.exec(replica, "STOP REPLICA; "+change+"DELAY = 3600; START REPLICA")
+		w.missesAChange("apply changes 1h0m0s late")
+		w.exec(replica, "STOP REPLICA; "+change+"DELAY = 0; START REPLICA")
+		w.expect()
+
+		// A replica of this one still gets heartbeats when this one has stopped.
+		middle := w.standby
+		w.standby = servertest.Database(t, flavor, "--log-slave-updates")
+		require.NoError(t, w.standby.ReplicateFrom(middle))
+		w.exec(w.connect(w.standby, ""), "STOP REPLICA; "+change+"HEARTBEAT_PERIOD = 0.2; START REPLICA")
+		w.replicated("")
+		w.daemon.Kill()
+		w.links["mysql"].Redirect(w.standby.Addr)
+		w.daemon.Launch("run")
+		w.tickUntilReady()
+		w.exec(replica, "STOP REPLICA")
+		w.missesAChange("is itself a replica")
+
+		link.Cut()
+		w.exec(replica, "START REPLICA")
+		w.links["mysql"].Redirect(middle.Addr)
+		_, promotion, _ := strings.Cut(w.awaitReason("is not connected"), "If it is now the primary: ")
+		w.exec(replica, promotion)
+		w.daemon.AwaitReady()
+		w.marked(w.shards[0])
+	})
+}
+
+func (w *world) tickUntilReady() {
+	servertest.Eventually(w.t, func() error {
+		w.tick()
+		return w.daemon.Ready()
+	})
+}
+
+// clusterWorld writes to the first node of a cluster. The daemon's address leads to the second.
+func clusterWorld(t *testing.T, flavor servers.Flavor, options ...string) (*world, servers.Cluster) {
+	cluster, w := servertest.Cluster(t, flavor, options...), newWorld(t, servers.MariaDB)
+	w.database, w.standby = cluster[0], cluster[1]
+	w.exec(w.connect(w.database, ""), "CREATE DATABASE clock; CREATE TABLE clock.tick (id INT PRIMARY KEY); CREATE DATABASE shop")
+	w.reconnect()
+	w.createUsers(2)
+	w.replicated("")
+	w.links["mysql"].Redirect(w.standby.Addr)
+	return w, cluster
+}
+
+// hold keeps the second node from applying anything, until the function that it returns is called.
+func (w *world) hold() (release func()) {
+	lock := w.connect(w.standby, "")
+	w.exec(lock, "FLUSH TABLES WITH READ LOCK")
+	return func() { w.exec(lock, "UNLOCK TABLES") }
+}
+
+func family(t *testing.T, server *servers.Database) ([]string, error) {
+	source, err := canal.Open(canal.Config{Addr: server.Addr, User: servers.User, Password: servers.Password})
+	require.NoError(t, err)
+	defer source.Close()
+	return source.Family(t.Context())
+}
+
+func TestClusters(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		flavor  servers.Flavor
+		options []string
+		outside string
+	}{
+		"galera-with-one-id":  {servers.MariaDB, []string{"--server-id=1"}, "primary component"},
+		"galera-with-two-ids": {servers.MariaDB, nil, "primary component"},
+		"group-replication":   {servers.MySQL, nil, "not an ONLINE member"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w, cluster := clusterWorld(t, c.flavor, c.options...)
+			first, err := family(t, cluster[0])
+			require.NoError(t, err)
+			second, err := family(t, cluster[1])
+			require.NoError(t, err)
+			require.NotEqual(t, first, second)
+			require.True(t, slices.ContainsFunc(first, func(name string) bool { return slices.Contains(second, name) }), "%q %q", first, second)
+
+			w.daemon.Start()
+			w.marked(w.shards[0])
+			release := w.hold()
+			w.missesAChange("behind its cluster")
+			release()
+			w.expect()
+
+			require.NoError(t, cluster.Leave())
+			w.missesAChange(c.outside)
+			if c.flavor == servers.MySQL {
+				w.pasteWhenUnready(cluster[1], c.outside)
+			} else {
+				require.NoError(t, cluster.Join())
+			}
+			w.expect()
+
+			// The address moves on from a node that stays up. The change is in the other's log before the daemon is.
+			release = w.hold()
+			w.missesAChange("behind its cluster")
+			clear(w.spared)
+			w.links["mysql"].Redirect(cluster[0].Addr)
+			release()
+			w.daemon.AwaitLog("now leads to the server")
+			w.expect()
+
+			require.Zero(t, w.daemon.Stop())
+			w.daemon.Set("mysql.replicas", []string{cluster[1].Addr})
+			w.daemon.Start()
+			release = w.hold()
+			w.goes("user:1")
+			w.change("id=1")
+			w.gone()
+			time.Sleep(time.Second) // A wait that is skipped has its second delete now.
+			w.goes("user:1")        // A reader caches the old row from the peer.
+			w.stays("user:2")
+			release()
+			w.expect()
+			w.marked(w.shards[0])
+		})
+	}
+}
