@@ -39,10 +39,10 @@ type channel struct {
 // sources is what a server shows of its sources.
 type sources struct {
 	channels []channel
-	// denied is set if the account may not see the channels. The rest is then what there is to go by.
-	denied bool
-	// applying is set if some channel is. stopped is set if the server seems to be a replica whose channels are not.
-	applying, stopped bool
+	// applying is set if some channel is.
+	applying bool
+	// denied is set if the account may not see the channels, and then stopped if there seems to be one all the same.
+	denied, stopped bool
 }
 
 // hidden reports whether the server is a replica whose lag cannot be read.
@@ -90,7 +90,7 @@ func (c *conn) sources(ctx context.Context, insist bool) (r sources, err error) 
 				return r, err
 			}
 		}
-		r.channels = append(r.channels, ch)
+		r.channels, r.applying = append(r.channels, ch), r.applying || ch.applying
 	}
 	return r, nil
 }

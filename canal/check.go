@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 
 	"github.com/cachecanal/cachecanal/internal/suggest"
@@ -52,13 +53,13 @@ func (s *Source) Inspect(ctx context.Context, watches []Watch, known *Catalog) (
 			return nil, err
 		}
 		found.Problems = append(settings.halting(c, watches, found.Catalog), c.hiddenParents(ctx, found.Catalog)...)
+		above, err := c.sources(ctx, true)
+		if err != nil && !isDenied(err) { // That is among the problems.
+			return nil, err
+		}
 		if format := settings.variables["binlog_format"]; format != "ROW" {
-			fix := "SET PERSIST binlog_format = 'ROW'"
-			if c.mariaDB {
-				fix = "SET GLOBAL binlog_format = 'ROW' and put binlog_format=ROW in the server's configuration"
-			}
 			found.Problems = append(found.Problems, fmt.Errorf("binlog_format is %s, so changes are logged without their rows; "+
-				"fix: %s, then reconnect the application", format, fix))
+				"fix: %s", format, c.rowFormatFix(above.applying)))
 		}
 		if err := c.tryDump(ctx); isDenied(err) {
 			found.Problems = append(found.Problems, c.missingGrant("REPLICATION SLAVE ON *.*", "read the binlog"))
@@ -69,17 +70,24 @@ func (s *Source) Inspect(ctx context.Context, watches []Watch, known *Catalog) (
 			found.Notes = append(found.Notes, "the binlog has a database filter, which also drops a TRUNCATE or ALTER of "+
 				"a watched table that is run while another database is the session's default")
 		}
-		notes, err := c.upstreamNotes(ctx)
-		if err != nil {
-			return nil, err
-		}
-		found.Notes = append(found.Notes, notes...)
+		found.Notes = append(found.Notes, c.upstreamNotes(ctx, above)...)
 		found.Server = c.product()
 		if !c.mariaDB && settings.usesGTIDs {
 			found.Server += " with GTIDs"
 		}
 		return found, nil
 	})
+}
+
+func (c *conn) rowFormatFix(applying bool) string {
+	const reconnect = "then reconnect the application"
+	switch {
+	case c.mariaDB:
+		return "SET GLOBAL binlog_format = 'ROW'; -- also put binlog_format=ROW in the server's configuration, " + reconnect
+	case applying: // MySQL refuses the change while the applier runs.
+		return "STOP REPLICA SQL_THREAD; SET PERSIST binlog_format = 'ROW'; START REPLICA SQL_THREAD; -- " + reconnect
+	}
+	return "SET PERSIST binlog_format = 'ROW'; -- " + reconnect
 }
 
 func (c *conn) product() string {
@@ -134,7 +142,7 @@ func (s *Source) ExplainMissing(ctx context.Context, pattern Pattern) error {
 		if !pattern.isGlob() {
 			_, err := c.rows(ctx, "SELECT 1 FROM "+pattern.name.Quoted()+" LIMIT 0")
 			if isDenied(err) {
-				return c.missingGrant("SELECT ON "+QuoteName(pattern.name.Database)+".*", "read "+pattern.String()), nil
+				return c.missingGrant(selectOn(pattern), "read "+pattern.String()), nil
 			} else if err == nil {
 				return fmt.Errorf("%s is a view, and the binlog has only the changes of its tables; "+
 					"fix: write a rule for each of those", pattern), nil
@@ -145,11 +153,23 @@ func (s *Source) ExplainMissing(ctx context.Context, pattern Pattern) error {
 		for _, name := range visible {
 			names = append(names, name.String())
 		}
-		return fmt.Errorf("no table matches %s%s; fix: correct the name, or GRANT SELECT on it TO %s",
-			pattern, suggest.Clause(pattern.String(), names), c.account), err
+		fix := "correct the name"
+		// The server shows no table of a database that the account may not read.
+		if pattern.isGlob() && !slices.ContainsFunc(visible, func(name TableName) bool { return pattern.matchesDatabase(name.Database, c.foldCase) }) {
+			fix = fmt.Sprintf("GRANT %s TO %s; -- or %s", selectOn(pattern), c.account, fix)
+		}
+		return fmt.Errorf("no table matches %s%s; fix: %s", pattern, suggest.Clause(pattern.String(), names), fix), err
 	})
 	if err != nil {
 		return err
 	}
 	return problem
+}
+
+// selectOn is the grant to read a pattern's databases. In a GRANT, their name is a pattern as for LIKE.
+func selectOn(pattern Pattern) string {
+	if pattern.name.Database == "*" {
+		return "SELECT ON *.*"
+	}
+	return "SELECT ON " + QuoteName(globToLike.Replace(pattern.name.Database)) + ".*"
 }

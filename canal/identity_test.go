@@ -2,7 +2,6 @@ package canal_test
 
 import (
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -80,17 +79,4 @@ func TestFamily(t *testing.T) {
 			}
 		})
 	}
-}
-
-// paste runs the fix of an error or a note as root, as it stands.
-func (r *rig) paste(problem any) {
-	r.t.Helper()
-	text, isNote := problem.(string)
-	if !isNote {
-		require.NotNil(r.t, problem)
-		text = problem.(error).Error()
-	}
-	_, fix, found := strings.Cut(text, "; fix: ")
-	require.True(r.t, found, text)
-	r.exec(fix)
 }

@@ -20,6 +20,8 @@ type settings struct {
 	problems []error
 }
 
+// A fix that is SQL can be pasted whole: any words come after it, as a comment.
+
 func (c *conn) missingGrant(grant, purpose string) error {
 	return fmt.Errorf("%s may not %s; fix: GRANT %s TO %s", c.account, purpose, grant, c.account)
 }
@@ -49,6 +51,9 @@ func (c *conn) settings(ctx context.Context) (s settings, err error) {
 		return s, nil
 	}
 	blind, err := c.barrierProblems(ctx, s.variables)
+	if isDenied(err) {
+		blind, err = []error{c.missingGrant("SELECT ON performance_schema.*", "see when a commit is visible")}, nil
+	}
 	s.problems = append(s.problems, blind...)
 	return s, err
 }
@@ -67,10 +72,25 @@ func (c *conn) isReplica(ctx context.Context, variables map[string]string) (bool
 // barrierProblems finds the settings under which the barrier for MySQL without GTIDs would see nothing.
 func (c *conn) barrierProblems(ctx context.Context, variables map[string]string) (problems []error, err error) {
 	blind := func(cause, fix string) error {
-		return fmt.Errorf("there is no way to tell when a commit is visible: %s; fix: %s, or turn on GTIDs (gtid_mode=ON)", cause, fix)
+		return fmt.Errorf("there is no way to tell when a commit is visible: %s; fix: %s or turn on GTIDs (gtid_mode=ON)", cause, fix)
 	}
+	const restart = " in the server's configuration and restart it,"
 	if variables["performance_schema"] != "ON" {
-		return []error{blind("performance_schema is off", "set performance_schema=ON and restart the server")}, nil
+		return []error{blind("performance_schema is off", "set performance_schema=ON"+restart)}, nil
+	}
+	row, err := c.row(ctx, "SELECT (SELECT COUNT(*) FROM performance_schema.setup_actors WHERE HOST = '%' AND USER = '%'), "+
+		"(SELECT VARIABLE_VALUE FROM performance_schema.global_status WHERE VARIABLE_NAME = 'Performance_schema_thread_instances_lost')")
+	if err != nil {
+		return nil, err
+	}
+	// The fixes for new connections come before the one for those that are open.
+	if row[0] == "0" {
+		problems = append(problems, blind("performance_schema.setup_actors leaves some accounts out",
+			"INSERT INTO performance_schema.setup_actors (HOST, USER, ROLE) VALUES ('%', '%', '%'); --"))
+	}
+	if row[1] != "0" && row[1] != "" {
+		problems = append(problems, blind("performance_schema has had no room for some connections",
+			"set performance_schema_max_thread_instances=-1"+restart))
 	}
 	for _, need := range []struct{ what, table, name, flag, where string }{
 		{"instruments", "setup_instruments", "NAME", "ENABLED", "NAME IN ('transaction', 'statement/sql/xa_commit', " +
@@ -82,29 +102,14 @@ func (c *conn) barrierProblems(ctx context.Context, variables map[string]string)
 	} {
 		off, err := c.column(ctx, fmt.Sprintf("SELECT %s FROM performance_schema.%s WHERE %s = 'NO' AND %s LIMIT 5",
 			need.name, need.table, need.flag, need.where))
-		if isDenied(err) {
-			return []error{c.missingGrant("SELECT ON performance_schema.*", "see when a commit is visible")}, nil
-		} else if err != nil {
+		if err != nil {
 			return nil, err
 		}
 		if len(off) > 0 {
 			problems = append(problems, blind(
 				fmt.Sprintf("these performance_schema %s are off: %s", need.what, strings.Join(off, ", ")),
-				fmt.Sprintf("UPDATE performance_schema.%s SET %s = 'YES' WHERE %s", need.table, need.flag, need.where)))
+				fmt.Sprintf("UPDATE performance_schema.%s SET %s = 'YES' WHERE %s; --", need.table, need.flag, need.where)))
 		}
-	}
-	row, err := c.row(ctx, "SELECT (SELECT COUNT(*) FROM performance_schema.setup_actors WHERE HOST = '%' AND USER = '%'), "+
-		"(SELECT VARIABLE_VALUE FROM performance_schema.global_status WHERE VARIABLE_NAME = 'Performance_schema_thread_instances_lost')")
-	if err != nil {
-		return nil, err
-	}
-	if row[0] == "0" {
-		problems = append(problems, blind("performance_schema.setup_actors leaves some accounts out",
-			"INSERT INTO performance_schema.setup_actors (HOST, USER, ROLE) VALUES ('%', '%', '%')"))
-	}
-	if row[1] != "0" && row[1] != "" {
-		problems = append(problems, blind("performance_schema has had no room for some connections",
-			"set performance_schema_max_thread_instances=-1 and restart the server"))
 	}
 	return problems, nil
 }
@@ -122,7 +127,7 @@ func (s settings) halting(c *conn, watches []Watch, catalog *Catalog) []error {
 	}
 	if s.isReplica && s.variables[setting] != "ON" {
 		problems = append(problems, fmt.Errorf("this server is a replica that does not log what it applies; "+
-			"fix: point mysql.addr at the primary, or set %s=ON and restart this server", setting))
+			"fix: point mysql.addr at the primary, or set %s=ON in this server's configuration and restart it", setting))
 	}
 
 	var databases []string
@@ -139,8 +144,12 @@ func (s settings) halting(c *conn, watches []Watch, catalog *Catalog) []error {
 		pattern := Pattern{TableName{database, "*"}}
 		named := func(name string) bool { return pattern.matchesDatabase(name, c.foldCase) }
 		if len(s.only) > 0 && !slices.ContainsFunc(s.only, named) {
-			problems = append(problems, fmt.Errorf("binlog-do-db=%s hides the database %s; fix: remove the filter, "+
-				"or add binlog-do-db=%[2]s, and restart the server", strings.Join(s.only, ","), database))
+			fix := "remove every binlog-do-db from the server's configuration"
+			if !strings.ContainsAny(database, "*?") { // The filter takes no patterns.
+				fix += ", or add binlog-do-db=" + database
+			}
+			problems = append(problems, fmt.Errorf("binlog-do-db=%s hides the database %s; fix: %s, and restart the server",
+				strings.Join(s.only, ","), database, fix))
 		}
 		if i := slices.IndexFunc(s.ignored, named); i >= 0 && len(s.only) == 0 {
 			problems = append(problems, fmt.Errorf("binlog-ignore-db=%s hides a watched database; fix: remove it "+

@@ -127,35 +127,6 @@ func isDenied(err error) bool {
 		errorNumber(err))
 }
 
-// explainLogin turns a failure to connect into a refusal with its fix, or marks it as worth waiting for.
-func (s *Source) explainLogin(err error) error {
-	const (
-		hostNotAllowed, noPassword, needsTLS      = 1130, 1698, 3159
-		expired, expiredAtLogin, locked, lockedOn = 1820, 1862, 3118, 4151
-	)
-	fix := ""
-	switch errorNumber(err) {
-	case errLoginDenied, noPassword:
-		fix = "correct mysql.user and mysql.password, and set mysql.tls if the account requires it"
-	case hostNotAllowed:
-		fix = fmt.Sprintf("CREATE USER '%s'@'%%' IDENTIFIED BY '...'", s.config.User)
-	case needsTLS:
-		fix = "set mysql.tls"
-	case expired, expiredAtLogin, locked, lockedOn:
-		fix = fmt.Sprintf("ALTER USER '%s'@'%%' IDENTIFIED BY '...' ACCOUNT UNLOCK", s.config.User)
-	}
-	if errors.Is(err, mysql.ErrNoTLS) {
-		fix = "give the server a certificate, or remove mysql.tls"
-	}
-	if errors.As(err, new(*tls.CertificateVerificationError)) {
-		fix = "set mysql.tls.ca_file to the server's authority, and mysql.tls.server_name to a name in its certificate"
-	}
-	if fix == "" {
-		return s.unreachable(err)
-	}
-	return fmt.Errorf("cannot log in to MySQL at %s: %w; fix: %s", s.config.Addr, err, fix)
-}
-
 func (s *Source) unreachable(err error) error {
 	return fmt.Errorf("MySQL at %s is %w: %w", s.config.Addr, ErrUnreachable, err)
 }

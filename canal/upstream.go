@@ -56,17 +56,14 @@ func (u *upstream) look(ctx context.Context, c *conn, newest provenance, current
 }
 
 // upstreamNotes says what would keep the server from being vouched for, or only after a long wait.
-func (c *conn) upstreamNotes(ctx context.Context) (notes []string, _ error) {
+func (c *conn) upstreamNotes(ctx context.Context, found sources) (notes []string) {
 	const consequence = "the daemon deletes keys, but is not ready, while "
 	if c.inCluster() {
 		if err := c.checkMembership(ctx); err != nil {
 			notes = append(notes, consequence+err.Error())
 		}
 	}
-	found, err := c.sources(ctx, true)
-	if isDenied(err) { // That is one of the problems.
-		return notes, nil
-	} else if found.hidden() {
+	if found.hidden() {
 		notes = append(notes, consequence+c.hiddenReplica().Error())
 	}
 	for _, ch := range found.channels {
@@ -86,5 +83,5 @@ func (c *conn) upstreamNotes(ctx context.Context) (notes []string, _ error) {
 			notes = append(notes, fmt.Sprintf("%s; fix: STOP REPLICA%[2]s; %[3]s%[2]s; START REPLICA%[2]s", idle, ch.clause, change))
 		}
 	}
-	return notes, err
+	return notes
 }
