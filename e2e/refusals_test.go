@@ -33,7 +33,7 @@ func TestEveryProblemIsListedAtOnce(t *testing.T) {
 		w.daemon.Rule("shop.users", "name:{nick}")
 
 		problems := []string{
-			`binlog_format is STATEMENT.*\s+fix: SET \w+ binlog_format = 'ROW'`,
+			`binlog_format is STATEMENT.*\s+fix: .*SET \w+ binlog_format = 'ROW'`,
 			`binlog-ignore-db=shop.*\s+fix: remove it`,
 			`replica that does not log what it applies.*\s+fix: .*log_\w+_updates=ON`,
 			`may not read the binlog.*\s+fix: GRANT REPLICATION SLAVE`,
