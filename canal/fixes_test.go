@@ -89,6 +89,11 @@ func TestTheSettingsWorkWhenPasted(t *testing.T) {
 		if r.mariaDB {
 			return
 		}
+		r.setGlobal("offline_mode", "ON")
+		_, err := r.source.TimeZone(r.t.Context())
+		require.ErrorIs(r.t, err, canal.ErrUnreachable)
+		r.paste(err)
+
 		r.exec("RESET PERSIST; SET GLOBAL binlog_format = 'MIXED'")
 		silent := servertest.Link(r.t, r.server.Addr)
 		silent.Cut()

@@ -5,15 +5,15 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 )
 
 // playedReplica is a channel that is looked at on a made-up clock.
 type playedReplica struct {
 	channel
-	lag    channelLag
-	now    time.Time
-	newest provenance
+	lag          channelLag
+	now          time.Time
+	newest       provenance
+	readerBehind bool
 }
 
 func newPlayedReplica(period time.Duration) *playedReplica {
@@ -22,7 +22,7 @@ func newPlayedReplica(period time.Duration) *playedReplica {
 		source: "db:3306", sourceID: 1, receiver: "Yes", applying: true, received: start, applied: start,
 		heartbeats: "1", period: period, timeout: time.Minute,
 	}}
-	r.lag.observe(r.now, r.channel, r.newest)
+	r.lag.observe(r.now, r.channel, r.newest, r.readerBehind)
 	return r
 }
 
@@ -33,7 +33,7 @@ func (r *playedReplica) play(duration time.Duration, steps ...func()) {
 		for _, step := range steps {
 			step()
 		}
-		r.lag.observe(r.now, r.channel, r.newest)
+		r.lag.observe(r.now, r.channel, r.newest, r.readerBehind)
 	}
 }
 
@@ -48,7 +48,7 @@ func (r *playedReplica) apply(serverID uint32, ago time.Duration) func() {
 func (r *playedReplica) expect(t *testing.T, least, most time.Duration, problem string) {
 	t.Helper()
 	assert.WithinRange(t, r.lag.asOf, r.now.Add(-most), r.now.Add(-least))
-	if err := r.lag.problem(r.now, "replica", true); problem == "" {
+	if err := r.lag.problem(r.now, "replica"); problem == "" {
 		assert.NoError(t, err)
 	} else {
 		assert.ErrorContains(t, err, problem)
@@ -101,6 +101,34 @@ func TestAReceiverThatIsBehindIsCounted(t *testing.T) {
 	r.expect(t, 0, 2*second, "")
 }
 
+func TestABacklogIsNotTakenToBeAsPromptAsWhatCameBefore(t *testing.T) {
+	for name, interrupt := range map[string]func(*playedReplica){
+		"stopped":       func(r *playedReplica) { r.receiver = "No" },
+		"silent":        func(*playedReplica) {},
+		"reader-behind": func(r *playedReplica) { r.readerBehind, r.period = true, time.Hour },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newPlayedReplica(second)
+			r.play(second, r.receive, r.apply(1, 0))
+			r.play(second, r.beat)
+			interrupt(r)
+			r.play(10 * time.Minute)
+			r.receiver = "Yes"
+			r.play(second, r.receive, func() { r.applied = r.received }) // We have read none of it yet.
+			r.expect(t, 10*time.Minute, 10*time.Minute+2*second, "")
+		})
+	}
+}
+
+func TestAReplicaThatWasStoppedGetsNoBenefitOfTheDoubt(t *testing.T) {
+	r := newPlayedReplica(30 * second)
+	r.receiver = "No"
+	r.play(time.Hour)
+	r.receiver = "Yes"
+	r.play(10 * second)
+	assert.Zero(t, r.lag.asOf)
+}
+
 func TestOneSlowStatementIsNoProblem(t *testing.T) {
 	r := newPlayedReplica(30 * second)
 	r.play(second, r.beat)
@@ -124,7 +152,10 @@ func TestHeartbeatsOfAnotherReplicaProveNothing(t *testing.T) {
 	r.expect(t, 0, 2*second, "")
 	r.play(10*second, r.beat)
 	r.expect(t, 10*second, 12*second, "is itself a replica")
-	require.NoError(t, r.lag.problem(r.now, "replica", false), "the reader may not have come to a newer transaction")
+	r.readerBehind = true
+	r.play(second, r.beat)
+	r.expect(t, 11*second, 13*second, "")
+	r.readerBehind = false
 
 	r.play(second, r.receive, r.apply(1, 0)) // The source has been promoted.
 	r.play(10*second, r.beat)

@@ -13,6 +13,7 @@ func (s *Source) explainLogin(err error) error {
 	const (
 		hostNotAllowed, aborted, noPassword, needsTLS = 1130, 1184, 1698, 3159
 		expired, expiredAtLogin                       = 1820, 1862
+		offline                                       = 3032
 		locked, lockedOnMariaDB                       = 3118, 4151
 	)
 	fix := ""
@@ -30,6 +31,9 @@ func (s *Source) explainLogin(err error) error {
 		// The server does not say which host the account has.
 		fix = "SELECT CONCAT('ALTER USER ', GROUP_CONCAT(QUOTE(User), '@', QUOTE(Host)), ' ACCOUNT UNLOCK') INTO @unlock " +
 			"FROM mysql.user WHERE User = " + quoteString(s.config.User) + "; PREPARE statement FROM @unlock; EXECUTE statement"
+	case offline:
+		return fmt.Errorf("%w; fix: SET GLOBAL offline_mode = OFF; -- on it, if it is to serve; or use another server. "+
+			"A replication group puts a member that it has expelled in this mode", s.unreachable(err))
 	case aborted: // A server that is shutting down says the same.
 		return fmt.Errorf("%w; fix: if init_connect has failed, grant the account what its statements need", s.unreachable(err))
 	}

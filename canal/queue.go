@@ -132,11 +132,11 @@ func (q *queue) noteProvenance(newest provenance) {
 	}
 }
 
-// newestProvenance also reports whether the reader is near the log's end. If not, there may be a much newer one.
-func (q *queue) newestProvenance() (_ provenance, current bool) {
+// newestProvenance also reports whether the reader is behind, so that there may be a much newer one.
+func (q *queue) newestProvenance() (_ provenance, readerBehind bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.newest, len(q.samples) == 0 || time.Since(q.samples[0].read) < time.Second
+	return q.newest, len(q.samples) > 2
 }
 
 func (q *queue) addSample(s sample) {

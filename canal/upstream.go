@@ -25,27 +25,30 @@ type upstream struct {
 	wasApplying bool
 }
 
-// look takes the newest transaction that has been read, and whether that is near the log's end. On a node that is
+// look takes the newest transaction that has been read, and whether the reader is behind. On a node that is
 // behind its cluster, it can take seconds.
-func (u *upstream) look(ctx context.Context, c *conn, newest provenance, current bool) standing {
+func (u *upstream) look(ctx context.Context, c *conn, newest provenance, readerBehind bool) standing {
 	now := time.Now()
 	found, err := c.sources(ctx, u.wasApplying)
-	if err != nil {
+	if isDenied(err) {
+		return standing{at: now, problem: c.missingGrant("REPLICATION CLIENT ON *.*", "see whether the server is a replica")}
+	} else if err != nil {
 		return standing{at: now, problem: fmt.Errorf("cannot tell whether MySQL at %s is behind a source: %w", c.source.Addr(), err)}
 	}
 	if u.wasApplying = found.denied && (u.wasApplying || found.applying); found.hidden() || u.wasApplying {
 		return standing{at: now, problem: c.hiddenReplica()}
 	}
 	s := standing{independent: len(found.channels) == 0 && !c.inCluster(), at: now, asOf: now}
+	fromSource := slices.ContainsFunc(found.channels, func(ch channel) bool { return ch.sourceID == newest.serverID })
 	lags := map[string]*channelLag{}
 	for _, ch := range found.channels {
 		lag, through := cmp.Or(u.lags[ch.name], &channelLag{}), newest
-		if through.serverID != ch.sourceID && slices.ContainsFunc(found.channels, func(other channel) bool { return other.sourceID == through.serverID }) {
-			through = provenance{}
+		if newest.serverID != ch.sourceID && fromSource {
+			through = provenance{} // It came through another channel.
 		}
-		lag.observe(now, ch, through)
+		lag.observe(now, ch, through, readerBehind)
 		lags[ch.name], s.asOf = lag, earlier(s.asOf, lag.asOf)
-		s.problem = errors.Join(s.problem, lag.problem(now, c.source.Addr(), current))
+		s.problem = errors.Join(s.problem, lag.problem(now, c.source.Addr()))
 	}
 	if u.lags = lags; c.inCluster() {
 		if err := c.awaitCluster(ctx); err != nil {
@@ -68,13 +71,13 @@ func (c *conn) upstreamNotes(ctx context.Context, found sources) (notes []string
 	}
 	for _, ch := range found.channels {
 		lag, now := &channelLag{}, time.Now()
-		lag.observe(now, ch, provenance{})
+		lag.observe(now, ch, provenance{}, false)
 		idle := fmt.Sprintf("while %s is idle, this replica's lag reads up to %s, and MaxStaleness goes by that", ch.source, ch.period)
 		change := "CHANGE REPLICATION SOURCE TO SOURCE_HEARTBEAT_PERIOD = 1"
 		if c.mariaDB {
 			change = "CHANGE MASTER TO MASTER_HEARTBEAT_PERIOD = 1"
 		}
-		switch problem := lag.problem(now, c.source.Addr(), false); {
+		switch problem := lag.problem(now, c.source.Addr()); {
 		case problem != nil:
 			notes = append(notes, consequence+problem.Error())
 		case ch.heartbeats == "":
