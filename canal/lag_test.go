@@ -179,13 +179,3 @@ func TestAChainIsKnownByItsGTIDs(t *testing.T) {
 		}
 	}
 }
-
-func TestAnOffsetThatTwoFilesShareIsNotBelieved(t *testing.T) {
-	var ends transactionEnds
-	for _, end := range []Point{{"log.1", 700}, {"log.1", 900}, {"log.2", 800}, {"log.2", 900}} {
-		ends.add(end)
-	}
-	assert.True(t, ends.has(Point{"log.2", 800}))
-	assert.False(t, ends.has(Point{"log.2", 700}))
-	assert.False(t, ends.has(Point{"log.2", 900}))
-}

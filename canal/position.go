@@ -42,6 +42,8 @@ type Position struct {
 	Anchor uint32 `json:"anchor"`
 	// Checksum is that event's. Zero is not known yet.
 	Checksum uint32 `json:"checksum"`
+	// PastCheckpoints is set if the rest of the file has none of MariaDB's checkpoint events.
+	PastCheckpoints bool `json:"past_checkpoints,omitempty"`
 	// LocalGTIDs is set on a node of a MariaDB Galera cluster. Another node may give the same GTIDs to other transactions.
 	LocalGTIDs bool `json:"local_gtids,omitempty"`
 }

@@ -29,6 +29,7 @@ type sample struct {
 type queue struct {
 	// ready is signalled when there is something to hand on, and emptied when a full batch has been taken.
 	ready, emptied chan struct{}
+	landmarks      landmarks
 
 	mu      sync.Mutex
 	pending *Batch
@@ -40,7 +41,6 @@ type queue struct {
 	unfinishedID gtid
 	// read is the last place between transactions that the reader has passed.
 	read    Point
-	ends    transactionEnds
 	samples []sample
 	// asOf is that of the last sample that has been passed.
 	asOf currency
@@ -115,12 +115,6 @@ func (q *queue) lastRead() Point {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.read
-}
-
-func (q *queue) endsTransaction(at Point) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.ends.has(at)
 }
 
 func (q *queue) noteProvenance(newest provenance) {

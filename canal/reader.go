@@ -37,6 +37,8 @@ type reader struct {
 	at                Point
 	lastSize, lastSum uint32
 	fileCreated       uint32
+	// checkpointed is the latest file whose last checkpoint event has been passed.
+	checkpointed string
 	// body is reused from one event to the next.
 	body []byte
 
@@ -90,6 +92,12 @@ func (r *reader) handle(event *wire) error {
 		r.moveTo(header.LogPos)
 		r.lastSize, r.lastSum, start.Offset = header.EventSize, event.sum, r.at.Offset-uint64(header.EventSize)
 	}
+	if header.EventType == replication.MARIADB_BINLOG_CHECKPOINT_EVENT {
+		// The one that names its own file is that file's last.
+		if c := (cursor{data: body}); string(c.bytes(c.uint(4))) == r.at.File {
+			r.passLastCheckpoint()
+		}
+	}
 	if r.expected != nil {
 		return r.checkPlace()
 	}
@@ -105,6 +113,11 @@ func (r *reader) noteProvenance(header *replication.EventHeader) {
 	case replication.XID_EVENT, replication.TRANSACTION_PAYLOAD_EVENT, replication.QUERY_EVENT:
 		r.queue.noteProvenance(provenance{header.ServerID, header.Timestamp})
 	}
+}
+
+func (r *reader) passLastCheckpoint() {
+	r.checkpointed = r.at.File
+	r.queue.landmarks.passLastCheckpoint(r.at)
 }
 
 func (r *reader) verifiedBody(event *wire) ([]byte, error) {
@@ -216,7 +229,9 @@ func (r *reader) checkPlace() error {
 	case r.at.Offset > want.Offset, want.Checksum != 0 && want.Checksum != r.lastSum:
 		return fmt.Errorf("%w: another event is at %s", errOtherLog, want.Point)
 	}
-	r.expected = nil
+	if r.expected = nil; want.PastCheckpoints {
+		r.passLastCheckpoint()
+	}
 	defer close(r.inPlace)
 	return r.publish()
 }

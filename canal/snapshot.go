@@ -4,13 +4,14 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 )
 
 // MariaDB commits in groups, in the log's order, and then moves its snapshot position to the group's end. At most
 // two groups are in the log and not yet visible. But a new file and a checkpoint event move the position too, past
 // those groups, and a group that commits after a rotation puts its old offset under the new file's name. So the
-// position is believed only where a transaction ends.
+// position is believed only where a transaction ends, until that has happened past the file's last checkpoint event.
 
 const (
 	// ordinaryCommit is how long the position alone is waited for.
@@ -22,21 +23,54 @@ const (
 	stuckLooks = 100
 )
 
-// transactionEnds holds where the latest transactions ended.
-type transactionEnds struct {
-	points [256]Point
-	added  int
+// landmarks are the places in the log by which a position is judged. The reader adds them.
+type landmarks struct {
+	mu sync.Mutex
+	// ends has those of the latest transactions.
+	ends  [256]Point
+	added int
+	// leftOver has the last two offsets of the last two files, which the position may show under a later file's name.
+	leftOver [4]uint64
+	// lastCheckpoint is at or past the last checkpoint event of its file.
+	lastCheckpoint Point
+	// settled is a file in which only commits move the position any more.
+	settled string
 }
 
-func (e *transactionEnds) add(end Point) {
-	e.points[e.added%len(e.points)] = end
-	e.added++
+func (l *landmarks) addEnd(end Point) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	back := func(n int) Point { return l.ends[(l.added+len(l.ends)-n)%len(l.ends)] }
+	if back(1).File != end.File {
+		l.leftOver = [...]uint64{back(1).Offset, back(2).Offset, l.leftOver[0], l.leftOver[1]}
+	}
+	l.ends[l.added%len(l.ends)] = end
+	l.added++
 }
 
-// has is false for an offset that may be left over from another file.
-func (e *transactionEnds) has(position Point) bool {
-	return slices.Contains(e.points[:], position) &&
-		!slices.ContainsFunc(e.points[:], func(end Point) bool { return end.Offset == position.Offset && end != position })
+func (l *landmarks) passLastCheckpoint(at Point) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.lastCheckpoint = at
+}
+
+func (l *landmarks) settledFile() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.settled
+}
+
+// confirm reports whether a commit has put the position where it is.
+func (l *landmarks) confirm(position Point) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !slices.Contains(l.ends[:], position) || slices.Contains(l.leftOver[:], position.Offset) {
+		return false
+	}
+	if position.File == l.lastCheckpoint.File && position.Offset > l.lastCheckpoint.Offset {
+		l.settled = position.File
+	}
+	return true
 }
 
 // awaitSnapshot waits, on MariaDB, for the log up to through, and returns a point before which all is visible.
@@ -45,19 +79,20 @@ func (s *session) awaitSnapshot(ctx context.Context, deadline time.Time, through
 	visible := through
 	var quietAt Point
 	err := poll(deadline, func() (bool, error) {
-		position, groups, err := s.conn.snapshot(ctx)
-		if err != nil {
-			return false, err
+		settled := s.queue.landmarks.settledFile()
+		position, err := s.conn.snapshotPosition(ctx)
+		passed, young := position.Compare(through) >= 0, time.Since(began) < ordinaryCommit
+		believed := func() bool { return passed && (position.File == settled || s.queue.landmarks.confirm(position)) }
+		if err != nil || believed() || !passed && young {
+			return passed, err
 		}
+		groups, err := s.conn.visibleGroups(ctx)
 		if firstGroups < 0 {
 			firstGroups = groups
 		}
-		passed := position.Compare(through) >= 0
-		if passed && s.queue.endsTransaction(position) || groups >= firstGroups+2 {
-			return true, nil
-		}
-		if time.Since(began) < ordinaryCommit {
-			return false, nil
+		// The reader may have come to the position meanwhile.
+		if done := believed() || groups >= firstGroups+2; err != nil || done || young {
+			return done, err
 		}
 		// The server answers this only once no group is being written, synced or rotated.
 		end, err := s.conn.logEnd(ctx)
@@ -81,13 +116,17 @@ func (s *session) awaitSnapshot(ctx context.Context, deadline time.Time, through
 	return visible, err
 }
 
-// snapshot returns the position, and how many groups have become visible. The server reads both at one moment.
-func (c *conn) snapshot(ctx context.Context) (position Point, groups int64, err error) {
-	status, err := c.pairs(ctx, "SHOW STATUS LIKE 'binlog\\_%'")
-	position.File = status["binlog_snapshot_file"]
-	position.Offset, _ = strconv.ParseUint(status["binlog_snapshot_position"], 10, 64)
-	groups, _ = strconv.ParseInt(status["binlog_group_commits"], 10, 64)
-	return position, groups, err
+func (c *conn) snapshotPosition(ctx context.Context) (Point, error) {
+	status, err := c.pairs(ctx, "SHOW STATUS LIKE 'binlog\\_snapshot\\_%'")
+	offset, _ := strconv.ParseUint(status["binlog_snapshot_position"], 10, 64)
+	return Point{status["binlog_snapshot_file"], offset}, err
+}
+
+// visibleGroups counts the groups that have become visible since the server started.
+func (c *conn) visibleGroups(ctx context.Context) (int64, error) {
+	status, err := c.pairs(ctx, "SHOW STATUS LIKE 'binlog\\_group\\_commits'")
+	groups, _ := strconv.ParseInt(status["binlog_group_commits"], 10, 64)
+	return groups, err
 }
 
 // holdsCommit reports whether a group is kept invisible until a semi-synchronous replica has it.

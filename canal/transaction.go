@@ -162,7 +162,7 @@ func (r *reader) publish() error {
 	defer q.mu.Unlock()
 	if r.txn.hasID {
 		q.gtids.add(r.txn.id)
-		q.ends.add(r.at)
+		q.landmarks.addEnd(r.at)
 	} else if gtids, ok := q.gtids.(*mysqlGTIDs); ok && r.txn.open {
 		gtids.clear() // They no longer say how far the log has been read.
 	}
@@ -171,7 +171,8 @@ func (r *reader) publish() error {
 	if r.at.Offset <= math.MaxUint32 && !r.byGTID {
 		q.state = State{Catalog: r.tracker.catalog, Prepared: r.prepared, Position: Position{
 			Progress: Progress{Point: r.at, Server: r.server}, FileCreated: r.fileCreated,
-			Anchor: uint32(r.at.Offset) - r.lastSize, Checksum: r.lastSum, LocalGTIDs: r.conn.hasLocalGTIDs(),
+			Anchor: uint32(r.at.Offset) - r.lastSize, Checksum: r.lastSum,
+			PastCheckpoints: r.checkpointed == r.at.File, LocalGTIDs: r.conn.hasLocalGTIDs(),
 		}}
 	}
 	if !q.pending.empty() {
