@@ -1,6 +1,7 @@
 package canal
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -87,7 +88,7 @@ func (c *conn) identify(ctx context.Context) error {
 	c.serverID, c.identity, c.group = uint32(id), newIdentity(variables), variables["group_replication_group_name"]
 	if provider := variables["wsrep_provider"]; provider != "" && provider != "none" && variables["wsrep_on"] != "OFF" {
 		status, err := c.pairs(ctx, "SHOW STATUS LIKE 'wsrep\\_local\\_state\\_uuid'")
-		c.galera = status["wsrep_local_state_uuid"]
+		c.galera = cmp.Or(status["wsrep_local_state_uuid"], "unknown")
 		return err
 	}
 	return nil
