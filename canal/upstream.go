@@ -60,7 +60,7 @@ func (u *upstream) look(ctx context.Context, c *conn, newest provenance, readerB
 
 // upstreamNotes says what would keep the server from being vouched for, or only after a long wait.
 func (c *conn) upstreamNotes(ctx context.Context, found sources) (notes []string) {
-	const consequence = "the daemon deletes keys, but is not ready, while "
+	const consequence = "the daemon will run, but is not ready while "
 	if c.inCluster() {
 		if err := c.checkMembership(ctx); err != nil {
 			notes = append(notes, consequence+err.Error())
