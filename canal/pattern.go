@@ -53,6 +53,9 @@ func ParsePattern(text string) (Pattern, error) {
 
 func (p Pattern) String() string { return p.name.String() }
 
+// Database returns the part before the dot.
+func (p Pattern) Database() string { return p.name.Database }
+
 // Matches reports whether the pattern names a table. foldCase is for servers with lower_case_table_names.
 func (p Pattern) Matches(name TableName, foldCase bool) bool {
 	want, name := p.name.fold(foldCase), name.fold(foldCase)

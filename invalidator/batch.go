@@ -17,7 +17,11 @@ const overlapKeys = 2000
 func (inv *Invalidator) handle(ctx context.Context, batch *canal.Batch, e *entry) {
 	inv.updateView(batch.State.Catalog)
 	if inv.BeforeDelete != nil {
-		inv.BeforeDelete(ctx, batch)
+		shown := *batch
+		if inv.names.problem() != nil {
+			shown.CompleteAsOf = time.Time{}
+		}
+		inv.BeforeDelete(ctx, &shown)
 	}
 	obsolete := inv.noteDoubts(batch)
 	job := delayed{Job: inv.expander.Expand(batch), at: batch.VisibleAt, through: batch.Through, entry: e}

@@ -32,6 +32,8 @@ type Checkpoint struct {
 	Era     string            `json:"era"`
 	// Acknowledged shows whether a master has gone back in time since.
 	Acknowledged Acknowledged `json:"acknowledged,omitzero"`
+	// Twins says, by ID, whether each other daemon of this name follows the same database.
+	Twins map[string]bool `json:"twins,omitempty"`
 	// Queued is set while the retry queue may have jobs.
 	Queued bool `json:"queued,omitempty"`
 	// SweepRequest is the ID of the last request from a retry consumer that was taken up.
@@ -108,6 +110,7 @@ func (inv *Invalidator) checkpoint() *Checkpoint {
 		Exclude: inv.exclude, Settings: &inv.Settings,
 	}
 	c.Acknowledged = inv.acknowledged
+	_, c.Twins, _ = inv.names.state()
 	_, c.Queued = inv.backlog.queueFloor()
 	for _, replica := range inv.replicas {
 		if _, inDebt := replica.owed(); inDebt || replica.owesNewRules.Load() {

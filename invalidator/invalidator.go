@@ -43,7 +43,8 @@ type Config struct {
 	SkipFirstSweep bool
 	// Save stores a checkpoint durably. It is called about once a second.
 	Save func(*Checkpoint) error
-	// BeforeDelete, if set, is given each batch, an empty one too, before its keys are deleted.
+	// BeforeDelete, if set, is given each batch, an empty one too, before its keys are deleted. Its CompleteAsOf is zero
+	// while the daemon must not vouch.
 	BeforeDelete func(context.Context, *canal.Batch)
 	// Observe, if set, is told what has been done. It is called from several goroutines, and deletes wait for it.
 	Observe func(Event)
@@ -60,6 +61,7 @@ type Invalidator struct {
 	second   *lane
 	replicas []*replicaLane
 	sweeper  *sweeper
+	names    *nameWatch
 	// columns and exclude are the rules', as a checkpoint has them.
 	columns, exclude map[string][]string
 	// newRuleSweeps wait for the first batch, which tells the replicas' lanes what to wait for.
@@ -110,6 +112,10 @@ func New(config Config, from *Checkpoint) *Invalidator {
 		from = &Checkpoint{ID: rand.Text(), ServerID: canal.NewServerID(), Era: rand.Text(), Columns: inv.columns}
 		inv.ignoreSweepRequest = true // The first sweep covers any that is there.
 	}
+	inv.names = &nameWatch{
+		namesakes: newNamesakes(config.Name, config.Rules, from),
+		taken:     trouble.New(config.Logger, "deleting keys, but vouching for no mark or filter", "no other database has this pipeline's name"),
+	}
 	inv.ledger = newLedger(from.Source)
 	inv.view.Store(&view{shapes: from.Shapes})
 	inv.completeAsOf.Store(&time.Time{})
@@ -128,7 +134,8 @@ func (inv *Invalidator) Run(ctx context.Context) error {
 	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	var workers sync.WaitGroup
 	tasks := []func(context.Context){
-		inv.backlog.run, inv.runSecondDeletes, inv.sweeper.run, inv.watchMasters, inv.keepSaving, inv.answerPeers, inv.watchEviction,
+		inv.backlog.run, inv.runSecondDeletes, inv.sweeper.run, inv.watchMasters, inv.keepSaving,
+		inv.answerPeers, inv.watchEviction, inv.watchFamily, inv.watchName,
 	}
 	for _, replica := range inv.replicas {
 		tasks = append(tasks, replica.run)

@@ -22,6 +22,7 @@ const abandonedMarkAge = 7 * 24 * time.Hour
 type claim struct {
 	serial   int64
 	era      string
+	source   *mark.Source
 	position json.RawMessage
 	covers   []string
 	forms    []byte
@@ -51,15 +52,19 @@ type work struct {
 	deletes       uint64
 }
 
-func (inv *Invalidator) newClaimer() *claimer {
-	c := &claimer{Invalidator: inv}
-	for _, template := range inv.Rules.Templates {
+// covers returns the prefixes of the key and tag templates.
+func (r *Rules) covers() (prefixes []string) {
+	for _, template := range r.Templates {
 		if template.Target != HashField {
-			c.covers = append(c.covers, template.Prefix)
+			prefixes = append(prefixes, template.Prefix)
 		}
 	}
-	slices.Sort(c.covers)
-	c.covers = slices.Compact(c.covers)
+	slices.Sort(prefixes)
+	return slices.Compact(prefixes)
+}
+
+func (inv *Invalidator) newClaimer() *claimer {
+	c := &claimer{Invalidator: inv, covers: inv.Rules.covers()}
 	for _, serials := range inv.acknowledged.Serials {
 		for _, serial := range serials {
 			c.serial = max(c.serial, serial)
@@ -97,6 +102,10 @@ func (c *claimer) current(ctx context.Context) (*claim, error) {
 		return p.completeAsOf
 	}
 	made := &claim{era: c.era, covers: c.covers, forms: c.forms, fresh: freshness(applied), behind: map[string]time.Time{}}
+	var contested error
+	if made.source, _, contested = c.names.state(); contested != nil {
+		made.fresh = time.Time{}
+	}
 	for template, sweep := range c.sweeper.open() {
 		applied = earlier(applied, sweep.floor)
 		if have, ok := made.behind[template.Prefix]; !ok || freshness(sweep.floor).Before(have) {
@@ -143,7 +152,7 @@ func (c *claim) markAt(identity string, now, readAt time.Time) mark.Mark {
 	}
 	m := mark.Mark{
 		Version: mark.Version, WrittenAt: now.UnixMilli(), Master: identity, Serial: c.serial, Position: c.position, Era: c.era,
-		Covers: c.covers, Forms: c.forms, FreshAsOf: onMastersClock(c.fresh), Behind: map[string]int64{},
+		Source: c.source, Covers: c.covers, Forms: c.forms, FreshAsOf: onMastersClock(c.fresh), Behind: map[string]int64{},
 	}
 	for prefix, fresh := range c.behind {
 		m.Behind[prefix] = min(onMastersClock(fresh), m.FreshAsOf)

@@ -28,6 +28,8 @@ type Status struct {
 	MastersChecked bool
 	// EvictionErr is set while Redis can evict a tag that readers do not check.
 	EvictionErr error
+	// NameErr is set while a daemon of another database may have this pipeline's name.
+	NameErr error
 	// WaitingKeys counts the failed deletes that are in memory.
 	WaitingKeys int
 	// Queued is set while the retry queue may have jobs.
@@ -49,7 +51,7 @@ func (inv *Invalidator) Status() Status {
 		Streaming: inv.streaming.Load(), SourceErr: inv.connTrouble.Err(), CompleteAsOf: *inv.completeAsOf.Load(),
 		ReadAsOf: *inv.readAsOf.Load(), UpstreamErr: inv.upstreamTrouble.Err(),
 		CacheErrs: inv.Cache.Down(), SaveErr: inv.saveTrouble.Err(), BrokenRules: map[string]error{},
-		EvictionErr: inv.evictionTrouble.Err(),
+		EvictionErr: inv.evictionTrouble.Err(), NameErr: inv.names.problem(),
 	}
 	inv.mu.Lock()
 	s.MastersChecked = inv.mastersChecked
@@ -94,6 +96,8 @@ func (s Status) NotReady() error {
 		return fmt.Errorf("%d failed deletes are being retried", s.WaitingKeys)
 	case s.UpstreamErr != nil:
 		return s.UpstreamErr
+	case s.NameErr != nil:
+		return s.NameErr
 	case s.CompleteAsOf.IsZero():
 		return errors.New("catching up with the binlog")
 	case lag > caughtUpLag:

@@ -43,6 +43,9 @@ func newCheckCommand() *cobra.Command {
 
 		checkpoint, state := clients.CheckState()
 		findings := clients.Check(command.Context(), checkpoint)
+		if name := clients.CheckName(command.Context(), checkpoint); len(name.Problems) > 0 {
+			findings.List = append(findings.List, name)
+		}
 		findings.List = append(findings.List, state)
 		if configErr != nil {
 			findings.List = append(findings.List, daemon.Finding{Subject: "Configuration", Problems: c.RuleErrors})

@@ -68,6 +68,14 @@ func (c *Clients) Check(ctx context.Context, checkpoint *invalidator.Checkpoint)
 	return c.check(ctx, checkpoint, nil)
 }
 
+// CheckName finds a daemon of another database under this pipeline's name. It has no problems if there is none.
+func (c *Clients) CheckName(ctx context.Context, checkpoint *invalidator.Checkpoint) Finding {
+	return Finding{
+		Subject:  "The name " + c.Config.Name,
+		Problems: problemsOf(invalidator.CheckName(ctx, c.Config.Name, c.Source, c.Cache, c.Config.Compiled, checkpoint)),
+	}
+}
+
 // checkToResume is Check that does not read the tables again for rules that have passed it before. They could only
 // give notes, and with many tables that takes seconds, in which the cache is stale.
 func (c *Clients) checkToResume(ctx context.Context, checkpoint *invalidator.Checkpoint) Findings {

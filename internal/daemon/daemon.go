@@ -151,6 +151,12 @@ func (d *daemon) awaitServers(ctx context.Context, checkpoint *invalidator.Check
 		if refusals := slices.DeleteFunc(findings.Problems(), IsTransient); len(refusals) > 0 {
 			return &RefusedError{refusals}
 		}
+		// A daemon that has run before goes on deleting, and only stops vouching.
+		if checkpoint == nil && findings.Catalog != nil && len(d.Cache.Down()) == 0 {
+			if problems := d.CheckName(ctx, nil).Problems; errors.Is(errors.Join(problems...), invalidator.ErrNameTaken) {
+				return &RefusedError{problems}
+			}
+		}
 		if usable(); findings.Catalog != nil {
 			d.starting.Set(nil)
 			d.logNotes(findings)

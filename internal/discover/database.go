@@ -2,7 +2,6 @@ package discover
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -59,7 +58,7 @@ func openDatabase(ctx context.Context, source *canal.Source, patterns []canal.Pa
 		}
 	}
 	if len(tables) == 0 {
-		return nil, errors.New("the MySQL account can read none of the tables; fix: GRANT SELECT on them, or correct --tables")
+		return nil, source.ExplainMissing(ctx, append(patterns, everything)[0])
 	}
 	db.families = familiesOf(tables, visible, db.catalog.FoldCase)
 	return db, nil

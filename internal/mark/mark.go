@@ -20,6 +20,8 @@ type Mark struct {
 	WrittenAt int64 `json:"written_at"`
 	// Master is the identity of the master whose clock gave the times.
 	Master string `json:"master"`
+	// Source, once the daemon has reached its database, tells that from any other.
+	Source *Source `json:"source,omitempty"`
 	// Serial grows whenever there is more for a cache to forget. A mark that has one holds only beside its [Stamp].
 	Serial int64 `json:"serial,omitempty"`
 
@@ -36,4 +38,16 @@ type Mark struct {
 	FreshAsOf int64 `json:"fresh_as_of"`
 	// Behind has an earlier time, or zero, for the key prefixes that wait for a sweep.
 	Behind map[string]int64 `json:"behind,omitempty"`
+}
+
+// Source says which database a daemon follows.
+type Source struct {
+	// Addr is as the daemon's configuration has it.
+	Addr string `json:"addr"`
+	// Family has hashed names, of which a server shares one with its replicas and its cluster.
+	Family []string `json:"family"`
+	// Current is false while the server does not answer, and Family is the last that it gave.
+	Current bool `json:"current"`
+	// Schemas are those of the rules' tables.
+	Schemas []string `json:"schemas"`
 }

@@ -1,0 +1,209 @@
+package invalidator
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/mark"
+	"github.com/cachecanal/cachecanal/internal/pause"
+	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/internal/trouble"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+)
+
+// Readers take any mark or filter of their pipeline's name for their own database's. So each mark says which database
+// its daemon follows, and a daemon that finds another database's under its name vouches for nothing. A daemon that has
+// stopped counts too: its application still reads.
+
+const (
+	namesakePeriod = time.Second
+	familyPeriod   = 5 * time.Second
+	// runningFor is how long after its last mark a daemon counts as running.
+	runningFor = 5 * time.Second
+	// failoverGrace is how long two daemons of one database can seem to follow different ones.
+	failoverGrace = 30 * time.Second
+)
+
+// ErrNameTaken is wrapped by the error for a daemon of another database that is running under this pipeline's name.
+var ErrNameTaken = errors.New("is taken")
+
+var errUnjudged = errors.New("looking for another database's daemon under this name")
+
+// namesake is another daemon's mark under this pipeline's name.
+type namesake struct {
+	Source    *mark.Source `json:"source"`
+	Covers    []string     `json:"covers"`
+	WrittenAt int64        `json:"written_at"`
+}
+
+// namesakes judges the other daemons of one pipeline's name. It does no I/O.
+type namesakes struct {
+	name, id string
+	own      mark.Source
+	covers   []string
+	// twins says, by ID, whether a daemon followed this database when that could last be told. It is never modified.
+	twins map[string]bool
+	// apartSince is when a twin began to show another database.
+	apartSince map[string]time.Time
+}
+
+func newNamesakes(name string, rules *Rules, from *Checkpoint) *namesakes {
+	n := &namesakes{name: name, covers: rules.covers()}
+	if from != nil {
+		n.id, n.twins = from.ID, from.Twins
+	}
+	for _, rule := range rules.List {
+		n.own.Schemas = append(n.own.Schemas, rule.Tables.Database())
+	}
+	n.own.Schemas = slices.Compact(slices.Sorted(slices.Values(n.own.Schemas)))
+	return n
+}
+
+// setFamily takes the outcome of [canal.Source.Family] at addr. After an error the last names stay.
+func (n *namesakes) setFamily(addr string, names []string, err error) {
+	n.own.Addr, n.own.Current = addr, err == nil
+	if err != nil {
+		return
+	}
+	n.own.Family = nil
+	for _, name := range names {
+		n.own.Family = append(n.own.Family, fmt.Sprintf("%.8x", sha256.Sum256([]byte(name))))
+	}
+}
+
+func intersects(a, b []string) bool {
+	return slices.ContainsFunc(a, func(item string) bool { return slices.Contains(b, item) })
+}
+
+// otherSchema reports whether the daemon names the same keys from another schema. A rule that only one of the two has
+// so far, as while it is rolled out, is no sign of that.
+func (n *namesakes) otherSchema(other namesake) bool {
+	return lacksAny(n.own.Schemas, other.Source.Schemas) && lacksAny(other.Source.Schemas, n.own.Schemas) && intersects(n.covers, other.Covers)
+}
+
+// judge takes the marks by ID, and returns a problem for each daemon of another database. now is by Redis's clock.
+func (n *namesakes) judge(marks map[string]string, now time.Time) (problem error) {
+	twins, apartSince := map[string]bool{}, map[string]time.Time{}
+	for _, id := range slices.Sorted(maps.Keys(marks)) {
+		var other namesake
+		if id == n.id || json.Unmarshal([]byte(marks[id]), &other) != nil || other.Source == nil {
+			continue
+		}
+		age := now.Sub(time.UnixMilli(other.WrittenAt))
+		twin, known := n.twins[id]
+		switch {
+		case intersects(n.own.Family, other.Source.Family) && !n.otherSchema(other):
+			twin = true
+		case age < runningFor && n.own.Current && other.Source.Current:
+			if apartSince[id] = n.apartSince[id]; apartSince[id].IsZero() {
+				apartSince[id] = now
+			}
+			twin = twin && now.Sub(apartSince[id]) < failoverGrace
+		case !known: // Its server may since have been replaced behind the address.
+			twin = other.Source.Addr == n.own.Addr && !n.otherSchema(other)
+		}
+		if twins[id] = twin; !twin && age < abandonedMarkAge {
+			problem = errors.Join(problem, n.explain(id, other, age))
+		}
+	}
+	n.twins, n.apartSince = twins, apartSince
+	return problem
+}
+
+func (n *namesakes) explain(id string, other namesake, age time.Duration) error {
+	database := fmt.Sprintf("another database (%s at %s)", text.Key(strings.Join(other.Source.Schemas, ", ")), text.Key(other.Source.Addr))
+	rename := fmt.Sprintf("give one of the two its own, as in name: %s-2, remove that one's checkpoint if it has run, and give its "+
+		"application's Options.Pipeline the same", n.name)
+	if age < runningFor {
+		return fmt.Errorf("the name %s %w on this Redis by a daemon of %s, so each would vouch for the other's keys; fix: %s",
+			n.name, ErrNameTaken, database, rename)
+	}
+	return fmt.Errorf("a daemon of %s had the name %s on this Redis until %s ago, so its readers would believe this one; fix: %s; "+
+		"once it has another name, or is retired, run this on the server, or on each shard of a ring: HDEL %s %s",
+		database, n.name, age.Round(time.Second), rename, mark.Key(n.name, "0"), text.Key(id))
+}
+
+// CheckName returns a problem if a daemon of another database has the pipeline's name on the cache. It returns nothing
+// where a server does not answer, which has a check of its own. checkpoint may be nil.
+func CheckName(ctx context.Context, name string, source *canal.Source, cache *redisstore.Store, rules *Rules, checkpoint *Checkpoint) error {
+	marks, now, err := cache.Marks(ctx, name)
+	if err != nil || len(marks) == 0 {
+		return nil //nolint:nilerr // See above.
+	}
+	family, err := source.Family(ctx)
+	if err != nil {
+		return nil //nolint:nilerr // See above.
+	}
+	n := newNamesakes(name, rules, checkpoint)
+	n.setFamily(source.Addr(), family, nil)
+	return n.judge(marks, now)
+}
+
+// nameWatch keeps the judgement on a running daemon's name.
+type nameWatch struct {
+	taken *trouble.Log
+
+	mu sync.Mutex
+	*namesakes
+	judged bool
+}
+
+// state returns what a mark says of its database, once that is known, and why the daemon must not vouch, if so.
+func (w *nameWatch) state() (source *mark.Source, twins map[string]bool, problem error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.own.Family != nil {
+		source = new(w.own)
+	}
+	if problem = w.taken.Err(); !w.judged {
+		problem = errUnjudged
+	}
+	return source, w.twins, problem
+}
+
+func (w *nameWatch) problem() error {
+	_, _, problem := w.state()
+	return problem
+}
+
+// watchFamily is apart from watchName, so that a database that hangs does not delay the judging.
+func (inv *Invalidator) watchFamily(ctx context.Context) {
+	for period := time.Duration(0); pause.For(ctx, period) == nil; {
+		names, err := inv.Source.Family(ctx)
+		inv.names.mu.Lock()
+		inv.names.setFamily(inv.Source.Addr(), names, err)
+		inv.names.mu.Unlock()
+		if period = familyPeriod; err != nil {
+			period = namesakePeriod
+		}
+	}
+}
+
+func (inv *Invalidator) watchName(ctx context.Context) {
+	w := inv.names
+	for period := time.Duration(0); pause.For(ctx, period) == nil; {
+		if source, _, _ := w.state(); source == nil {
+			period = laneGrain
+			continue
+		}
+		marks, now, err := inv.Cache.Marks(ctx, inv.Name)
+		w.mu.Lock()
+		if err == nil {
+			w.taken.Set(w.judge(marks, now))
+			w.judged = true
+		}
+		if period = visitPeriod; w.judged {
+			period = namesakePeriod
+		}
+		w.mu.Unlock()
+	}
+}
