@@ -39,6 +39,14 @@ groups:
         annotations:
           summary: A Redis master takes no deletes from {{ $labels.job }}
 
+      # A sweep can take long, and has an alert of its own.
+      - alert: CachecanalNotReady
+        expr: cachecanal_ready == 0 and cachecanal_streaming == 1 and cachecanal_sweeps_pending == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not vouch for the cache; its /readyz says why"
+
       - alert: CachecanalDeletesWaiting
         expr: cachecanal_waiting_keys > 0
         for: 5m

@@ -158,6 +158,20 @@ tests:
             exp_annotations: {summary: "a was reloaded with changes that only a restart applies"}
       - {alertname: CachecanalRestartNeeded, eval_time: 15m}
 
+  - name: not ready, once a sweep is no longer the reason
+    interval: 1m
+    input_series:
+      - {series: 'cachecanal_ready{job="cachecanal",instance="a"}', values: 0x20}
+      - {series: 'cachecanal_streaming{job="cachecanal",instance="a"}', values: 1x20}
+      - {series: 'cachecanal_sweeps_pending{job="cachecanal",instance="a"}', values: 1x9 0x10}
+    alert_rule_test:
+      - {alertname: CachecanalNotReady, eval_time: 14m}
+      - alertname: CachecanalNotReady
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, instance: a, severity: warning}
+            exp_annotations: {summary: "a does not vouch for the cache; its /readyz says why"}
+
   - name: a log that was found purged at start-up
     interval: 1m
     input_series:
