@@ -124,7 +124,7 @@ func initRefuses(t *testing.T, s shell) {
 		{initialise + "-c new.yaml --mysql.addr root:hunter2@127.0.0.1:3306", 2, "no scheme or account"},
 		{"MYSQL_PASSWORD=hunter2 " + initialise + "-c new.yaml", 1, "fix: correct mysql.user and MYSQL_PASSWORD"},
 		{initialise + "-c new.yaml --redis.db 3", 1, "the cache is empty"},
-		{initialise + "-c new.yaml --tables 'other.*'", 1, "correct --tables"},
+		{initialise + "-c new.yaml --tables 'other.*'", 1, "fix: GRANT SELECT ON `other`.* TO 'cachecanal'@'%'; -- or correct the name"},
 	} {
 		output, status := s.try(c.command)
 		assert.Equal(t, c.status, status, c.command)

@@ -50,7 +50,7 @@ func (s *Store) Explain(addr string, err error) error {
 	case redis.IsAuthError(err), strings.Contains(err.Error(), "without any password configured"):
 		fix = "correct redis.username and redis.password"
 	case redis.IsPermissionError(err):
-		fix = "as an administrator, on every server, run " + s.aclCommand()
+		fix = s.aclCommand()
 	case remedy(err) != "":
 		return fmt.Errorf("Redis at %s is %w: %w; fix: %s", addr, ErrUnreachable, err, remedy(err))
 	case redis.HasErrorPrefix(err, "unknown command"):
