@@ -106,7 +106,7 @@ var widenings = [][]string{
 
 // keptBy reports whether every value of the column reads the same once it is declared as next.
 func (c *Column) keptBy(next *Column) bool {
-	if next == nil || c.Generated || c.Zerofill || slices.ContainsFunc(c.Labels, c.LabelIsLossy) {
+	if next == nil || c.Generated || c.Zerofill && c.PaddedDigits() == 0 || slices.ContainsFunc(c.Labels, c.LabelIsLossy) {
 		return false
 	}
 	widened := *c

@@ -3,7 +3,9 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -21,12 +23,15 @@ func shardWorld(t *testing.T, shopOrders, eastOrders string, tags ...string) (*w
 	for _, shard := range [][2]string{{"east", eastOrders}, {"shop", shopOrders}} {
 		w.sql(fmt.Sprintf(`CREATE DATABASE IF NOT EXISTS %s; USE %[1]s; CREATE TABLE users (id INT PRIMARY KEY); INSERT INTO users VALUES (1),(2);
 			CREATE TABLE orders (id INT PRIMARY KEY, user_id INT, FOREIGN KEY (user_id) REFERENCES users (id) ON DELETE CASCADE);
-			INSERT INTO orders VALUES %s`, shard[0], shard[1]))
+			CREATE TABLE items (order_id INT, FOREIGN KEY (order_id) REFERENCES orders (id) ON DELETE CASCADE);
+			INSERT INTO orders VALUES %s; INSERT INTO items SELECT id FROM orders`, shard[0], shard[1]))
 	}
 	east := w.twin()
 	east.Config["name"], east.Config["rules"] = "east", nil
 	east.Rule("east.orders", "order:{id}")
 	w.daemon.Rule("shop.orders", "order:{id}")
+	east.Rule("east.items", "items:{order_id}")
+	w.daemon.Rule("shop.items", "items:{order_id}")
 	east.Start()
 	w.daemon.Start()
 	servertest.Eventually(t, func() error {
@@ -46,8 +51,8 @@ func TestShardsLeaveEachOthersKeysAlone(t *testing.T) {
 	w.report(`--wait 200ms --repair {"checked": 2, "stale_keys": ["order:99"]}`)
 	w.expect()
 
-	w.goes("order:10", "order:99")
-	w.stays("order:11", "order:20", "order:21")
+	w.goes("order:10", "order:99", "items:10")
+	w.stays("order:11", "order:20", "order:21", "items:11", "items:20")
 	w.sql("DELETE FROM users WHERE id=1")
 	w.expect()
 
@@ -78,4 +83,20 @@ func TestAKeyThatTwoDatabasesFeedIsNotTakenForAShards(t *testing.T) {
 	w.goes("order:11")
 	w.sql("DELETE FROM users WHERE id=2")
 	w.expect()
+}
+
+func TestAPipelinesEarlierNameIsNoShard(t *testing.T) {
+	w := usersWorld(t, 1)
+	w.daemon.Start()
+	servertest.Eventually(t, func() error {
+		if !strings.Contains(w.cache.HGet(t.Context(), redisstore.PipelinesKey, "default").Val(), `"family":["`) {
+			return errors.New("the daemon has not said which database it follows")
+		}
+		return nil
+	})
+	require.Zero(t, w.daemon.Stop())
+	require.NoError(t, os.RemoveAll(w.daemon.StateDir))
+	w.daemon.Config["name"] = "renamed"
+	w.fill(`SELECT 'user:7', '{"n":1}'`)
+	w.report(`--wait 200ms {"stale_keys": ["user:7"]}`)
 }

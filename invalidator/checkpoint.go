@@ -40,6 +40,8 @@ type Checkpoint struct {
 	SweepRequest string `json:"sweep_request,omitempty"`
 	// OwedToReplicas lists the replicas after whose catching up a sweep is due.
 	OwedToReplicas []string `json:"owed_to_replicas,omitempty"`
+	// NewToReplicas is the same for a first sweep, since the replica or a rule is new.
+	NewToReplicas []string `json:"new_to_replicas,omitempty"`
 }
 
 // Knows reports whether the template was in use when the checkpoint was taken. c may be nil.
@@ -86,8 +88,10 @@ func (inv *Invalidator) restore(from *Checkpoint) {
 	if from.Queued && (inv.Queue == nil || !from.hasQueue(inv.Settings)) {
 		inv.sweepOutsideLog(FullSweeps(inv.Rules.Templates, CauseRetryGap, "deletes were left in a retry queue that is no longer configured"))
 	}
-	if lacksAny(inv.Replicas, from.OwedToReplicas) {
-		inv.sweepOutsideLog(FullSweeps(inv.Rules.Templates, CauseReplica, "rows may be cached from a replica that is no longer configured"))
+	for cause, owed := range map[canal.Cause][]string{CauseReplica: from.OwedToReplicas, CauseNewRule: from.NewToReplicas} {
+		if lacksAny(inv.Replicas, owed) {
+			inv.sweepOutsideLog(FullSweeps(inv.Rules.Templates, cause, "rows may be cached from a replica that is no longer configured"))
+		}
 	}
 	for _, template := range inv.Rules.Templates {
 		if sweep := from.Sweeps[template.ID()]; sweep != nil {
@@ -113,9 +117,7 @@ func (inv *Invalidator) checkpoint() *Checkpoint {
 	_, c.Twins, _ = inv.names.state()
 	_, c.Queued = inv.backlog.queueFloor()
 	for _, replica := range inv.replicas {
-		if _, inDebt := replica.owed(); inDebt || replica.owesNewRules.Load() {
-			c.OwedToReplicas = append(c.OwedToReplicas, replica.addr)
-		}
+		replica.record(c)
 	}
 	for template, sweep := range inv.sweeper.open() {
 		if twin := c.Sweeps[template.ID()]; twin != nil {

@@ -39,7 +39,7 @@ func newChooser(pass *Pass, master string, sweeps Sweeps) *chooser {
 		c.plans[template] = &choice{
 			template: template, sweep: sweep,
 			selective: sweep.Selective && template.canSpare(pass.Catalog, sweep.Grouped),
-			careful:   sweep.isFirst() && pass.Examine != nil && template.hasFreeText(pass.Shapes),
+			careful:   sweep.isFirst() && pass.Examine != nil && template.HasFreeText(pass.Shapes),
 		}
 	}
 	return c
@@ -178,13 +178,13 @@ func (c *chooser) decideRowless(ctx context.Context, plan *choice, rowless []exa
 		}
 	}
 	tables := c.pass.Catalog.Matching(plan.template.Rule.Tables)
-	if len(gone) == 0 || !plan.selective || c.pass.Peers == nil || len(tables) == 0 || !plan.template.NamesOneRow(c.pass.Catalog) {
+	if len(gone) == 0 || !plan.selective || c.pass.Peers == nil || len(tables) == 0 {
 		c.taken = append(c.taken, gone...)
 		return nil
 	}
 	if !plan.knowsShards {
 		var err error
-		if plan.shards, err = c.pass.Peers.otherShards(ctx, c.pass.Source, plan.template, tables[0]); err != nil {
+		if plan.shards, err = c.pass.Peers.otherShards(ctx, plan.template, tables[0]); err != nil {
 			return err
 		}
 		plan.knowsShards = true
@@ -213,5 +213,5 @@ func (p *Pass) spare(template *Template, key examined) {
 	if i < 0 {
 		i, p.Spared = len(p.Spared), append(p.Spared, &Spared{Template: template, Encoding: key.Encoding})
 	}
-	p.Spared[i].add(key.Target)
+	p.Spared[i].add(key.Candidate)
 }

@@ -1,9 +1,11 @@
 package invalidator
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cachecanal/cachecanal/internal/pause"
@@ -13,35 +15,89 @@ import (
 // A hit on a key does not touch its tag, so Redis evicts the tag first. Nothing then lists the key, and no delete or
 // sweep can find it. Only a reader that checks the tag at each hit is safe from that.
 
-// UncheckedTag returns a tag template whose readers do not check it, or nil.
-func (r *Rules) UncheckedTag() *Template {
-	if i := slices.IndexFunc(r.Templates, func(t *Template) bool { return t.Target == TagSet && !t.Rule.ReadersCheckTags }); i >= 0 {
-		return r.Templates[i]
+// UncheckedTags returns the tag templates whose readers do not check them.
+func (r *Rules) UncheckedTags() []*Template {
+	return slices.DeleteFunc(slices.Clone(r.Templates), func(t *Template) bool { return t.Target != TagSet || t.Rule.ReadersCheckTags })
+}
+
+// tagSearch looks for an unchecked tag that Redis can evict. Under a volatile policy that is one with a TTL.
+type tagSearch struct {
+	tags    []*Template
+	matcher *Matcher
+	// passes are by master's address.
+	passes map[string]*tagPass
+}
+
+// tagPass is a walk over one master, which begins again when it ends.
+type tagPass struct {
+	cursor uint64
+	// found is a tag with a TTL in this walk, and last one in the walk before.
+	found, last *Template
+}
+
+func newTagSearch(tags []*Template, shapes Shapes) *tagSearch {
+	return &tagSearch{tags, NewMatcher(tags, shapes), map[string]*tagPass{}}
+}
+
+// look returns a problem if a tag can be evicted, and an error if that cannot be told. It takes up to so many steps
+// of a SCAN on each master.
+func (s *tagSearch) look(ctx context.Context, cache *redisstore.Store, steps int) (problem, err error) {
+	masters, err := cache.Masters(ctx)
+	for _, master := range masters {
+		var tag *Template
+		policy, masterErr := master.EvictionPolicy(ctx)
+		if strings.HasPrefix(policy, "allkeys-") {
+			tag = s.tags[0]
+		} else if policy != "" {
+			tag, masterErr = s.scan(ctx, master, steps)
+		}
+		if tag != nil {
+			//nolint:staticcheck // Redis is a name.
+			return fmt.Errorf("Redis at %s has maxmemory-policy %s, so it can evict the tag %s and leave the keys that it listed stale; "+
+				"fix: if every reader takes a key for a miss unless SISMEMBER finds it in its tags, as the library's GetTagged does, "+
+				"give the rule readers_check_tags: true; otherwise delete the tags and the keys that are cached under them, give "+
+				"those keys a TTL and the tags none, and run CONFIG SET maxmemory-policy volatile-lru", master.Addr, policy, tag.Text), nil
+		}
+		err = cmp.Or(err, masterErr)
 	}
-	return nil
+	return nil, err
+}
+
+func (s *tagSearch) scan(ctx context.Context, master *redisstore.Master, steps int) (*Template, error) {
+	pass := cmp.Or(s.passes[master.Addr], &tagPass{})
+	s.passes[master.Addr] = pass
+	for range steps {
+		sets, next, err := master.ExpiringSets(ctx, pass.cursor, func(key string) bool { return len(s.matcher.Match(key)) > 0 })
+		if err != nil {
+			return nil, err
+		}
+		if pass.cursor = next; len(sets) > 0 {
+			pass.found = s.matcher.Match(sets[0])[0].Template
+		}
+		if next == 0 {
+			pass.last, pass.found = pass.found, nil
+			break
+		}
+	}
+	return cmp.Or(pass.found, pass.last), nil
 }
 
 // CheckEviction returns a problem if the cache can evict a tag that readers do not check, and an error if that
 // cannot be told.
-func (r *Rules) CheckEviction(ctx context.Context, cache *redisstore.Store) (problem, err error) {
-	tag := r.UncheckedTag()
-	if tag == nil {
-		return nil, nil
+func (r *Rules) CheckEviction(ctx context.Context, cache *redisstore.Store, shapes Shapes) (problem, err error) {
+	const steps = 100
+	if tags := r.UncheckedTags(); len(tags) > 0 {
+		return newTagSearch(tags, shapes).look(ctx, cache, steps)
 	}
-	evicts, err := cache.EvictsAnyKey(ctx)
-	if evicts == "" {
-		return nil, err
-	}
-	return fmt.Errorf("%s, so it can evict the tag %s and leave the keys that it listed stale; fix: if every reader takes a key "+
-		"for a miss unless SISMEMBER finds it in its tags, as the library's GetTagged does, give the rule readers_check_tags: true; "+
-		"otherwise delete the keys that are cached under tags now, keep TTLs on those keys and none on the tags, and run "+
-		"CONFIG SET maxmemory-policy volatile-lru", evicts, tag.Text), nil
+	return nil, nil
 }
 
-// watchEviction notices a policy that changes after the start.
+// watchEviction notices a policy that changes after the start, and tags that are given a TTL.
 func (inv *Invalidator) watchEviction(ctx context.Context) {
-	for period := time.Duration(0); inv.Rules.UncheckedTag() != nil && pause.For(ctx, period) == nil; period = time.Second {
-		if problem, err := inv.Rules.CheckEviction(ctx, inv.Cache); err == nil {
+	search := newTagSearch(inv.Rules.UncheckedTags(), nil)
+	for len(search.tags) > 0 && pause.For(ctx, time.Second) == nil {
+		search.matcher = NewMatcher(search.tags, inv.view.Load().shapes)
+		if problem, err := search.look(ctx, inv.Cache, 1); err == nil {
 			inv.evictionTrouble.Set(problem)
 		}
 	}

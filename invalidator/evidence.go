@@ -10,7 +10,6 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/text"
-	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 )
 
 // A key that fits a template and has no row is either the copy of a row that is gone, or someone else's: under
@@ -54,8 +53,8 @@ func (c Candidate) claimed() bool {
 	})
 }
 
-// hasFreeText reports whether a placeholder of the template fits words such as next_id.
-func (t *Template) hasFreeText(shapes Shapes) bool {
+// HasFreeText reports whether a placeholder of the template fits words such as next_id.
+func (t *Template) HasFreeText(shapes Shapes) bool {
 	for i, shapes := range shapes.of(t) {
 		if t.Placeholders[i].readable() && slices.ContainsFunc(shapes, func(s Shape) bool {
 			return s.Kind == canal.KindText || s.Kind == canal.KindBinary && s.Length == 0
@@ -79,10 +78,15 @@ type Spared struct {
 	Examples []string
 }
 
-func (s *Spared) add(target string) {
-	example := redisstore.KeyOf(target)
-	if s.Encoding == "" {
-		example = example[:strings.LastIndexByte(example, s.Template.separator)+1] + "*"
+func (s *Spared) add(key Candidate) {
+	example, prefix := matchText(key.Target), len(s.Template.Prefix)
+	for i, value := range key.Matches[0].Values {
+		if end := bytes.IndexByte(value.Text, s.Template.separator); s.Encoding == "" && end >= 0 && s.Template.Placeholders[i].mayHoldSeparator() {
+			if start := strings.Index(example[prefix:], string(value.Text)); start >= 0 {
+				example = example[:prefix+start+end+1] + "*"
+			}
+			break
+		}
 	}
 	if s.Count++; len(s.Examples) < sparedExamples && !slices.Contains(s.Examples, example) {
 		s.Examples = append(s.Examples, strings.Clone(example))

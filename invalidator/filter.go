@@ -40,7 +40,7 @@ var filters = map[string]*filter{
 	"uuid": {
 		apply: func(value []byte) ([]byte, bool) {
 			parse := uuid.FromBytes
-			if len(value) == uuidDigits {
+			if len(value) == uuidDigits || len(value) == uuidWithDashes {
 				parse = uuid.ParseBytes
 			}
 			id, err := parse(value)
@@ -52,7 +52,7 @@ var filters = map[string]*filter{
 				return nil
 			}
 			digits := hex.AppendEncode(nil, id[:])
-			return [][]byte{id[:], digits, bytes.ToUpper(digits)}
+			return [][]byte{id[:], digits, bytes.ToUpper(digits), text, bytes.ToUpper(text)}
 		},
 	},
 	"md5":    hashFilter(func(value []byte) []byte { sum := md5.Sum(value); return sum[:] }),
@@ -60,8 +60,8 @@ var filters = map[string]*filter{
 	"sha256": hashFilter(func(value []byte) []byte { sum := sha256.Sum256(value); return sum[:] }),
 }
 
-// The sizes of a UUID without its dashes.
-const uuidBytes, uuidDigits = 16, 32
+// The sizes of a UUID.
+const uuidBytes, uuidDigits, uuidWithDashes = 16, 32, 36
 
 func hashFilter(sum func([]byte) []byte) *filter {
 	return &filter{

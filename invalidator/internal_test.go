@@ -47,8 +47,10 @@ func TestAPromotedReplicaThatIsSlowToAnswerDoesNotPassForANewMaster(t *testing.T
 }
 
 func TestSweepsOwedToReplicasSurviveARestart(t *testing.T) {
-	require.Equal(t, []string{"r"}, resumed(t, Checkpoint{}, "r").checkpoint().OwedToReplicas, "a new rule")
-	require.Empty(t, resumed(t, Checkpoint{Columns: knownRule}, "r").checkpoint().OwedToReplicas)
+	require.Equal(t, []string{"r"}, resumed(t, Checkpoint{}, "r").checkpoint().NewToReplicas, "a new rule")
+	require.Equal(t, []string{"r"}, resumed(t, Checkpoint{Columns: knownRule, OwedToReplicas: []string{"r"}}, "r").checkpoint().OwedToReplicas)
+	settled := resumed(t, Checkpoint{Columns: knownRule}, "r").checkpoint()
+	require.Empty(t, append(settled.OwedToReplicas, settled.NewToReplicas...))
 	require.Len(t, resumed(t, Checkpoint{Columns: knownRule, OwedToReplicas: []string{"removed"}}).checkpoint().Sweeps, 1)
 }
 

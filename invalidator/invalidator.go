@@ -107,7 +107,7 @@ func New(config Config, from *Checkpoint) *Invalidator {
 	inv.lastBatch = make(chan struct{})
 	close(inv.lastBatch)
 	inv.backlog = &backlog{Invalidator: inv, wake: make(chan struct{}, 1)}
-	inv.sweeper = &sweeper{Invalidator: inv, wake: make(chan struct{}, 1), peers: NewPeers(config.Name, config.Cache)}
+	inv.sweeper = &sweeper{Invalidator: inv, wake: make(chan struct{}, 1), peers: NewPeers(config.Name, config.Cache, config.Source)}
 	if from == nil {
 		from = &Checkpoint{ID: rand.Text(), ServerID: canal.NewServerID(), Era: rand.Text(), Columns: inv.columns}
 		inv.ignoreSweepRequest = true // The first sweep covers any that is there.
@@ -123,7 +123,7 @@ func New(config Config, from *Checkpoint) *Invalidator {
 	inv.upstreamTrouble = trouble.New(config.Logger, "MySQL may be behind its primary or its cluster", "MySQL has caught up")
 	inv.restore(from)
 	for _, addr := range config.Replicas {
-		inv.replicas = append(inv.replicas, inv.newReplicaLane(addr, from.owesSweepTo(addr, config.Settings)))
+		inv.replicas = append(inv.replicas, inv.newReplicaLane(addr, from))
 	}
 	return inv
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"regexp"
 	"slices"
+	"strings"
 	"unicode"
 	"unicode/utf8"
 
@@ -41,11 +42,29 @@ func caseFilter(simple func([]byte) []byte, others ...func([]byte) []byte) *filt
 			}
 			return texts
 		},
-		// fullLower makes two characters of İ, and most collations do not find its row by those.
+		// The full mapping makes two characters of İ and of ß, and many collations do not find the row by those.
 		undo: func(text []byte) [][]byte {
-			return appendNew([][]byte{text}, bytes.ReplaceAll(text, []byte("i\u0307"), []byte("İ")))
+			return appendNew([][]byte{text}, []byte(contractions.Replace(string(text))))
 		},
 	}
+}
+
+var contractions = strings.NewReplacer("i\u0307", "İ", "SS", "ß")
+
+// foldCase is the same for all that lower and upper make of one text.
+func foldCase(text []byte) []byte {
+	if isASCII(text) {
+		return bytes.ToLower(text)
+	}
+	return bytes.ReplaceAll(cases.Fold().Bytes(bytes.ToUpper(text)), []byte("i\u0307"), []byte("i"))
+}
+
+// commonCases returns the text as it is, and in the cases that a row is likely to have it in.
+func commonCases(text []byte) [][]byte {
+	if !utf8.Valid(text) {
+		return [][]byte{text}
+	}
+	return appendNew([][]byte{text}, bytes.ToLower(text), bytes.ToUpper(text), cases.Title(language.Und).Bytes(text))
 }
 
 // fullUpper is Unicode's full mapping, in which ß becomes SS. Python, JavaScript, Java and PHP's mb_strtoupper use it.

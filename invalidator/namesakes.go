@@ -71,13 +71,17 @@ func newNamesakes(name string, rules *Rules, from *Checkpoint) *namesakes {
 // setFamily takes the outcome of [canal.Source.Family] at addr. After an error the last names stay.
 func (n *namesakes) setFamily(addr string, names []string, err error) {
 	n.own.Addr, n.own.Current = addr, err == nil
-	if err != nil {
-		return
+	if err == nil {
+		n.own.Family = hashNames(names)
 	}
-	n.own.Family = nil
+}
+
+// hashNames keeps host names out of Redis.
+func hashNames(names []string) (hashes []string) {
 	for _, name := range names {
-		n.own.Family = append(n.own.Family, fmt.Sprintf("%.8x", sha256.Sum256([]byte(name))))
+		hashes = append(hashes, fmt.Sprintf("%.8x", sha256.Sum256([]byte(name))))
 	}
+	return hashes
 }
 
 func intersects(a, b []string) bool {

@@ -46,6 +46,8 @@ type Pass struct {
 	OnStep func(scanned int, taken []string) error
 	// Spared is set by Run.
 	Spared []*Spared
+	// TakenLater counts the keys that a dry run would have taken in a second walk, and did not give to OnStep.
+	TakenLater int
 
 	// dropped has the last tables of the rules that have none any more.
 	dropped map[*CompiledRule][]*canal.Table
@@ -63,6 +65,9 @@ func (p *Pass) Run(ctx context.Context, sweeps Sweeps) error {
 			early := slices.Contains(sweep.Encodings, s.Encoding)
 			if early || err != nil && s.Encoding != "" {
 				sweep.Done, again = nil, true
+			}
+			if early && p.DryRun {
+				p.TakenLater += s.Count
 			}
 			return early
 		})

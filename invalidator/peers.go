@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
@@ -48,6 +49,14 @@ type Owner struct {
 	Pipeline string
 }
 
+// announcement is what a pipeline says of itself.
+type announcement struct {
+	// Tables has, by template's outline, the rules' tables.
+	Tables map[string][]string `json:"tables"`
+	// Family is as in a mark.
+	Family []string `json:"family"`
+}
+
 type peerQuestion struct {
 	// Outline is the template's, and Columns are those of its table.
 	Outline string   `json:"outline"`
@@ -66,25 +75,46 @@ func (t *Template) outline() string {
 
 // Peers asks the other pipelines on a cache about keys. It can be shared between goroutines.
 type Peers struct {
-	name  string
-	cache *redisstore.Store
+	name   string
+	cache  *redisstore.Store
+	source *canal.Source
+	family atomic.Pointer[[]string]
 	// silent has the time at which each pipeline last failed to answer.
 	silent sync.Map
 }
 
 // NewPeers returns the peers of the pipeline of this name.
-func NewPeers(name string, cache *redisstore.Store) *Peers { return &Peers{name: name, cache: cache} }
+func NewPeers(name string, cache *redisstore.Store, source *canal.Source) *Peers {
+	return &Peers{name: name, cache: cache, source: source}
+}
 
-// Sharing returns the other pipelines that have the template.
+// Sharing returns the other pipelines that have the template. It leaves out those on the very same table, such as
+// this one under an earlier name.
 func (p *Peers) Sharing(ctx context.Context, template *Template) (pipelines []string, err error) {
 	announcements, err := p.cache.Pipelines(ctx)
 	for _, name := range slices.Sorted(maps.Keys(announcements)) {
-		var outlines []string
-		if name != p.name && json.Unmarshal([]byte(announcements[name]), &outlines) == nil && slices.Contains(outlines, template.outline()) {
+		var other announcement
+		if name == p.name || json.Unmarshal([]byte(announcements[name]), &other) != nil {
+			continue
+		}
+		tables := other.Tables[template.outline()]
+		if len(tables) > 0 && (!slices.Equal(tables, []string{template.Rule.Tables.String()}) || !intersects(other.Family, p.ownFamily(ctx))) {
 			pipelines = append(pipelines, name)
 		}
 	}
 	return pipelines, err
+}
+
+// ownFamily asks the server until it has answered once.
+func (p *Peers) ownFamily(ctx context.Context) []string {
+	if p.family.Load() == nil {
+		names, err := p.source.Family(ctx)
+		if err != nil {
+			return nil
+		}
+		p.family.Store(new(hashNames(names)))
+	}
+	return *p.family.Load()
 }
 
 // Owners asks the pipelines which of a template's targets they have a row for. table is one of the template's own.
@@ -126,12 +156,12 @@ func (p *Peers) ask(ctx context.Context, pipeline string, question peerQuestion)
 
 // otherShards returns the pipelines that have the template for other rows. One that also has rows for this one's
 // keys is no shard: those keys are made from both.
-func (p *Peers) otherShards(ctx context.Context, source *canal.Source, template *Template, table *canal.Table) ([]string, error) {
+func (p *Peers) otherShards(ctx context.Context, template *Template, table *canal.Table) ([]string, error) {
 	pipelines, err := p.Sharing(ctx, template)
 	if len(pipelines) == 0 {
 		return nil, err
 	}
-	rows, err := source.Sample(ctx, table, template.Rule.KeyColumns, lookupSize)
+	rows, err := p.source.Sample(ctx, table, template.Rule.KeyColumns, lookupSize)
 	var own []string
 	for _, row := range rows {
 		if target, state := template.renderTarget(nil, row); state == canal.Known {
@@ -147,21 +177,26 @@ func (p *Peers) otherShards(ctx context.Context, source *canal.Source, template 
 func (inv *Invalidator) answerPeers(ctx context.Context) {
 	failing := trouble.New(inv.Logger, "cannot talk to other pipelines on this Redis; a shard may take this one's keys for its own",
 		"other pipelines are answered again")
-	byOutline := map[string][]*Template{}
+	byOutline, own := map[string][]*Template{}, announcement{Tables: map[string][]string{}}
 	for _, template := range inv.Rules.Templates {
-		byOutline[template.outline()] = append(byOutline[template.outline()], template)
+		outline := template.outline()
+		byOutline[outline], own.Tables[outline] = append(byOutline[outline], template), append(own.Tables[outline], template.Rule.Tables.String())
 	}
-	announcement, _ := json.Marshal(slices.Sorted(maps.Keys(byOutline)))
+	text, _ := json.Marshal(own)
 	var lastAsked time.Time
 	for announced, period := false, time.Duration(0); pause.For(ctx, period) == nil; {
-		err := inv.Cache.Announce(ctx, inv.Name, announcement, announced)
+		if source, _, _ := inv.names.state(); source != nil && !slices.Equal(source.Family, own.Family) {
+			own.Family, announced = source.Family, false
+			text, _ = json.Marshal(own)
+		}
+		err := inv.Cache.Announce(ctx, inv.Name, text, announced)
 		announced = announced || err == nil
 		questions, readErr := inv.Cache.Questions(ctx, inv.Name)
 		err = errors.Join(err, readErr)
-		for id, text := range questions {
+		for id, asked := range questions {
 			lastAsked = time.Now()
 			var question peerQuestion
-			_ = json.Unmarshal([]byte(text), &question) // An empty answer tells the asker that it was not understood.
+			_ = json.Unmarshal([]byte(asked), &question) // An empty answer tells the asker that it was not understood.
 			answer, lookupErr := inv.claims(ctx, byOutline[question.Outline], question)
 			err = errors.Join(err, lookupErr, inv.Cache.Answer(ctx, inv.Name, id, answer))
 		}

@@ -3,6 +3,7 @@ package invalidator
 import (
 	"context"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,6 +26,8 @@ type replicaLane struct {
 	mu sync.Mutex
 	// debt counts the times that jobs were dropped, and paid those that a sweep has made up for.
 	debt, paid int
+	// onlyNew is set while the debt is only that the replica, or a rule, is new.
+	onlyNew bool
 	// debtFloor is the progress before the dropped jobs.
 	debtFloor progress
 	// unscheduled is set while the debt has no job in the lane.
@@ -33,13 +36,14 @@ type replicaLane struct {
 	dropWaiting context.CancelFunc
 }
 
-func (inv *Invalidator) newReplicaLane(addr string, inDebt bool) *replicaLane {
+func (inv *Invalidator) newReplicaLane(addr string, from *Checkpoint) *replicaLane {
 	r := &replicaLane{
 		Invalidator: inv, lane: newLane(), addr: addr, dropWaiting: func() {},
 		lagging: trouble.New(inv.Logger.With("replica", addr), "a replica is behind; its deletes wait", "the replica has caught up"),
 	}
-	if r.owesNewRules.Store(inv.newRuleSweeps != nil); inDebt {
-		r.debt, r.unscheduled = 1, true
+	r.owesNewRules.Store(inv.newRuleSweeps != nil)
+	if behind := slices.Contains(from.OwedToReplicas, addr); behind || from.isNewReplica(addr, inv.Settings) {
+		r.debt, r.unscheduled, r.onlyNew = 1, true, !behind
 	}
 	return r
 }
@@ -53,7 +57,7 @@ func (r *replicaLane) offer(job delayed, obsolete bool) {
 		if r.debt == r.paid {
 			r.debtFloor = r.ledger.done()
 		}
-		r.debt, r.unscheduled = r.debt+1, true
+		r.debt, r.unscheduled, r.onlyNew = r.debt+1, true, false
 		r.dropWaiting()
 		r.finish(r.ledger, r.takeUntil(time.Now(), math.MaxInt))
 		r.Logger.Warn("dropped the deletes that waited for a replica; a sweep follows once it has caught up", "replica", r.addr)
@@ -62,7 +66,11 @@ func (r *replicaLane) offer(job delayed, obsolete bool) {
 	switch debt := r.debt; {
 	case r.unscheduled:
 		r.unscheduled = false
-		job.Job = Job{Sweeps: FullSweeps(r.Rules.Templates, CauseReplica, r.addr+" has caught up")}
+		cause := CauseReplica
+		if r.onlyNew {
+			cause = CauseNewRule
+		}
+		job.Job = Job{Sweeps: FullSweeps(r.Rules.Templates, cause, r.addr+" has caught up")}
 		job.entry, job.after = nil, func() {
 			r.mu.Lock()
 			defer r.mu.Unlock()
@@ -80,6 +88,17 @@ func (r *replicaLane) owed() (floor progress, inDebt bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.debtFloor, r.debt > r.paid
+}
+
+// record adds the sweep that the replica is owed to a checkpoint.
+func (r *replicaLane) record(c *Checkpoint) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if inDebt := r.debt > r.paid; inDebt && !r.onlyNew {
+		c.OwedToReplicas = append(c.OwedToReplicas, r.addr)
+	} else if inDebt || r.owesNewRules.Load() {
+		c.NewToReplicas = append(c.NewToReplicas, r.addr)
+	}
 }
 
 func (r *replicaLane) run(ctx context.Context) {

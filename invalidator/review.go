@@ -110,7 +110,7 @@ func (p *Placeholder) problem(template *Template, table *canal.Table) error {
 
 func holdsUUID(column *canal.Column) bool {
 	return column.Kind() == canal.KindBinary && slices.Contains([]int{0, uuidBytes, uuidDigits}, column.Length) ||
-		column.Kind() == canal.KindText && column.Capacity >= uuidDigits
+		column.Kind() == canal.KindText && column.MaxCharacters() >= uuidDigits
 }
 
 func (r *Review) note(format string, args ...any) {
@@ -190,6 +190,10 @@ func (r *Review) addSamples(template *Template, table *canal.Table, rows []canal
 		}
 		for _, p := range template.Placeholders {
 			column := table.Column(p.Column)
+			if _, state := p.render(row[p.slot]); state == canal.Unknown && row[p.slot].State == canal.Known {
+				r.refuse(fresh, fmt.Errorf("some values of %s are no UUID, so each change to their rows would sweep %s; "+
+					"fix: remove the uuid filter, or make those values NULL", p.Column, template.Text))
+			}
 			if column != nil && p.mayHoldSeparator() && shapeOf(column).looksForeign(row[p.slot].Text, template.separator) {
 				r.refuse(fresh, fmt.Errorf("some values of %s hold %q, so a sweep could not tell the keys of %s from other "+
 					"people's; fix: if every key that starts with %s is this rule's, write %s, and list any "+

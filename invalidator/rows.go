@@ -1,13 +1,10 @@
 package invalidator
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
 	"maps"
 	"slices"
-
-	"golang.org/x/text/cases"
 
 	"github.com/cachecanal/cachecanal/canal"
 )
@@ -55,7 +52,7 @@ func (t *Template) findRows(
 		for i, p := range traced {
 			text, _ := p.render(values[i])
 			if selective == nil { // DISTINCT may have kept another spelling.
-				text = cases.Fold().Bytes(bytes.ToLower(text))
+				text = foldCase(text)
 			}
 			id = append(binary.AppendUvarint(id, uint64(len(text))), text...)
 		}

@@ -69,9 +69,9 @@ func (c *Checkpoint) followed(template *Template, columns []string) bool {
 	return len(columns) > 0 && !slices.ContainsFunc(columns, func(name string) bool { return !containsFold(was, name) })
 }
 
-// owesSweepTo reports whether rows may be cached from the replica that no delete has covered.
-func (c *Checkpoint) owesSweepTo(replica string, now Settings) bool {
-	return slices.Contains(c.OwedToReplicas, replica) || !slices.Contains(c.settingsOr(now).Replicas, replica)
+// isNewReplica reports whether rows may be cached from the replica that no first sweep has covered.
+func (c *Checkpoint) isNewReplica(addr string, now Settings) bool {
+	return slices.Contains(c.NewToReplicas, addr) || !slices.Contains(c.settingsOr(now).Replicas, addr)
 }
 
 // hasQueue reports whether the queue that the checkpoint's jobs went to is still configured.

@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
-	"strings"
 	"unicode"
 	"unicode/utf8"
 
@@ -100,7 +99,7 @@ var kindPatterns = map[canal.Kind]*regexp.Regexp{
 func (s Shape) fits(value []byte, anyCase bool) bool {
 	isLabel := func(text []byte) bool {
 		return slices.ContainsFunc(s.Labels, func(label string) bool {
-			return label == string(text) || anyCase && strings.EqualFold(label, string(text))
+			return label == string(text) || anyCase && bytes.Equal(foldCase([]byte(label)), foldCase(text))
 		})
 	}
 	switch s.Kind {

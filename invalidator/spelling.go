@@ -117,8 +117,15 @@ func (s Shape) values(text []byte, anyCase bool) (values [][]byte) {
 	case s.Width > 0 && s.Kind == canal.KindInteger && bytes.Equal(text, padded(text, s.Width)):
 		values[0] = padded(text, 1)
 	case s.Charset != "" && !isASCII(text):
-		if converted, ok := canal.StoredText(s.Charset, text); ok {
-			values = append(values, converted)
+		// The server cannot change the case of UTF-8 that it takes for another character set.
+		stored := values
+		if anyCase {
+			stored = commonCases(text)
+		}
+		for _, bytes := range stored {
+			if converted, ok := canal.StoredText(s.Charset, bytes); ok {
+				values = append(values, converted)
+			}
 		}
 	}
 	return slices.DeleteFunc(values, func(value []byte) bool { return !s.fits(value, anyCase) })

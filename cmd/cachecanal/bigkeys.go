@@ -55,7 +55,7 @@ func newBigkeysCommand() *cobra.Command {
 		bar := newProgressBar(total, "measuring", true)
 		result, err := bigkeys.Find(ctx, clients.Cache, bigkeys.Options{
 			Bytes: int64(min(bytes, 1<<40)), Elements: int64(*elements), Top: int(*top), Rate: int(*perSecond),
-			Owners: rules.Owners(shapes), KeepTags: rules.UncheckedTag() != nil,
+			Owners: rules.Owners(shapes), KeepTags: len(rules.UncheckedTags()) > 0,
 			OnStep: func(scanned int64) { _ = bar.Set64(min(scanned, total)) },
 		})
 		if _ = bar.Finish(); err != nil {

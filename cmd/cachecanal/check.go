@@ -136,6 +136,7 @@ func printSweepSample(ctx context.Context, out io.Writer, clients *daemon.Client
 		}
 	}
 	err := pass.Run(ctx, sweeps)
+	taken += pass.TakenLater
 	among := "in the cache now"
 	if errors.Is(err, enough) {
 		among = fmt.Sprintf("of the first %s or so", text.Number(scanned))
@@ -148,7 +149,7 @@ func printSweepSample(ctx context.Context, out io.Writer, clients *daemon.Client
 		fmt.Fprintf(out, "        %s\n", redisstore.Describe(key))
 	}
 	if taken > len(shown) {
-		fmt.Fprintln(out, "        ... (cachecanal sweep --dry-run lists them all)")
+		fmt.Fprintln(out, "        ... (cachecanal sweep --dry-run lists all that the rules claim)")
 	}
 	printSpared(out, pass.Spared)
 	return nil

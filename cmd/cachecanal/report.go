@@ -135,7 +135,7 @@ func newAuditor(ctx context.Context, clients *daemon.Clients, tables []string, o
 	return audit.New(ctx, audit.Config{
 		Source: clients.Source, Cache: clients.Cache, Templates: templates, Verify: c.Verify, Catalog: catalog,
 		Shapes: clients.Pass(catalog, checkpoint).Shapes, StatedZone: c.Source.TimeZone != nil,
-		Peers: invalidator.NewPeers(c.Name, clients.Cache), OnAnswer: onAnswer,
+		Peers: invalidator.NewPeers(c.Name, clients.Cache, clients.Source), OnAnswer: onAnswer,
 	})
 }
 

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -94,8 +95,14 @@ func encodingOf(e *entry) string {
 
 // listsKeys reports whether a set has a member that is a key. Emptying any other would delete nothing stale.
 func (a *Auditor) listsKeys(ctx context.Context, e *entry) (lists bool, _ error) {
-	if e.kind != "set" || e.tooLarge() {
-		return e.kind == "set", nil
+	if e.kind != "set" {
+		return false, nil
+	}
+	if e.tooLarge() {
+		var err error
+		if e.elements, _, err = e.client.SScan(ctx, e.Key, 0, "", maxElements).Result(); err != nil {
+			return false, a.Cache.Explain(e.client.Options().Addr, err)
+		}
 	}
 	members, err := a.Targets(ctx, e.elements...)
 	if err != nil {
@@ -117,7 +124,8 @@ func (a *Auditor) listsKeys(ctx context.Context, e *entry) (lists bool, _ error)
 // isCopy reports whether the value is shaped like a row of the template's tables, or is what verify.column holds.
 func (q *question) isCopy() bool {
 	if q.Column != "" {
-		return q.single && len(q.tables) > 0 && q.tables[0].Column(q.Column) != nil && q.plausible(q.value) && q.fitsColumn()
+		column := q.column(q.Column)
+		return q.single && column != nil && q.plausible(q.value) && looksStored(column, q.value)
 	}
 	fields, isObject := q.object()
 	if !isObject {
@@ -127,59 +135,82 @@ func (q *question) isCopy() bool {
 	if says, agrees := q.namesItsRow(fields); says {
 		return agrees
 	}
-	return slices.ContainsFunc(q.tables, func(table *tablePlan) bool {
-		columns := 0
-		for _, f := range fields {
-			if table.names.column(f.name) != noColumn {
-				columns++
-			}
-		}
-		return 2*columns > len(fields)
-	})
+	return slices.ContainsFunc(q.tables, func(table *tablePlan) bool { return table.isRow(fields) })
 }
 
-// fitsColumn reports whether verify.column could have stored the text.
-func (q *question) fitsColumn() bool {
-	column, text := q.tables[0].Column(q.Column), q.value.text
-	if decoded, ok := q.asJSON(); ok && decoded.form == formString {
-		text = decoded.text
+// column returns the first table's column of this name, or nil.
+func (p *plan) column(name string) *canal.Column {
+	if len(p.tables) == 0 {
+		return nil
 	}
-	switch column.Kind() {
-	case canal.KindEnum:
+	return p.tables[0].Column(name)
+}
+
+// isRow reports whether nearly all the fields are columns, and say more than which row they belong to.
+func (t *tablePlan) isRow(fields []field) bool {
+	columns, telling := 0, false
+	for _, f := range fields {
+		i := t.names.column(f.name)
+		if i != noColumn {
+			columns++
+		}
+		telling = telling || i >= 0 && !t.inKey[i] && !t.Identifies([]string{t.Columns[i].Name})
+	}
+	return telling && 4*columns >= 3*len(fields)
+}
+
+var token = regexp.MustCompile(`^[\w=+/.-]*\d[\w=+/.-]*$`)
+
+// looksStored reports whether a plain value is likely to be a text or label column's. Any text fits a text column, so
+// what looks like a counter, a session's token or a serialised object does not count.
+func looksStored(column *canal.Column, cached value) bool {
+	const shortestToken = 16
+	if decoded, ok := cached.asJSON(); ok && decoded.form == formString {
+		cached = decoded
+	}
+	switch text := cached.text; {
+	case column.Kind() == canal.KindEnum && len(column.Labels) > 0:
 		return slices.ContainsFunc(column.Labels, func(label string) bool { return strings.EqualFold(label, text) })
-	case canal.KindText:
-		// Text says little. Where the key does not look foreign, a number is more likely a counter beside the copies.
-		_, isNumber := canonicalNumber(text)
-		return utf8.RuneCountInString(text) <= column.MaxCharacters() && (!isNumber || q.doubtful())
+	case slices.Contains([]canal.Kind{canal.KindText, canal.KindBinary, canal.KindEnum, canal.KindSet}, column.Kind()):
+		return encodingOf(&entry{kind: "string", text: text}) == "text" && (len(text) < shortestToken || !token.MatchString(text)) &&
+			(column.Capacity == 0 || utf8.RuneCountInString(text) <= column.MaxCharacters())
 	}
 	return true
 }
 
-// namesItsRow reports whether the fields have a column whose text is in the key, and whether all such agree with it.
+// namesItsRow reports whether the fields say which row they are, and whether that is the key's. One column, such as a
+// tenant, is in other people's values too, so it takes all the key's text to show that they are its row.
 func (q *question) namesItsRow(fields []field) (says, agrees bool) {
 	columns := make([]canal.Column, len(q.template.Placeholders))
+	isText := func(c canal.Column) bool { return c.Kind() == canal.KindText || c.Kind() == canal.KindBinary }
+	texts := map[string]bool{}
 	for i, p := range q.template.Placeholders {
-		columns[i].Name = p.Column
+		columns[i] = *cmp.Or(q.column(p.Column), &canal.Column{Name: p.Column, Type: "text"})
+		if isText(columns[i]) && !p.Hashed() {
+			texts[columns[i].Name] = true
+		}
 	}
 	names := newNamer(columns, q.Verify)
 	for _, match := range q.matches {
-		agrees = true
+		same, other := map[string]bool{}, false
 		for _, f := range fields {
-			if i := names.column(f.name); i >= 0 && match.Values[i].State == canal.Known {
-				says, agrees = true, agrees && sameSpelling(f.text, string(match.Values[i].Text))
+			i := names.column(f.name)
+			switch {
+			case i < 0 || match.Values[i].State != canal.Known:
+			case !isText(columns[i]):
+				other = other || q.comparer.compare(&columns[i], f.value, match.Values[i]) == different
+			case fold(f.text) == fold(string(match.Values[i].Text)):
+				same[columns[i].Name] = true
+			default:
+				other = true
 			}
 		}
-		if agrees {
-			break
+		if len(same) == len(texts) && !other {
+			return true, true
 		}
+		says = says || other
 	}
-	return says, says && agrees
-}
-
-func sameSpelling(a, b string) bool {
-	x, isNumber := canonicalNumber(a)
-	y, _ := canonicalNumber(b)
-	return fold(a) == fold(b) || isNumber && x == y && strings.Trim(b, "-.0123456789") == ""
+	return says, false
 }
 
 // mentionsItsRow is for a value in an encoding that cannot be read. A serialised row has the names of the key's
@@ -216,6 +247,9 @@ func (a *Auditor) fitsQuery(ctx context.Context, q *question) (fits bool, err er
 		records, ok = []record{one}, true
 	}
 	return ok && !slices.ContainsFunc(records, func(r record) bool {
-		return q.compareRecord(result{columns: q.columns}, r, s.zeros()).reason != ""
+		// Any scalar, and any set or list of them, has the shape of one column of text.
+		onlyText := len(q.columns) == 1 && q.columns[0].Kind() == canal.KindText
+		return q.compareRecord(result{columns: q.columns}, r, s.zeros()).reason != "" ||
+			onlyText && (!q.single || !looksStored(&q.columns[0], r[0].value))
 	}), nil
 }

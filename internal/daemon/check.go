@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -92,7 +91,7 @@ func (c *Clients) check(ctx context.Context, checkpoint *invalidator.Checkpoint,
 		others.Go(func() { queue = []Finding{c.checkQueue(ctx)} })
 	}
 	source, rules, catalog := c.checkSource(ctx, checkpoint, known)
-	cache := c.checkCache(ctx, rules)
+	cache := c.checkCache(ctx, rules, catalog)
 	others.Wait()
 	return Findings{List: slices.Concat(source, []Finding{cache}, queue, rules), Catalog: catalog}
 }
@@ -108,19 +107,26 @@ func (c *Clients) checkQueue(ctx context.Context) Finding {
 	}
 }
 
-func (c *Clients) checkCache(ctx context.Context, rules []Finding) Finding {
-	samples := map[string]bool{}
+// checkCache takes a nil catalog where MySQL could not be read.
+func (c *Clients) checkCache(ctx context.Context, rules []Finding, catalog *canal.Catalog) Finding {
+	var shapes invalidator.Shapes
+	if catalog != nil {
+		shapes = shapes.With(c.Config.Compiled, catalog)
+	}
+	// A sweep reads the values of keys that may be someone else's.
+	isRead := map[string]bool{}
 	for _, rule := range rules {
 		for _, sample := range rule.Samples {
-			samples[sample.Template.Example(sample.Key)] = true
+			target := sample.Template.Example(sample.Key)
+			isRead[target] = isRead[target] || sample.Template.HasFreeText(shapes)
 		}
 	}
 	finding := Finding{Subject: "Redis at " + strings.Join(c.Config.Cache.Addrs, ", ")}
-	finding.Summary, finding.Problems = c.Cache.Check(ctx, c.Config.Name, slices.Sorted(maps.Keys(samples)))
+	finding.Summary, finding.Problems = c.Cache.Check(ctx, c.Config.Name, isRead)
 	if len(finding.Problems) == 0 {
 		// The check has just shown that INFO works.
-		finding.Notes, _ = bigkeys.MemoryNotes(ctx, c.Cache, c.Config.Compiled.UncheckedTag() != nil)
-		finding.Problems = problemsOf(c.Config.Compiled.CheckEviction(ctx, c.Cache))
+		finding.Notes, _ = bigkeys.MemoryNotes(ctx, c.Cache, len(c.Config.Compiled.UncheckedTags()) > 0)
+		finding.Problems = problemsOf(c.Config.Compiled.CheckEviction(ctx, c.Cache, shapes))
 	}
 	return finding
 }

@@ -84,7 +84,7 @@ func (p *patrol) use(ctx context.Context, pipeline *pipeline, work func(*audit.A
 		if p.auditor, err = audit.New(ctx, audit.Config{
 			Source: pipeline.inv.Source, Cache: pipeline.inv.Cache, Templates: c.Compiled.Templates, Verify: c.Verify,
 			Catalog: catalog, Shapes: shapes, StatedZone: c.Source.TimeZone != nil,
-			Peers: invalidator.NewPeers(c.Name, pipeline.inv.Cache),
+			Peers: invalidator.NewPeers(c.Name, pipeline.inv.Cache, pipeline.inv.Source),
 		}); err != nil {
 			return err
 		}

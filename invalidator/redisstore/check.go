@@ -3,15 +3,17 @@ package redisstore
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/cachecanal/cachecanal/internal/mark"
 )
 
-// Check returns a description of the cache, and what would keep keys like these from being deleted. It changes
-// nothing.
-func (s *Store) Check(ctx context.Context, pipeline string, samples []string) (description string, problems []error) {
+// Check returns a description of the cache, and what would keep keys like these from being deleted. samples says of
+// each whether it must be read too. It changes nothing.
+func (s *Store) Check(ctx context.Context, pipeline string, samples map[string]bool) (description string, problems []error) {
 	masters, err := s.Masters(ctx)
 	if err != nil {
 		return "", []error{err}
@@ -36,7 +38,7 @@ func (s *Store) Check(ctx context.Context, pipeline string, samples []string) (d
 	}
 }
 
-func (m *Master) check(ctx context.Context, pipeline string, samples []string) error {
+func (m *Master) check(ctx context.Context, pipeline string, samples map[string]bool) error {
 	conn := m.Client.Conn()
 	defer conn.Close()
 	if _, err := m.Identify(ctx, conn); err != nil {
@@ -60,8 +62,14 @@ func (m *Master) check(ctx context.Context, pipeline string, samples []string) e
 		{"unlink", m.probeKey()}, {"time"}, {"hset", marks, "", ""}, {"hgetall", marks}, {"hmget", marks, ""},
 		{"get", request}, {"set", request, ""},
 	}
-	for _, key := range samples {
-		commands = append(commands, commandsFor(key)...)
+	for _, target := range slices.Sorted(maps.Keys(samples)) {
+		commands = append(commands, commandsFor(target)...)
+		if key := KeyOf(target); samples[target] {
+			commands = append(commands, [][]any{
+				{"type", key}, {"pttl", key}, {"strlen", key}, {"get", key}, {"hlen", key}, {"hgetall", key}, {"hget", key, ""},
+				{"llen", key}, {"lrange", key, 0, 0}, {"scard", key}, {"smembers", key}, {"zcard", key}, {"zrange", key, 0, 0},
+			}...)
+		}
 	}
 	for _, command := range commands {
 		if err := conn.Do(ctx, command...).Err(); redis.IsPermissionError(err) {
