@@ -1,12 +1,15 @@
 package invalidator
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -31,6 +34,8 @@ const (
 	runningFor = 5 * time.Second
 	// failoverGrace is how long two daemons of one database can seem to follow different ones.
 	failoverGrace = 30 * time.Second
+	// maxRemembered is how many daemons are remembered before those with no mark are forgotten.
+	maxRemembered = 64
 )
 
 // ErrNameTaken is wrapped by the error for a daemon of another database that is running under this pipeline's name.
@@ -61,15 +66,24 @@ func newNamesakes(name string, rules *Rules, from *Checkpoint) *namesakes {
 	if from != nil {
 		n.id, n.twins = from.ID, from.Twins
 	}
-	for _, rule := range rules.List {
-		n.own.Schemas = append(n.own.Schemas, rule.Tables.Database())
+	n.own.Schemas = map[string][]int{}
+	for _, template := range rules.Templates {
+		if i, covered := slices.BinarySearch(n.covers, template.Prefix); covered {
+			schema := template.Rule.Tables.Database()
+			n.own.Schemas[schema] = append(n.own.Schemas[schema], i)
+		}
 	}
-	n.own.Schemas = slices.Compact(slices.Sorted(slices.Values(n.own.Schemas)))
 	return n
 }
 
+var localAddress = regexp.MustCompile(`^(/|localhost:|127\.|\[::1\])`)
+
 // setFamily takes the outcome of [canal.Source.Family] at addr. After an error the last names stay.
 func (n *namesakes) setFamily(addr string, names []string, err error) {
+	if localAddress.MatchString(addr) {
+		machine, _ := os.Hostname()
+		addr += " on " + machine
+	}
 	n.own.Addr, n.own.Current = addr, err == nil
 	if err == nil {
 		n.own.Family = hashNames(names)
@@ -91,49 +105,82 @@ func intersects(a, b []string) bool {
 // otherSchema reports whether the daemon names the same keys from another schema. A rule that only one of the two has
 // so far, as while it is rolled out, is no sign of that.
 func (n *namesakes) otherSchema(other namesake) bool {
-	return lacksAny(n.own.Schemas, other.Source.Schemas) && lacksAny(other.Source.Schemas, n.own.Schemas) && intersects(n.covers, other.Covers)
+	theirs := schemasByPrefix(other.Source.Schemas, other.Covers)
+	for prefix, own := range schemasByPrefix(n.own.Schemas, n.covers) {
+		if lacksAny(own, theirs[prefix]) && lacksAny(theirs[prefix], own) {
+			return true
+		}
+	}
+	return false
+}
+
+func schemasByPrefix(schemas map[string][]int, covers []string) map[string][]string {
+	byPrefix := map[string][]string{}
+	for schema, indexes := range schemas {
+		for _, i := range indexes {
+			if 0 <= i && i < len(covers) {
+				byPrefix[covers[i]] = append(byPrefix[covers[i]], schema)
+			}
+		}
+	}
+	return byPrefix
 }
 
 // judge takes the marks by ID, and returns a problem for each daemon of another database. now is by Redis's clock.
 func (n *namesakes) judge(marks map[string]string, now time.Time) (problem error) {
-	twins, apartSince := map[string]bool{}, map[string]time.Time{}
-	for _, id := range slices.Sorted(maps.Keys(marks)) {
+	others, twins, apartSince := map[string]namesake{}, map[string]bool{}, map[string]time.Time{}
+	// A mark that is gone may come back, as after a restart of Redis.
+	maps.Copy(twins, n.twins)
+	if len(twins) > maxRemembered {
+		maps.DeleteFunc(twins, func(id string, _ bool) bool { return marks[id] == "" })
+	}
+	for id, text := range marks {
 		var other namesake
-		if id == n.id || json.Unmarshal([]byte(marks[id]), &other) != nil || other.Source == nil {
+		if id == n.id || json.Unmarshal([]byte(text), &other) != nil || other.Source == nil {
 			continue
 		}
-		age := now.Sub(time.UnixMilli(other.WrittenAt))
-		twin, known := n.twins[id]
-		switch {
-		case intersects(n.own.Family, other.Source.Family) && !n.otherSchema(other):
-			twin = true
-		case age < runningFor && n.own.Current && other.Source.Current:
-			if apartSince[id] = n.apartSince[id]; apartSince[id].IsZero() {
-				apartSince[id] = now
-			}
-			twin = twin && now.Sub(apartSince[id]) < failoverGrace
-		case !known: // Its server may since have been replaced behind the address.
-			twin = other.Source.Addr == n.own.Addr && !n.otherSchema(other)
+		if !intersects(n.own.Family, other.Source.Family) || n.otherSchema(other) {
+			others[id] = other
+			continue
 		}
-		if twins[id] = twin; !twin && age < abandonedMarkAge {
-			problem = errors.Join(problem, n.explain(id, other, age))
+		twins[id] = true
+		for _, theirs := range other.Source.Twins {
+			if _, known := twins[theirs]; !known && marks[theirs] != "" && theirs != n.id {
+				twins[theirs] = true
+			}
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(others)) {
+		other := others[id]
+		age := now.Sub(time.UnixMilli(other.WrittenAt))
+		running := age < runningFor && other.Source.Current
+		if _, known := twins[id]; running && n.own.Current {
+			apartSince[id] = cmp.Or(n.apartSince[id], now)
+			twins[id] = twins[id] && now.Sub(apartSince[id]) < failoverGrace
+		} else if !known { // Its server may since have been replaced behind the address.
+			twins[id] = other.Source.Addr == n.own.Addr && !n.otherSchema(other)
+		}
+		if !twins[id] && age < abandonedMarkAge {
+			problem = errors.Join(problem, n.explain(id, other, running))
 		}
 	}
 	n.twins, n.apartSince = twins, apartSince
+	n.own.Twins = slices.DeleteFunc(slices.Sorted(maps.Keys(twins)), func(id string) bool { return !twins[id] || marks[id] == "" })
 	return problem
 }
 
-func (n *namesakes) explain(id string, other namesake, age time.Duration) error {
-	database := fmt.Sprintf("another database (%s at %s)", text.Key(strings.Join(other.Source.Schemas, ", ")), text.Key(other.Source.Addr))
+func (n *namesakes) explain(id string, other namesake, running bool) error {
+	schemas := strings.Join(slices.Sorted(maps.Keys(other.Source.Schemas)), ", ")
+	database := fmt.Sprintf("another database (%.200s at %s)", text.Key(schemas), text.Key(other.Source.Addr))
 	rename := fmt.Sprintf("give one of the two its own, as in name: %s-2, remove that one's checkpoint if it has run, and give its "+
 		"application's Options.Pipeline the same", n.name)
-	if age < runningFor {
+	if running {
 		return fmt.Errorf("the name %s %w on this Redis by a daemon of %s, so each would vouch for the other's keys; fix: %s",
 			n.name, ErrNameTaken, database, rename)
 	}
-	return fmt.Errorf("a daemon of %s had the name %s on this Redis until %s ago, so its readers would believe this one; fix: %s; "+
-		"once it has another name, or is retired, run this on the server, or on each shard of a ring: HDEL %s %s",
-		database, n.name, age.Round(time.Second), rename, mark.Key(n.name, "0"), text.Key(id))
+	return fmt.Errorf("a daemon of %s, which has stopped or cannot reach it, has the name %s on this Redis, so its readers would believe "+
+		"this one; fix: if that database is still in use, %s; then, or if it was this one's old primary, stop that daemon and run "+
+		"this on Redis (on each shard of a ring): HDEL %s %s", database, n.name, rename, mark.Key(n.name, "0"), text.Key(id))
 }
 
 // CheckName returns a problem if a daemon of another database has the pipeline's name on the cache. It returns nothing

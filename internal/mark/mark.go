@@ -42,12 +42,14 @@ type Mark struct {
 
 // Source says which database a daemon follows.
 type Source struct {
-	// Addr is as the daemon's configuration has it.
+	// Addr is as the daemon's configuration has it, with the daemon's machine if it is a local one.
 	Addr string `json:"addr"`
 	// Family has hashed names, of which a server shares one with its replicas and its cluster.
 	Family []string `json:"family"`
 	// Current is false while the server does not answer, and Family is the last that it gave.
 	Current bool `json:"current"`
-	// Schemas are those of the rules' tables.
-	Schemas []string `json:"schemas"`
+	// Schemas has, by the schema of their rule's table, indexes into the mark's Covers.
+	Schemas map[string][]int `json:"schemas"`
+	// Twins are the IDs of the other daemons that are known to have followed this database.
+	Twins []string `json:"twins,omitempty"`
 }
