@@ -206,12 +206,9 @@ func (p *Pass) tablesOf(template *Template) []*canal.Table {
 }
 
 func (p *Pass) spare(template *Template, key examined) {
-	if key.doubtful() {
-		key.Encoding = ""
-	}
-	i := slices.IndexFunc(p.Spared, func(s *Spared) bool { return s.Template == template && s.Encoding == key.Encoding })
+	i := slices.IndexFunc(p.Spared, func(s *Spared) bool { return s.Template == template })
 	if i < 0 {
-		i, p.Spared = len(p.Spared), append(p.Spared, &Spared{Template: template, Encoding: key.Encoding})
+		i, p.Spared = len(p.Spared), append(p.Spared, &Spared{Template: template, kinds: map[string]*sparedKind{}})
 	}
-	p.Spared[i].add(key.Candidate)
+	p.Spared[i].add(key)
 }

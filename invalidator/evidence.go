@@ -3,13 +3,9 @@ package invalidator
 import (
 	"bytes"
 	"context"
-	"fmt"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/internal/text"
 )
 
 // A key that fits a template and has no row is either the copy of a row that is gone, or someone else's: under
@@ -63,54 +59,4 @@ func (t *Template) HasFreeText(shapes Shapes) bool {
 		}
 	}
 	return false
-}
-
-// sparedExamples is how many keys a [Spared] names.
-const sparedExamples = 5
-
-// Spared counts keys with no row that a pass left alone, since their values are not those of a copy.
-type Spared struct {
-	Template *Template
-	// Encoding is that of their values. It is empty for keys that hold the template's separator.
-	Encoding string
-	Count    int
-	// Examples has some of the keys. Those that hold the separator end in a *, since the rest may be a session's secret.
-	Examples []string
-}
-
-func (s *Spared) add(key Candidate) {
-	example, prefix := matchText(key.Target), len(s.Template.Prefix)
-	for i, value := range key.Matches[0].Values {
-		if end := bytes.IndexByte(value.Text, s.Template.separator); s.Encoding == "" && end >= 0 && s.Template.Placeholders[i].mayHoldSeparator() {
-			if start := strings.Index(example[prefix:], string(value.Text)); start >= 0 {
-				example = example[:prefix+start+end+1] + "*"
-			}
-			break
-		}
-	}
-	if s.Count++; len(s.Examples) < sparedExamples && !slices.Contains(s.Examples, example) {
-		s.Examples = append(s.Examples, strings.Clone(example))
-		slices.Sort(s.Examples)
-	}
-}
-
-// awkward is what a log, or the configuration, would not take as it is.
-var awkward = regexp.MustCompile(`['"\\$\pC\x{fffd}]+`)
-
-// String says what was spared and why, and what to do about it.
-func (s *Spared) String() string {
-	var examples, patterns []string
-	for _, example := range s.Examples {
-		// Single quotes come through a log unchanged.
-		examples, patterns = append(examples, text.Key(example)), append(patterns, "'"+awkward.ReplaceAllString(example, "*")+"'")
-	}
-	exclude := "[" + strings.Join(patterns, ", ") + "]"
-	what := fmt.Sprintf("%s of %s with no row, such as %s", text.Count(s.Count, "key"), s.Template.Text, strings.Join(examples, ", "))
-	if s.Encoding != "" {
-		return fmt.Sprintf("%s: the value (%s) is not like a row, nor like those of the keys that have one. Only a first sweep spares "+
-			"these; fix: to keep them for good, give the rule exclude: %s; if they are copies of deleted rows, run cachecanal sweep",
-			what, s.Encoding, exclude)
-	}
-	return fmt.Sprintf("%s: the key holds '%s', and the value is not like a row; fix: if they are someone else's, give the rule "+
-		"exclude: %s; if they are copies of deleted rows, add |any to the placeholder", what, string(s.Template.separator), exclude)
 }

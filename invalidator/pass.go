@@ -62,14 +62,14 @@ func (p *Pass) Run(ctx context.Context, sweeps Sweeps) error {
 		again := false
 		p.Spared = slices.DeleteFunc(p.Spared, func(s *Spared) bool {
 			sweep := sweeps[s.Template]
-			early := slices.Contains(sweep.Encodings, s.Encoding)
-			if early || err != nil && s.Encoding != "" {
+			early := s.drop(sweep.Encodings)
+			if early > 0 || err != nil && sweep.isFirst() {
 				sweep.Done, again = nil, true
 			}
-			if early && p.DryRun {
-				p.TakenLater += s.Count
+			if p.DryRun {
+				p.TakenLater += early
 			}
-			return early
+			return s.Count == 0
 		})
 		if !again || err != nil || p.DryRun {
 			return err

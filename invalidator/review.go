@@ -143,11 +143,11 @@ func (r *Review) add(template *Template, tables []*canal.Table, found *canal.Ins
 					"have the application lower it, and write %s", template.Text, p.Column, p.With("lower"))
 			case !found.LogsLabels && slices.ContainsFunc(column.Labels, column.LabelIsLossy):
 				r.note("%s: the server shows a label of %s with a ?, so a change to a row with that label sweeps; "+
-					"fix: SET GLOBAL binlog_row_metadata=FULL, and put that in the server's configuration too", template.Text, p.Column)
+					"fix: SET GLOBAL binlog_row_metadata=FULL; -- and put that in the server's configuration too", template.Text, p.Column)
 			}
 			if !found.FullRows && (len(table.UniqueKeys) == 0 || !containsFold(table.UniqueKeys[0], p.Column)) {
 				r.note("%s: binlog_row_image is not FULL, so updates and deletes may come without %s, and sweep; "+
-					"fix: SET GLOBAL binlog_row_image=FULL, and put that in the server's configuration too", template.Text, p.Column)
+					"fix: SET GLOBAL binlog_row_image=FULL; -- and put that in the server's configuration too", template.Text, p.Column)
 			}
 		}
 		for _, key := range table.ForeignKeys {

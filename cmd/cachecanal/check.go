@@ -107,7 +107,7 @@ func printFinding(out io.Writer, finding daemon.Finding) {
 		if sample.Key != "" {
 			fmt.Fprintf(out, "        %s  ->  %s\n", sample.Template.Text, text.Key(sample.Key))
 		} else if len(finding.Problems) == 0 {
-			fmt.Fprintf(out, "        %s  (no row to make a key from)\n", sample.Template.Text)
+			fmt.Fprintf(out, "        %s  (no row gives a key)\n", sample.Template.Text)
 		}
 	}
 	for _, note := range finding.Notes {

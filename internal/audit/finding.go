@@ -70,7 +70,7 @@ const (
 // The reasons why a key is unverifiable.
 const (
 	reasonHashed    = "the key is hashed, so its row cannot be found"
-	reasonEncoding  = "the value is neither a JSON object nor a hash; fix: for a plain value or a list, set verify.column or verify.query; for a cached miss, verify.miss"
+	reasonEncoding  = "the value is neither a JSON object nor a hash; fix: for a plain value or a list, set verify.column or verify.query; for a cached miss, verify.miss; for someone else's key, exclude"
 	reasonNotPlain  = "the value is not a plain one of its column's type; fix: correct verify.column, or list it under verify.miss"
 	reasonNoFields  = "the value has no field to compare with a column; fix: set verify.rename or verify.path; for a cached miss, verify.miss"
 	reasonNoPath    = "the value has nothing at verify.path"

@@ -51,5 +51,6 @@ func keysWithNoTTL(keyspace map[string]string) float64 {
 			sums[name] += n
 		}
 	}
-	return (sums["keys"] - sums["expires"]) / max(sums["keys"], 1)
+	const ownKeys = 20 // The daemon's marks and stamps have no TTL, and never fill a server.
+	return max(sums["keys"]-sums["expires"]-ownKeys, 0) / max(sums["keys"]-ownKeys, 1)
 }

@@ -127,6 +127,11 @@ func (c *Clients) checkCache(ctx context.Context, rules []Finding, catalog *cana
 		// The check has just shown that INFO works.
 		finding.Notes, _ = bigkeys.MemoryNotes(ctx, c.Cache, len(c.Config.Compiled.UncheckedTags()) > 0)
 		finding.Problems = problemsOf(c.Config.Compiled.CheckEviction(ctx, c.Cache, shapes))
+		if len(c.Config.Filters) > 0 {
+			if err := c.Cache.CheckScripts(ctx); err != nil {
+				finding.Notes = append(finding.Notes, "no Bloom filter can be built, so each answers maybe: "+err.Error())
+			}
+		}
 	}
 	return finding
 }

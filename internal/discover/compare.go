@@ -16,6 +16,8 @@ type comparison struct {
 	keyColumns []string
 	// named is set when the key's words point to the table, which lets less of the value count as enough.
 	named bool
+	// key is the one whose value is being compared.
+	key string
 }
 
 // agreement is how one value compares with its rows.
@@ -60,7 +62,7 @@ func (c comparison) closest(rows []row, compare func(row) agreement) (best agree
 		if !a.copied {
 			continue
 		}
-		a.cells = count(a.columns, func(column string) bool { return !c.inKey(r[column], r) })
+		a.cells = count(a.columns, func(column string) bool { return !c.inKey(r[column], r) && !c.spellsOut(r[column]) })
 		if !best.copied || a.cells > best.cells {
 			best = a
 		}
@@ -70,6 +72,11 @@ func (c comparison) closest(rows []row, compare func(row) agreement) (best agree
 
 func (c comparison) inKey(text string, r row) bool {
 	return slices.ContainsFunc(c.keyColumns, func(name string) bool { return strings.EqualFold(r[name], text) })
+}
+
+// spellsOut reports whether the key has the text in it, as active:user7 has the name user7. A number can be there by chance.
+func (c comparison) spellsOut(text string) bool {
+	return !numberText.MatchString(text) && strings.Contains(c.key, text)
 }
 
 func (c comparison) compareRow(v value, r row) agreement {

@@ -114,6 +114,7 @@ var weak = []keys{
 	{"off shop.stock stock:last:{warehouse}: chance", "set", "CONCAT('stock:last:', i), JSON_OBJECT('item', 9 - i) FROM n WHERE i <= 8"},
 	{"off shop.seats seat:label:{number}", "set", "CONCAT('seat:label:', id), label FROM seats LIMIT 30"},
 	{"shop.seats seat:number:{number}", "set", "CONCAT('seat:number:', id), label FROM seats LIMIT 30"},
+	{"off shop.posts post:On topic {id}: chance", "set", "CONCAT('post:', title), title FROM posts"},
 	{"shop.seats seats:in:{hall}", "sadd", "CONCAT('seats:in:', hall), id FROM seats"},
 }
 

@@ -227,7 +227,7 @@ func (t trial) judge(bound []binding, rows []row) *fit {
 		}
 	}
 	f := &fit{group: t.group, family: t.family, bound: bound, probed: len(t.probed), loose: loose}
-	c := comparison{t.family, f.keyColumns(), f.named()}
+	c := comparison{family: t.family, keyColumns: f.keyColumns(), named: f.named()}
 	columns, extras := map[string]bool{}, map[string]bool{}
 	var pairs []pair
 	for _, k := range t.probed {
@@ -235,6 +235,7 @@ func (t trial) judge(bound []binding, rows []row) *fit {
 			continue
 		}
 		f.withRows++
+		c.key = k.name
 		a := c.compare(t.values[k.name], rowsOf[k.name])
 		if pairs = append(pairs, pair{t.values[k.name], rowsOf[k.name], a}); a.copied {
 			if len(f.copies) == 0 {

@@ -17,9 +17,13 @@ func Clause(typed string, known []string) string {
 	distance := func(name string) int { return levenshtein.ComputeDistance(typed, strings.ToLower(name)) }
 	// A name is near if a few letters are mistyped or two swapped, or if it has only gained or lost a part.
 	near := slices.DeleteFunc(slices.Clone(known), func(name string) bool {
-		name = strings.ToLower(name)
+		// A database that two tables share does not make them alike.
+		typed, name := typed, strings.ToLower(name)
+		if database, table, found := strings.Cut(typed, "."); found && strings.HasPrefix(name, database+".") {
+			typed, name = table, name[len(database)+1:]
+		}
 		shorter := min(len(typed), len(name))
-		return distance(name) > min(max(shorter/2, 1), 3) && (shorter < 4 || !strings.Contains(name, typed) && !strings.Contains(typed, name))
+		return levenshtein.ComputeDistance(typed, name) > min(max(shorter/2, 1), 2+shorter/8) && (shorter < 4 || !strings.Contains(name, typed) && !strings.Contains(typed, name))
 	})
 	if len(near) == 0 {
 		return ""

@@ -16,5 +16,9 @@ func TestOnlyANearNameIsSuggested(t *testing.T) {
 	for _, typed := range []string{"phone", "paid", "", "no"} {
 		require.Empty(t, suggest.Clause(typed, known), typed)
 	}
+	tables := []string{"shop.users"}
+	require.Empty(t, suggest.Clause("shop.orders", tables))
+	require.NotEmpty(t, suggest.Clause("shop.user", tables))
+	require.NotEmpty(t, suggest.Clause("shopp.users", tables))
 	require.Empty(t, suggest.Clause("email", []string{"id", "n", "name"}))
 }

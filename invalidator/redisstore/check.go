@@ -80,3 +80,17 @@ func (m *Master) check(ctx context.Context, pipeline string, samples map[string]
 	}
 	return nil
 }
+
+// CheckScripts returns an error if the account may not run scripts, as a Bloom filter does.
+func (s *Store) CheckScripts(ctx context.Context) error {
+	masters, _ := s.Masters(ctx) // Check reports that.
+	for _, master := range masters {
+		keys := []string{master.probeKey()}
+		for _, reply := range []*redis.Cmd{master.Client.Eval(ctx, "return 1", keys), master.Client.EvalSha(ctx, "none", keys)} {
+			if redis.IsPermissionError(reply.Err()) {
+				return s.Explain(master.Addr, reply.Err())
+			}
+		}
+	}
+	return nil
+}

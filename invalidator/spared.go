@@ -1,0 +1,104 @@
+package invalidator
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/cachecanal/cachecanal/internal/text"
+)
+
+// maxExamples is how many keys of one kind a [Spared] names.
+const maxExamples = 20
+
+// Spared counts a template's keys with no row that a pass left alone, since their values are not those of a copy.
+type Spared struct {
+	Template *Template
+	Count    int
+	// kinds are by the values' encoding. Keys that hold the template's separator are under the empty one.
+	kinds map[string]*sparedKind
+}
+
+type sparedKind struct {
+	count    int
+	examples []string
+	// more is set if the examples are not all.
+	more bool
+}
+
+func (s *Spared) add(key examined) {
+	example := matchText(key.Target)
+	if key.doubtful() {
+		key.Encoding, example = "", s.Template.hideForeignPart(example, key.Matches[0])
+	}
+	if s.kinds[key.Encoding] == nil {
+		s.kinds[key.Encoding] = &sparedKind{}
+	}
+	kind := s.kinds[key.Encoding]
+	s.Count, kind.count = s.Count+1, kind.count+1
+	switch {
+	case slices.Contains(kind.examples, example):
+	case len(kind.examples) < maxExamples:
+		kind.examples = append(kind.examples, strings.Clone(example))
+	default:
+		kind.more = true
+	}
+}
+
+// hideForeignPart puts a * for what follows the separator in a value, since that may be a session's secret.
+func (t *Template) hideForeignPart(key string, match Match) string {
+	for i, value := range match.Values {
+		end, start := bytes.IndexByte(value.Text, t.separator), strings.Index(key[len(t.Prefix):], string(value.Text))
+		if end >= 0 && start >= 0 && t.Placeholders[i].mayHoldSeparator() {
+			return key[:len(t.Prefix)+start+end+1] + "*"
+		}
+	}
+	return key
+}
+
+// drop forgets the keys of these encodings, and returns their number.
+func (s *Spared) drop(encodings []string) (count int) {
+	for _, encoding := range encodings {
+		if kind := s.kinds[encoding]; kind != nil {
+			count += kind.count
+			delete(s.kinds, encoding)
+		}
+	}
+	s.Count -= count
+	return count
+}
+
+// awkward is what a log, or the configuration, would not take as it is.
+var awkward = regexp.MustCompile(`['"\\$\pC\x{fffd}]+`)
+
+// String says what was spared and why, and what to do about it.
+func (s *Spared) String() string {
+	var reasons, patterns []string
+	more := ""
+	for _, encoding := range slices.Sorted(maps.Keys(s.kinds)) {
+		kind := s.kinds[encoding]
+		first := text.Key(slices.Min(kind.examples))
+		if encoding == "" {
+			reasons = append(reasons, fmt.Sprintf("%s with a further '%c', such as %s", text.Number(kind.count), s.Template.separator, first))
+		} else {
+			reasons = append(reasons, fmt.Sprintf("%s of an encoding (%s) that no key with a row has, such as %s", text.Number(kind.count), encoding, first))
+		}
+		for _, example := range kind.examples {
+			patterns = append(patterns, "'"+awkward.ReplaceAllString(example, "*")+"'") // Single quotes come through a log unchanged.
+		}
+		if kind.more {
+			more = " and the rest, which cachecanal sweep --dry-run lists"
+		}
+	}
+	slices.Sort(patterns)
+	ifCopies := "run cachecanal sweep"
+	if s.kinds[""] != nil {
+		ifCopies = "add |any to the placeholder, and " + ifCopies
+	}
+	return fmt.Sprintf("%s of %s with no row, whose values are not like one: %s; fix: if they are someone else's, give the rule "+
+		"exclude: [%s]%s, and reload, before a later sweep takes any; if they are copies of deleted rows, %s",
+		text.Count(s.Count, "key"), s.Template.Text, strings.Join(reasons, ", and "), strings.Join(patterns, ", "), more, ifCopies)
+}
