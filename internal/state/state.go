@@ -20,7 +20,8 @@ import (
 // Version is that of the file's format.
 const Version = 1
 
-const fileName = "checkpoint.json"
+// FileName is that of the checkpoint in its directory.
+const FileName = "checkpoint.json"
 
 // ErrDamaged is wrapped by the error for a file that is not a whole checkpoint.
 var ErrDamaged = errors.New("is damaged")
@@ -35,7 +36,7 @@ type envelope struct {
 
 // Read returns the checkpoint in dir, or nil if there is none. It takes no lock and changes nothing.
 func Read(dir, pipeline string) (*invalidator.Checkpoint, error) {
-	path := filepath.Join(dir, fileName)
+	path := filepath.Join(dir, FileName)
 	text, err := os.ReadFile(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
@@ -87,7 +88,7 @@ func Lock(path, pipeline string) (*Dir, error) {
 	// A crash in the middle of a save leaves its temporary file.
 	entries, _ := os.ReadDir(path)
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), "."+fileName) {
+		if strings.HasPrefix(entry.Name(), "."+FileName) {
 			_ = os.Remove(filepath.Join(path, entry.Name()))
 		}
 	}
@@ -107,7 +108,7 @@ func (d *Dir) Save(checkpoint *invalidator.Checkpoint) error {
 	if err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(filepath.Join(d.path, fileName), append(text, '\n'), 0o600, renameio.WithTempDir(d.path)); err != nil {
+	if err := renameio.WriteFile(filepath.Join(d.path, FileName), append(text, '\n'), 0o600, renameio.WithTempDir(d.path)); err != nil {
 		return err
 	}
 	// The rename is durable only once the directory is.

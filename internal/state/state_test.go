@@ -14,7 +14,7 @@ import (
 
 // stored returns a checkpoint of version 1 with every part in use. That file must never change.
 func stored(t *testing.T) (text []byte, checkpoint *invalidator.Checkpoint) {
-	text, err := os.ReadFile(filepath.Join("testdata", "v1", fileName))
+	text, err := os.ReadFile(filepath.Join("testdata", "v1", FileName))
 	require.NoError(t, err)
 	checkpoint, err = Read(filepath.Join("testdata", "v1"), "default")
 	require.NoError(t, err)
@@ -30,7 +30,7 @@ func lock(t *testing.T, path string) *Dir {
 
 func readText(t *testing.T, text []byte) (*invalidator.Checkpoint, error) {
 	path := t.TempDir()
-	require.NoError(t, os.WriteFile(filepath.Join(path, fileName), text, 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(path, FileName), text, 0o600))
 	return Read(path, "default")
 }
 
@@ -39,7 +39,7 @@ func TestVersion1IsReadAndWrittenWithoutLoss(t *testing.T) {
 	require.Equal(t, "binlog.000001:214670", checkpoint.Source.Position.String())
 	path := t.TempDir()
 	require.NoError(t, lock(t, path).Save(checkpoint))
-	again, err := os.ReadFile(filepath.Join(path, fileName))
+	again, err := os.ReadFile(filepath.Join(path, FileName))
 	require.NoError(t, err)
 	var before, after envelope
 	require.NoError(t, json.Unmarshal(text, &before))
@@ -97,7 +97,7 @@ func TestOnlyOneHoldsTheLock(t *testing.T) {
 
 func TestASaveThatWasCutOffLeavesNothing(t *testing.T) {
 	path := t.TempDir()
-	leftover := filepath.Join(path, "."+fileName+"123")
+	leftover := filepath.Join(path, "."+FileName+"123")
 	require.NoError(t, os.WriteFile(leftover, []byte("{"), 0o600))
 	lock(t, path)
 	require.NoFileExists(t, leftover)
