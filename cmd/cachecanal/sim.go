@@ -59,6 +59,9 @@ func newSimCommand() *cobra.Command {
 			if err != nil {
 				return usageError{err}
 			}
+			if f.sweep && !f.json { // The answer needs no run.
+				newTerminal(command.OutOrStdout()).Wait(f.traffic.Wait())
+			}
 			report, err := f.simulate(command.Context(), plan)
 			if err != nil {
 				return err
@@ -89,7 +92,7 @@ func newTrafficFlags(c *sim.LoadConfig) *pflag.FlagSet {
 	flags.Uint64Var(&c.Seed, "seed", c.Seed, "one seed gives one output")
 	flags.IntVar(&c.Clients, "clients", c.Clients, "processes that send requests")
 	flags.Float64Var(&c.Rate, "rate", c.Rate, "requests a second, in all")
-	flags.DurationVar(&c.Duration, "duration", c.Duration, "virtual time to run for")
+	flags.DurationVar(&c.Duration, "duration", c.Duration, "virtual time to run for; less with --sweep or --html at a high --rate")
 	flags.IntVar(&c.Keys, "keys", c.Keys, "number of rows")
 	flags.Float64Var(&c.Skew, "skew", c.Skew, "Zipf exponent of the keys, above 1, or 0 for even")
 	flags.Float64Var(&c.WriteShare, "writes", c.WriteShare, "share of requests that write")
@@ -141,6 +144,9 @@ func (f *simFlags) plan() (plan simPlan, err error) {
 	}
 	// A flag that shapes the traffic asks to see it.
 	f.load = f.load || anyFlagGiven(f.trafficFlags) && !f.sweep && plan.guards == nil
+	if (f.sweep || f.html != "") && !f.trafficFlags.Changed("duration") {
+		f.traffic.Duration = sim.SweepDuration(f.traffic.Rate)
+	}
 	chartsOnly := (f.load || f.sweep || f.guards) && len(f.scenarios) == 0 && !f.live
 	plan.races = len(plan.scenarios) > 0 && !chartsOnly
 	if len(plan.scenarios) == 0 {
@@ -256,13 +262,20 @@ func (f *simFlags) publish(command *cobra.Command, plan simPlan, report sim.Repo
 	return nil
 }
 
-func (f *simFlags) draw(out io.Writer, plan simPlan, report sim.Report) {
+func newTerminal(out io.Writer) view.Terminal {
 	file, isFile := out.(*os.File)
 	colour := isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == ""
-	terminal := view.Terminal{Out: out, Colour: colour, Captions: true}
+	return view.Terminal{Out: out, Colour: colour, Captions: true}
+}
+
+func (f *simFlags) draw(out io.Writer, plan simPlan, report sim.Report) {
+	terminal := newTerminal(out)
 	section := func(draw func()) {
 		draw()
 		fmt.Fprintln(out)
+	}
+	if f.sweep {
+		section(func() { terminal.Sweep(f.traffic, *report.Wait, report.Sweep) })
 	}
 	named := len(f.strategies) > 0 && len(f.scenarios) > 0
 	narrowed := len(f.strategies) > 0 || len(f.scenarios) > 0
@@ -283,9 +296,6 @@ func (f *simFlags) draw(out io.Writer, plan simPlan, report sim.Report) {
 	}
 	if f.load {
 		section(func() { terminal.Load(f.traffic, report.Load) })
-	}
-	if f.sweep {
-		section(func() { terminal.Sweep(*report.Wait, report.Sweep) })
 	}
 	for _, guard := range report.Guards[:len(plan.guards)] {
 		section(func() { terminal.Guard(guard) })

@@ -1,17 +1,21 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/cachecanal/cachecanal/internal/config"
 	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/servertest"
 	"github.com/cachecanal/cachecanal/internal/sim"
@@ -41,7 +45,8 @@ func TestSimFitsATerminalWithoutColour(t *testing.T) {
 		"--strategy binlog": `(?s)Races and crashes.*binlog in slow-reader`,
 		"--max-schedules 5": `(?s)lease +unknown 5\+.*cannot say no`,
 		"--duration 1s":     `^How stale is each strategy`,
-		"--load --sweep --rate 50 --keys 2 --db-latency 900ms:1m":                          `← the answer`,
+		"--load --sweep --rate 50 --keys 2 --db-latency 900ms:3s":                          `(?s)← the answer.*How stale`,
+		"--sweep --db-latency 50ms:5s --duration 100ms":                                    `\nUse leases: the wait would be 3700s[^←]*$`,
 		"--sweep --writes 0 --duration 100ms":                                              `No wait is needed`,
 		"--sweep --duration 500ms":                                                         `^How long should the double delete wait`,
 		"--scenario avalanche --seed 2":                                                    `^avalanche: database loads a second`,
@@ -105,6 +110,45 @@ func TestSimGivesOneWaitForEverySeedAndLength(t *testing.T) {
 	t.Parallel()
 	for _, args := range []string{"--duration 10ms", "--duration 500ms --seed 2", "--duration 200ms --seed 3"} {
 		assert.Contains(t, runSim(t, 0, "--sweep "+args), "\nWait 15s: ")
+	}
+}
+
+// cancelOnWrite interrupts a command at its first output.
+type cancelOnWrite struct {
+	strings.Builder
+	cancel context.CancelFunc
+}
+
+func (w *cancelOnWrite) Write(p []byte) (int, error) {
+	w.cancel()
+	return w.Builder.Write(p)
+}
+
+func TestSimAnswersBeforeItRuns(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	output, root := &cancelOnWrite{cancel: cancel}, newRootCommand()
+	root.SetArgs([]string{"sim", "--sweep", "--duration", "1s"})
+	root.SetOut(output)
+	require.ErrorIs(t, root.ExecuteContext(ctx), context.Canceled)
+	assert.Contains(t, output.String(), "\nWait 15s: ")
+}
+
+func TestSimShortensItsRunsForHeavyTraffic(t *testing.T) {
+	t.Parallel()
+	output := runSim(t, 0, "--sweep --rate 150000")
+	assert.Contains(t, output, "one run of 266ms")
+	assert.NotRegexp(t, `--duration \d`, output)
+	assert.Contains(t, runSim(t, 2, "--sweep --rate 150000 --duration 20s"), "3000000 requests")
+}
+
+func TestSimAdvisesOnlyAWaitThatTheDaemonTakes(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "cachecanal.yaml")
+	for wait, taken := range map[time.Duration]bool{sim.LongestWait: true, sim.LongestWait + time.Second: false} {
+		require.NoError(t, os.WriteFile(path, []byte("second_delete: "+wait.String()), 0o600))
+		_, err := config.Load(path, config.ListenOnly)
+		assert.Equal(t, taken, err == nil, "%s: %v", wait, err)
 	}
 }
 

@@ -46,7 +46,8 @@ type Result struct {
 	StaleReadSchedules int  `json:"stale_read_schedules"`
 	MaxLoads           int  `json:"max_loads"`
 	// Example is the shortest of the worst schedules. Stuck is worse than a stale read, and that than a window that
-	// nobody saw. Without a writer, more loads are worse. A slow reader that never gets stuck is shown being refused.
+	// nobody saw. Without a writer, more loads are worse, and then more misses. A slow reader that never gets stuck is
+	// shown being refused.
 	Example History `json:"example"`
 }
 
@@ -115,7 +116,7 @@ func inParallel[T any](ctx context.Context, count int, run func(context.Context,
 func (r *Result) add(h History, scenario Scenario) {
 	worse := cmp.Compare(h.severity(scenario), r.Example.severity(scenario))
 	if scenario.CountsLoads() {
-		worse = cmp.Or(worse, cmp.Compare(h.Loads, r.Example.Loads))
+		worse = cmp.Or(worse, cmp.Compare(h.Loads, r.Example.Loads), cmp.Compare(h.Misses(), r.Example.Misses()))
 	}
 	if r.Schedules == 0 || cmp.Or(worse, cmp.Compare(len(r.Example.Steps), len(h.Steps))) > 0 {
 		r.Example = h

@@ -53,6 +53,10 @@ func TestVerdicts(t *testing.T) {
 		if result.Scenario == "stampede" {
 			collapses := result.Strategy == "lease" || result.Strategy == "double-checked-lock"
 			assert.Equal(t, map[bool]int{true: 1, false: 3}[collapses], result.MaxLoads, result.Strategy)
+			for _, lane := range []string{"reader A", "reader B", "reader C"} {
+				began := slices.IndexFunc(result.Example.Steps, func(s Step) bool { return s.Lane == lane })
+				assert.Equal(t, "GET → miss", result.Example.Steps[began].Action, "%s under %s", lane, result.Strategy)
+			}
 		}
 		strategy := strategies.All()[i/len(Scenarios())]
 		replayed, err := Replay(t.Context(), strategy, scenarioNamed(result.Scenario), result.Example.Schedule, nil)

@@ -92,6 +92,17 @@ func (h History) RefusesStaleFill() bool {
 	})
 }
 
+// Misses counts the readers whose first look at the cache found nothing.
+func (h History) Misses() (count int) {
+	miss := describeGet(stockKey, nil)
+	for i, step := range h.Steps {
+		if step.Action == miss && !slices.ContainsFunc(h.Steps[:i], func(s Step) bool { return s.Lane == step.Lane }) {
+			count++
+		}
+	}
+	return count
+}
+
 // Lanes returns the actors' lanes: readers, writers, the replica, and then the daemon.
 func (h History) Lanes() []string {
 	var lanes []string

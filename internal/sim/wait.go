@@ -18,7 +18,9 @@ import (
 // latencies and the rates, since a run is too short to meet that fill: no seed or duration changes it.
 type Wait struct {
 	// DelayMS is the sum of Slowest, rounded up. It is 0 if the traffic has no reads or no writes.
-	DelayMS      float64 `json:"delay_ms"`
+	DelayMS float64 `json:"delay_ms"`
+	// TooLong says that it is over [LongestWait], so that only leases will do.
+	TooLong      bool    `json:"too_long"`
 	WritesPerDay float64 `json:"writes_per_day"`
 	// FillsPerDay is an upper bound.
 	FillsPerDay float64  `json:"fills_per_day"`
@@ -40,6 +42,9 @@ func (f FillTime) total() float64 { return f.QueryMS + f.StallMS + f.SetMS }
 
 const day = 24 * time.Hour
 
+// LongestWait is the most that the daemon takes for second_delete.
+const LongestWait = 10 * time.Minute
+
 // Wait applies the rule to the traffic.
 func (c LoadConfig) Wait() Wait {
 	wait := Wait{WritesPerDay: c.Rate * c.WriteShare * day.Seconds(), FillsPerDay: c.fillsPerDay(), Command: c.command()}
@@ -49,6 +54,7 @@ func (c LoadConfig) Wait() Wait {
 	wait.Slowest = c.slowestFill()
 	c.Rate *= 10
 	wait.DelayMS, wait.TenfoldDelayMS = roundUp(wait.Slowest.total()), roundUp(c.slowestFill().total())
+	wait.TooLong = wait.DelayMS > milliseconds(LongestWait)
 	return wait
 }
 
@@ -116,7 +122,7 @@ func (c LoadConfig) command() string {
 	command := fmt.Sprintf("cachecanal sim --sweep --db-latency %s --cache-latency %s --stall %s --stall-rate %g "+
 		"--rate %g --writes %g --keys %d --skew %g --ttl %s",
 		c.Database, c.Cache, c.Stall, c.StallRate, c.Rate, c.WriteShare, c.Keys, c.Skew, c.TTL)
-	if c.Duration != DefaultLoad().Duration { // The default may be too long or too short for this rate.
+	if c.Duration != SweepDuration(c.Rate) {
 		command += " --duration " + c.Duration.String()
 	}
 	return strings.NewReplacer("µ", "u", "h0m0s", "h", "m0s", "m").Replace(command)
@@ -130,16 +136,26 @@ type SweepPoint struct {
 	LoadResult
 }
 
+// SweepDuration is the default length of a sweep's runs. They only illustrate the [Wait], so they have no more requests
+// than those of the default traffic.
+func SweepDuration(rate float64) time.Duration {
+	usual := DefaultLoad()
+	if rate > usual.Rate {
+		return max(time.Duration(float64(usual.Duration)*usual.Rate/rate).Truncate(time.Millisecond), time.Millisecond)
+	}
+	return usual.Duration
+}
+
 // Sweep runs double-delete with each of a range of delays, and with the traffic's [Wait].
 func Sweep(ctx context.Context, config LoadConfig) ([]SweepPoint, error) {
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}
-	delays, wait := []float64{1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000}, config.Wait().DelayMS
+	delays, wait := []float64{1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000}, config.Wait()
 	// Each pending delete is an actor, and a run has room for only so many.
-	pending := config.Rate * config.WriteShare * min(wait/1000, config.Duration.Seconds())
-	if i, listed := slices.BinarySearch(delays, wait); !listed && wait > 0 && pending < maxActors/2 {
-		delays = slices.Insert(delays, i, wait)
+	pending := config.Rate * config.WriteShare * min(wait.DelayMS/1000, config.Duration.Seconds())
+	if i, listed := slices.BinarySearch(delays, wait.DelayMS); !listed && wait.DelayMS > 0 && !wait.TooLong && pending < maxActors/2 {
+		delays = slices.Insert(delays, i, wait.DelayMS)
 	}
 	return inParallel(ctx, len(delays), func(ctx context.Context, i int) (SweepPoint, error) {
 		return runDelay(ctx, config, delays[i])

@@ -36,6 +36,14 @@ type figure struct {
 	Size float64
 }
 
+// ifMet takes the bar away if the run met no case, since the range then shows only how short the run was.
+func (f figure) ifMet(cases int) figure {
+	if cases == 0 {
+		f.Size = 0
+	}
+	return f
+}
+
 // Bar returns a figure's size as a share of the largest in its column.
 func (t table) Bar(row tableRow, column int) float64 {
 	return row.Figures[column].Size / largest(t.Rows, func(r tableRow) float64 { return r.Figures[column].Size })
@@ -56,7 +64,7 @@ func loadTable(results []sim.LoadResult) table {
 	}}
 	for _, r := range results {
 		t.Rows = append(t.Rows, tableRow{Name: r.Strategy, Figures: []figure{
-			span(r.Ranges.StaleShare, percent), stuckVerdict(r), span(r.Ranges.ReloadShare, percent),
+			span(r.Ranges.StaleShare, percent).ifMet(r.StaleReads), stuckVerdict(r), span(r.Ranges.ReloadShare, percent),
 			span(r.Ranges.WindowP50, duration), span(r.Ranges.WindowP95, duration), span(r.Ranges.WriteP50, duration),
 		}})
 	}
@@ -67,7 +75,8 @@ func sweepTable(wait sim.Wait, points []sim.SweepPoint) table {
 	t := table{Corner: "wait", Columns: []column{{"slower fills,", "by the rule"}, stuckColumn, staleColumn}}
 	for _, p := range points {
 		t.Rows = append(t.Rows, tableRow{Name: duration(p.DelayMS), Advised: p.DelayMS == wait.DelayMS, Figures: []figure{
-			{Text: frequency(p.SlowFillsPerDay)}, span(p.Ranges.StuckPerWrite, perThousand), span(p.Ranges.StaleShare, percent),
+			{Text: frequency(p.SlowFillsPerDay)},
+			span(p.Ranges.StuckPerWrite, perThousand).ifMet(p.Stuck), span(p.Ranges.StaleShare, percent).ifMet(p.StaleReads),
 		}})
 	}
 	return t
@@ -120,18 +129,20 @@ type advice struct {
 	Risk string
 }
 
-const (
-	commandLead = "The defaults are a service on a bad day. For your own, put in its traffic and its latencies as " +
-		"p50:p99. A stall is a client's pause, as for garbage collection."
-	sweepLead = "What shorter waits risk, by the rule and in one run of each with stalls and no other faults. " +
-		"A run is far too short to meet the slowest fills, so it cannot show that a wait is safe."
-)
+const commandLead = "The defaults are a service on a bad day. For your own, put in its traffic and its latencies as " +
+	"p50:p99. A stall is a client's pause, as for garbage collection."
+
+func sweepLead(c sim.LoadConfig) string {
+	return fmt.Sprintf("What shorter waits risk, by the rule and in one run of %s for each, with stalls and no other faults. "+
+		"Nothing is drawn where a run met no case. A run is far too short to meet the slowest fills, so it cannot show "+
+		"that a wait is safe.", c.Duration)
+}
 
 func adviceOf(w sim.Wait) advice {
 	if w.DelayMS == 0 {
 		return advice{Answer: "No wait is needed: this traffic does not mix reads and writes."}
 	}
-	return advice{
+	a := advice{
 		Answer: fmt.Sprintf("Wait %s: longer than the slowest cache fill to expect in a day.", duration(w.DelayMS)),
 		Rule: []string{
 			"A value gets stuck when a reader loads the old row before the commit, and caches it after the second " +
@@ -147,6 +158,13 @@ func adviceOf(w sim.Wait) advice {
 			"rare, so the rule errs on the long side. And a writer that dies while it waits never deletes. Keep a TTL, " +
 			"and set Background so that Write does not block. Better, choose lease, which needs no wait.",
 	}
+	if w.TooLong {
+		a.Answer = fmt.Sprintf("Use leases: the wait would be %s, and second_delete allows at most %g minutes.",
+			duration(w.DelayMS), sim.LongestWait.Minutes())
+		a.Risk = "A wait that long holds every pending delete in memory, and a writer that dies meanwhile never deletes. " +
+			"The lease strategy needs no wait: it refuses an old fill, however slow."
+	}
+	return a
 }
 
 // commandLines breaks a command before a flag, as a shell takes it.

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -25,4 +26,17 @@ func TestFrequency(t *testing.T) {
 	} {
 		assert.Equal(t, want, frequency(perDay))
 	}
+}
+
+func TestNothingIsDrawnWhereNothingStuck(t *testing.T) {
+	point := func(delayMS float64, stuck int, r sim.Range) sim.SweepPoint {
+		return sim.SweepPoint{DelayMS: delayMS, LoadResult: sim.LoadResult{Stuck: stuck, Ranges: sim.Ranges{StuckPerWrite: &r}}}
+	}
+	points := []sim.SweepPoint{point(1, 2, sim.Range{Low: 0.001, High: 0.03}), point(2, 0, sim.Range{High: 0.02}), point(5, 0, sim.Range{High: 0.02})}
+	var out strings.Builder
+	Terminal{Out: &out}.Sweep(sim.DefaultLoad(), sim.Wait{}, points)
+	assert.Regexp(t, `1–30 █+ +\?\n2ms .* 0–20 +\?\n5ms .* 0–20 +\?\n`, out.String())
+
+	assert.Equal(t, []float64{30, 0, 0}, sweepCharts(points)[0].Lines[0].values)
+	assert.Empty(t, sweepCharts(points[1:]))
 }

@@ -75,7 +75,7 @@ func Page(out io.Writer, report sim.Report) error {
 	p.Panels = slices.Collect(slices.Chunk(panels, max(len(report.Scenarios), 1)))
 	if wait := report.Wait; wait != nil {
 		p.Delay = &delaySection{
-			advice: adviceOf(*wait), CommandLead: commandLead, Command: wait.Command, Lead: sweepLead, Note: rangesNote,
+			advice: adviceOf(*wait), CommandLead: commandLead, Command: wait.Command, Lead: sweepLead(*report.Traffic), Note: rangesNote,
 			Table: sweepTable(*wait, report.Sweep), Charts: sweepCharts(report.Sweep),
 		}
 	}

@@ -73,15 +73,18 @@ func (c chart) plot(xLabel func(i int) string, yLabel func(float64) string) char
 func wholeNumber(value float64) string { return number(int(value)) }
 
 func sweepCharts(points []sim.SweepPoint) (charts []chart) {
-	band := func(title, class string, scale float64, unit string, of func(sim.Ranges) *sim.Range) {
+	band := func(title, class string, scale float64, unit string, of func(sim.SweepPoint) (r *sim.Range, cases int)) {
 		l, delays := line{Class: class + " band"}, []string{}
 		for _, point := range points {
-			if r := of(point.Ranges); r != nil {
+			if r, cases := of(point); r != nil {
+				if cases == 0 { // As for a bar.
+					r = &sim.Range{}
+				}
 				l.values, l.floor = append(l.values, scale*r.High), append(l.floor, scale*r.Low)
 				delays = append(delays, duration(point.DelayMS))
 			}
 		}
-		if len(delays) < 2 {
+		if len(delays) < 2 || slices.Max(l.values) == 0 {
 			return
 		}
 		for i := len(delays) - 2; i >= 0; i -= 2 { // There is room for every other label.
@@ -90,8 +93,8 @@ func sweepCharts(points []sim.SweepPoint) (charts []chart) {
 		charts = append(charts, chart{Title: title, Height: 340, Lines: []line{l}}.plot(
 			func(i int) string { return delays[i] }, func(value float64) string { return twoDigits(value) + unit }))
 	}
-	band("Stuck per 1,000 writes, by wait", "first", 1000, "", func(r sim.Ranges) *sim.Range { return r.StuckPerWrite })
-	band("Stale reads, by wait", "middle", 100, "%", func(r sim.Ranges) *sim.Range { return r.StaleShare })
+	band("Stuck per 1,000 writes, by wait", "first", 1000, "", func(p sim.SweepPoint) (*sim.Range, int) { return p.Ranges.StuckPerWrite, p.Stuck })
+	band("Stale reads, by wait", "middle", 100, "%", func(p sim.SweepPoint) (*sim.Range, int) { return p.Ranges.StaleShare, p.StaleReads })
 	return charts
 }
 

@@ -3,6 +3,7 @@ package view
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/cachecanal/cachecanal/internal/sim"
@@ -18,8 +19,8 @@ func (t Terminal) Load(config sim.LoadConfig, results []sim.LoadResult) {
 	t.paragraph(faint, loadNote)
 }
 
-// Sweep says how long the double delete should wait and why, and what each shorter delay risks.
-func (t Terminal) Sweep(wait sim.Wait, points []sim.SweepPoint) {
+// Wait says how long the double delete should wait, and why.
+func (t Terminal) Wait(wait sim.Wait) {
 	a := adviceOf(wait)
 	t.line(t.paint(heading, "How long should the double delete wait?"))
 	t.paragraph(heading, a.Answer)
@@ -30,7 +31,11 @@ func (t Terminal) Sweep(wait sim.Wait, points []sim.SweepPoint) {
 		t.paragraph("", a.Risk)
 		t.line()
 	}
-	t.paragraph(faint, sweepLead)
+}
+
+// Sweep follows [Terminal.Wait] with what each shorter delay risks.
+func (t Terminal) Sweep(config sim.LoadConfig, wait sim.Wait, points []sim.SweepPoint) {
+	t.paragraph(faint, sweepLead(config))
 	t.line()
 	t.table(sweepTable(wait, points), 16)
 	t.line()
@@ -42,7 +47,7 @@ func (t Terminal) Sweep(wait sim.Wait, points []sim.SweepPoint) {
 	}
 }
 
-// table draws figures in columns, and a bar of up to barWidth after each but the first.
+// table draws figures in columns, and a bar of up to barWidth after each that has a size.
 func (t Terminal) table(figures table, barWidth int) {
 	top, bottom := tableRow{}, tableRow{Name: figures.Corner}
 	for _, c := range figures.Columns {
@@ -57,7 +62,7 @@ func (t Terminal) table(figures table, barWidth int) {
 		text := pad(row.Name, widest(func(r tableRow) string { return r.Name }))
 		for i, f := range row.Figures {
 			text += pad("", 2+widest(func(r tableRow) string { return r.Figures[i].Text })-width(f.Text)) + t.paint(f.Tone, f.Text)
-			if barWidth > 0 && i > 0 {
+			if barWidth > 0 && slices.ContainsFunc(rows, func(r tableRow) bool { return r.Figures[i].Size > 0 }) {
 				text += " " + t.paint(unsure, bar(figures.Bar(row, i), barWidth))
 			}
 		}

@@ -59,7 +59,8 @@ func summary(r sim.Result, scenario sim.Scenario) string {
 	case r.Verdict == sim.Stuck:
 		return fmt.Sprintf("Stuck in %s of %s. This is the shortest.", number(r.StuckSchedules), schedules)
 	case scenario.CountsLoads():
-		return fmt.Sprintf("At most %s in %s. This is the shortest with that many.", plural(r.MaxLoads, "load"), schedules)
+		return fmt.Sprintf("At most %s in %s. This is the shortest with that many in which %s missed.",
+			plural(r.MaxLoads, "load"), schedules, plural(r.Example.Misses(), "reader"))
 	case scenario.SlowReaders && r.Example.RefusesStaleFill():
 		return fmt.Sprintf("Never stuck in %s. This is the shortest in which a stale fill is refused.", schedules)
 	case r.Example.BypassesOldValue():
