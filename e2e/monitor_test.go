@@ -211,6 +211,11 @@ func TestDashboard(t *testing.T) {
 	shows("h1", "The rule for shop.orders is broken")
 	shows(".notice", "no column user_id")
 
+	if os.Getenv("SCREENSHOTS") != "" { // The manual's pictures show the file where the packages put it.
+		browsertest.Evaluate[bool](page, fmt.Sprintf(`(text => Response.prototype.text = async function () {
+			return (await text.call(this)).replaceAll(%q, "/etc/cachecanal/cachecanal.yaml")
+		})(Response.prototype.text), true`, w.daemon.ConfigPath))
+	}
 	w.links["redis"].Cut()
 	w.sql("UPDATE users SET n = 2 WHERE id = 277")
 	shows("h1", "Keys are not being deleted")
@@ -226,4 +231,41 @@ func TestDashboard(t *testing.T) {
 	w.daemon.Kill()
 	shows("h1", "The daemon does not answer")
 	page.Screenshots("dashboard-offline")
+}
+
+func TestThePageAndWhySayWhatASweepSpared(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, servers.MariaDB)
+	w.sql("CREATE TABLE users (name VARCHAR(20) PRIMARY KEY, n INT); INSERT INTO users VALUES ('ann',0)")
+	w.redis("SET user:next_id 7")
+	w.redis("SET user:session:s3cret opaque")
+	w.daemon.Rule("shop.users", "user:{name}")
+	w.daemon.Start()
+	require.Regexp(t, `that sweep spared .*user:next_id.*; fix: `, w.why("user:next_id"))
+	require.NotContains(t, w.why("user:ann"), "spared")
+
+	page := browsertest.Open(t, "http://"+w.daemon.Listen+"/?key=user:next_id")
+	require.Equal(t, []string{"2 spared"}, page.Texts("#sweeps td small"))
+	for _, part := range []string{"#sweeps", "#story"} {
+		require.Regexp(t, `(?s)spared .*user:next_id.*\nFix: `, page.Texts(part)[0])
+	}
+	require.NotContains(t, page.Texts("body")[0], "s3cret")
+	page.Screenshots("dashboard-spared")
+}
+
+func TestThePageExplainsAnIdleReplicasLag(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, servers.MySQL, "replica")
+	w.replicated("")
+	w.links["mysql"].Redirect(w.standby.Addr)
+	w.daemon.Start()
+	page := browsertest.Open(t, "http://"+w.daemon.Listen)
+	page.Shows("h1", "The replica's lag is not known exactly")
+	page.Shows(".notice", "MaxStaleness")
+	page.Shows(".notice", "cachecanal check -c "+w.daemon.ConfigPath)
+	page.Shows("#charts .unsure", "known only at each heartbeat")
+	page.Screenshots("dashboard-replica")
+
+	w.paste(w.standby, w.daemon.Run("check").Stdout)
+	page.Shows("h1", "The pipeline is healthy")
 }

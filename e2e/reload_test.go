@@ -3,6 +3,8 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"os/exec"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -101,7 +103,20 @@ func TestReload(t *testing.T) {
 	w.daemon.Signal(syscall.SIGHUP)
 	w.sql("UPDATE orders SET n=n+1 WHERE id=1")
 	w.expect()
+
+	// A restart alone would not apply a new name.
+	w.daemon.Set("name", "renamed")
+	w.daemon.WriteConfig()
+	w.daemon.Signal(syscall.SIGHUP)
+	page.Shows(".notice", "did not apply name,")
+	page.Screenshots("dashboard-renamed")
+	fix := regexp.MustCompile(`stop the daemon, run (.*) and start it again.*Options.Pipeline`).FindStringSubmatch(page.Texts(".notice")[0])
+	require.NotNil(t, fix, page.Texts(".notice"))
 	require.Zero(t, w.daemon.Stop())
+	require.NoError(t, exec.CommandContext(t.Context(), "sh", "-c", fix[1]).Run())
+	w.daemon.Start()
+	page.Shows("#brand", "renamed")
+	page.Shows("h1", "The pipeline is healthy")
 }
 
 func TestDryRun(t *testing.T) {

@@ -21,7 +21,7 @@ const (
 	EventQueued
 	// EventSwept is some of the keys that a pass over Sweeps has deleted.
 	EventSwept
-	// EventSweepEnded is the end of a pass over Sweeps. It has Began, and Err if the pass must be run again.
+	// EventSweepEnded is the end of a pass over Sweeps. It has Began, and Spared or, if the pass must be run again, Err.
 	EventSweepEnded
 )
 
@@ -33,6 +33,7 @@ type Event struct {
 	Keys, Failed []string
 	Sweeps       Sweeps
 	Began        time.Time
+	Spared       []*Spared
 	Err          error
 	// Origins has an element for each of Keys.
 	Origins []Origin

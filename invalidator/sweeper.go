@@ -140,10 +140,11 @@ func (s *sweeper) pass(ctx context.Context, sweeps Sweeps) error {
 			return nil
 		},
 	}
-	err := pass.Run(ctx, sweeps)
-	if s.Observe(Event{Kind: EventSweepEnded, Sweeps: sweeps, Began: began, Err: err}); err != nil {
+	if err := pass.Run(ctx, sweeps); err != nil {
+		s.Observe(Event{Kind: EventSweepEnded, Sweeps: sweeps, Began: began, Err: err})
 		return err
 	}
+	s.Observe(Event{Kind: EventSweepEnded, Sweeps: sweeps, Began: began, Spared: pass.Spared})
 	for _, spared := range pass.Spared {
 		s.Logger.Warn("spared " + spared.String())
 	}

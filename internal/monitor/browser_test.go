@@ -153,6 +153,21 @@ func TestAskShowsItsAnswerAndKeepsItCurrent(t *testing.T) {
 	b.Await(answerIsInView)
 }
 
+func TestAQuestionThatTimedOutIsSoonAskedAgain(t *testing.T) {
+	b := openTab(t)
+	b.text("window.pauses = [], window.setTimeout = (set => (run, ms) => (pauses.push(ms), set(run, ms)))(setTimeout)")
+	b.intercept(func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.FormValue("key") != "" {
+			<-r.Context().Done()
+		}
+		return false
+	})
+	b.Do(chromedp.SendKeys(chromedp.CSS("input"), "users:1\r"), chromedp.WaitVisible(chromedp.CSS(".unanswered")))
+	require.Equal(t, "2000", b.text("Math.max(...pauses)"))
+	b.proxy.Store(nil)
+	b.Shows("#story:not(.unanswered)", "As of")
+}
+
 func TestAnOldPageSaysSo(t *testing.T) {
 	b := openTab(t)
 	for _, answer := range []func(http.ResponseWriter, *http.Request){

@@ -46,6 +46,7 @@ type dashboard struct {
 	PendingSweeps int64
 	Causes        map[string]int64
 	Sweeps        []*sweepPass
+	Spared        []sparedKeys
 
 	Asked string
 	Story *Story
@@ -73,6 +74,7 @@ func (m *Monitor) dashboard() *dashboard {
 	if s.status.Saved != nil {
 		d.Servers += " · checkpoint at " + s.status.Saved.String()
 	}
+	d.Spared = lastSpared(d.Sweeps)
 	slices.Reverse(d.Sweeps)
 	for cause, count := range s.sweeps {
 		if count > 0 {
@@ -129,7 +131,9 @@ func (d *dashboard) addCharts(s snapshot, samples []sample, recent histogram, ha
 	}
 
 	lag := chart{Title: "Lag", Figure: theme.Duration(s.lag), Caption: "every older commit has been read"}
-	if s.lag > slowLag {
+	if s.awaitsHeartbeat() {
+		lag.Figure, lag.Caption, lag.Tone = "≤ "+lag.Figure, "known only at each heartbeat", "unsure"
+	} else if s.lag > slowLag {
 		lag.Tone = "bad"
 	}
 	if !s.caughtUp {
@@ -140,7 +144,7 @@ func (d *dashboard) addCharts(s snapshot, samples []sample, recent histogram, ha
 	case !s.failingSince.IsZero():
 		window.Figure, window.Caption, window.Tone = theme.Duration(time.Since(s.failingSince)), "and growing, until the retries succeed", "bad"
 	case s.lag > slowLag:
-		window.Figure, window.Caption, window.Tone = "not known", "later commits have not been read", "unsure"
+		window.Figure, window.Caption, window.Tone = "not known", "later commits may be unread", "unsure"
 	case bound > 0:
 		window.Figure, window.Caption = "≤ "+theme.Duration(bound), "for 99%, "+span+"; worst below"
 	case recent.buckets[len(latencyBounds)] > 0:

@@ -115,15 +115,17 @@ async function keepAsking() {
   let first = true;
   do {
     const began = performance.now();
-    if (first || !document.hidden) {
-      await update("./" + location.search, [story], AbortSignal.any([signal, AbortSignal.timeout(2 * giveUpMs)]))
-        .catch(() => signal.aborted || story.classList.add("unanswered"));
+    let pauseMs = askMs;
+    try {
+      if (first || !document.hidden) await update("./" + location.search, [story], AbortSignal.any([signal, AbortSignal.timeout(giveUpMs)]));
+      // Each answer reads the database, so a slow one is asked for less often.
+      pauseMs = Math.max(askMs, 4 * Math.min(performance.now() - began, giveUpMs));
+    } catch {
+      if (!signal.aborted) story.classList.add("unanswered");
     }
     if (first && !signal.aborted) byId("why").scrollIntoView({ block: "nearest" });
     first = false;
-    // Each answer reads the database, so a slow one is asked for less often.
-    const took = Math.min(performance.now() - began, giveUpMs);
-    await new Promise((resolve) => setTimeout(resolve, Math.max(askMs, 4 * took)));
+    await new Promise((resolve) => setTimeout(resolve, pauseMs));
   } while (!signal.aborted && location.search);
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/internal/audit"
+	"github.com/cachecanal/cachecanal/invalidator"
 )
 
 func TestTheStuckListEmptiesAtOnceAfterARepair(t *testing.T) {
@@ -57,4 +58,56 @@ func TestFiguresThatAreNotKnownSaySo(t *testing.T) {
 	assert.Equal(t, "0 keys", d.Charts[2].Figure)
 	assert.Contains(t, d.Notices[0].Lines[0], "Kafka last held 7 jobs")
 	assert.GreaterOrEqual(t, d.AuditIdle, time.Minute)
+}
+
+func TestOnlyAnIdleReplicasLagIsPutDownToItsHeartbeat(t *testing.T) {
+	draw := func(status invalidator.Status, notReady error) *dashboard {
+		d, s := &dashboard{}, newMonitor(t, 1, "users").snapshot()
+		s.status, s.notReady, s.lag, s.caughtUp = status, notReady, time.Minute, true
+		d.addHealth(s)
+		d.addCharts(s, nil, histogram{}, false)
+		return d
+	}
+	// This keeps the log read to its end however slowly the test runs.
+	idle := invalidator.Status{Streaming: true, ReadAsOf: time.Now().Add(time.Hour)}
+	d := draw(idle, nil)
+	assert.Equal(t, "The replica's lag is not known exactly", d.Headline)
+	assert.Equal(t, []string{"≤ 60 s", "unsure"}, []string{d.Charts[0].Figure, d.Charts[0].Tone})
+	assert.Equal(t, "The daemon is not ready", draw(idle, errors.New("a sweep is pending")).Headline)
+
+	stopped, unread := idle, idle
+	stopped.UpstreamErr, unread.ReadAsOf = errors.New("stopped"), time.Now().Add(-time.Minute)
+	for _, status := range []invalidator.Status{stopped, unread} {
+		d = draw(status, errors.New("behind"))
+		assert.Equal(t, "Deletes are far behind", d.Headline)
+		assert.Len(t, d.Notices, 1)
+		assert.Equal(t, "bad", d.Charts[0].Tone)
+	}
+}
+
+func TestOnlyATemplatesLastSweepSaysWhatIsSpared(t *testing.T) {
+	m := newMonitor(t, 1, "users", "carts")
+	templates := m.current.Load().config.Compiled.Templates
+	end := func(template int, err error, spared ...*invalidator.Spared) {
+		m.Observe(invalidator.Event{
+			Kind: invalidator.EventSweepEnded, Sweeps: invalidator.Sweeps{templates[template]: {}}, Spared: spared, Err: err,
+		})
+	}
+	spared := &invalidator.Spared{Template: templates[0], Count: 2}
+	end(0, nil, spared)
+	end(0, nil, spared)
+	end(0, errors.New("Redis is down"))
+	end(1, nil)
+	require.Len(t, m.dashboard().Spared, 1)
+	assert.Equal(t, spared.String(), m.dashboard().Spared[0].Text)
+	assert.Len(t, m.sweepsOver(templates[:1], true), 3)
+	assert.Len(t, m.sweepsOver(templates[1:], true), 1)
+	end(0, nil)
+	assert.Empty(t, m.dashboard().Spared)
+}
+
+func TestANewNameNeedsNoRemovalInANewStateDir(t *testing.T) {
+	m := newMonitor(t, 1, "users")
+	m.EndReload([]string{"name", "state_dir"}, nil)
+	assert.Regexp(t, `fix: restart the daemon, .*Options.Pipeline`, m.dashboard().Notices[0].Lines[0])
 }

@@ -157,6 +157,12 @@ func (m *Monitor) snapshot() snapshot {
 	return s
 }
 
+// awaitsHeartbeat reports whether the lag is high only because the source is a working replica that has not heard
+// from its primary lately.
+func (s snapshot) awaitsHeartbeat() bool {
+	return s.caughtUp && s.lag > slowLag && s.status.Streaming && s.status.UpstreamErr == nil && time.Since(s.status.ReadAsOf) <= slowLag
+}
+
 func (s snapshot) stuckByTable() map[string]int64 {
 	counts := map[string]int64{}
 	for _, key := range s.stuck {

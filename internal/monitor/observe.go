@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/retry"
 )
@@ -88,10 +89,36 @@ const keptSweeps = 100
 
 // sweepPass is one walk over the cache. It is never modified.
 type sweepPass struct {
-	Began, Ended time.Time
-	Deleted      int64
-	Err          error
-	Reasons      []*sweepReason
+	Began, Ended    time.Time
+	Deleted, Spared int64
+	Err             error
+	Reasons         []*sweepReason
+	spared          []sparedKeys
+}
+
+// sparedKeys is what one pass left alone under one template.
+type sparedKeys struct {
+	At time.Time
+	// Text says which keys and why, with a fix.
+	Template, Text string
+}
+
+// lastSpared returns what each template's last sweep spared, the latest first.
+func lastSpared(passes []*sweepPass) (all []sparedKeys) {
+	var sweptLater []string
+	for _, pass := range slices.Backward(passes) {
+		for _, spared := range pass.spared {
+			if !slices.Contains(sweptLater, spared.Template) {
+				all = append(all, spared)
+			}
+		}
+		for _, reason := range pass.Reasons {
+			if pass.Err == nil {
+				sweptLater = append(sweptLater, reason.Templates...)
+			}
+		}
+	}
+	return all
 }
 
 type sweepReason struct {
@@ -112,6 +139,10 @@ func (m *Monitor) endSweep(event invalidator.Event, now time.Time) {
 			i, pass.Reasons = len(pass.Reasons), append(pass.Reasons, &sweepReason{Cause: sweep.Cause, Detail: sweep.Detail})
 		}
 		pass.Reasons[i].Templates = append(pass.Reasons[i].Templates, template.Text)
+	}
+	for _, spared := range event.Spared {
+		pass.Spared += int64(spared.Count)
+		pass.spared = append(pass.spared, sparedKeys{now, spared.Template.Text, text.Key(spared.String())})
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

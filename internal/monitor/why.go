@@ -70,12 +70,13 @@ func (m *Monitor) why(ctx context.Context, key string) *Story {
 	for _, template := range owners {
 		story.Rules = append(story.Rules, template.Rule.Table+" "+text.Key(template.Text))
 	}
+	fine := false
 	if len(owners) == 0 {
 		story.Unmatched = explainNoMatch(p.config.Compiled, key, shapes != nil) + hintAtCase(ownersOf, key)
 	} else if slices.ContainsFunc(owners, func(t *invalidator.Template) bool { return t.Target == invalidator.WholeKey }) {
-		story.Now = m.look(ctx, p, key)
+		story.Now, fine = m.look(ctx, p, key)
 	}
-	m.tell(story, key, owners)
+	m.tell(story, key, owners, fine)
 	return story
 }
 
@@ -112,8 +113,9 @@ func hintAtCase(ownersOf func(string) []*invalidator.Template, key string) strin
 	return ""
 }
 
-// look compares the key with the database once. It names fields, and never values.
-func (m *Monitor) look(ctx context.Context, p *pipeline, key string) string {
+// look compares the key with the database once. It names fields, and never values. A key is fine if it agrees or is
+// not cached.
+func (m *Monitor) look(ctx context.Context, p *pipeline, key string) (now string, fine bool) {
 	ctx, cancel := context.WithTimeout(ctx, lookLimit)
 	defer cancel()
 	var findings []audit.Finding
@@ -124,25 +126,25 @@ func (m *Monitor) look(ctx context.Context, p *pipeline, key string) string {
 		}
 		return err
 	}); errors.Is(err, context.DeadlineExceeded) {
-		return "not known: MySQL or Redis gave no answer in " + theme.Duration(lookLimit)
+		return "not known: MySQL or Redis gave no answer in " + theme.Duration(lookLimit), false
 	} else if err != nil {
-		return "not known: " + text.Key(err.Error())
+		return "not known: " + text.Key(err.Error()), false
 	}
 	m.patrol.confirm(findings)
 	f := slices.MaxFunc(findings, func(a, b audit.Finding) int { return int(a.Verdict) - int(b.Verdict) })
 	cached := "cached (" + theme.TTL(f.TTL) + ")"
 	switch f.Verdict {
 	case audit.Consistent:
-		return cached + ", and it agrees with the database"
+		return cached + ", and it agrees with the database", true
 	case audit.Mismatch:
-		return cached + ", and it differs from the database: " + strings.Join(f.Fields(), ", ")
+		return cached + ", and it differs from the database: " + strings.Join(f.Fields(), ", "), false
 	case audit.Unverifiable:
-		return cached + ", but " + f.Reason
+		return cached + ", but " + f.Reason, false
 	}
-	return "not cached"
+	return "not cached", true
 }
 
-func (m *Monitor) tell(story *Story, key string, owners []*invalidator.Template) {
+func (m *Monitor) tell(story *Story, key string, owners []*invalidator.Template, fine bool) {
 	var records []*record
 	records, story.Since = m.history.after(time.Time{})
 	for _, r := range slices.Backward(records) {
@@ -161,12 +163,13 @@ func (m *Monitor) tell(story *Story, key string, owners []*invalidator.Template)
 		}
 	}
 	slices.Reverse(story.Events)
-	story.Events = append(story.Events, m.sweepsOver(owners)...)
+	story.Events = append(story.Events, m.sweepsOver(owners, !fine)...)
 	slices.SortStableFunc(story.Events, func(a, b Event) int { return a.At.Compare(b.At) })
 }
 
-// sweepsOver returns the last few passes over these templates, which outlast the record of their keys.
-func (m *Monitor) sweepsOver(templates []*invalidator.Template) (events []Event) {
+// sweepsOver returns the last few passes over these templates, which outlast the record of their keys. Spared keys
+// are not on record one by one, so withSpared tells of them all.
+func (m *Monitor) sweepsOver(templates []*invalidator.Template, withSpared bool) (events []Event) {
 	const shown = 5
 	m.mu.Lock()
 	passes := m.passes
@@ -180,7 +183,13 @@ func (m *Monitor) sweepsOver(templates []*invalidator.Template) (events []Event)
 			}
 		}
 	}
-	return events[max(len(events)-shown, 0):]
+	events = events[max(len(events)-shown, 0):]
+	for _, spared := range lastSpared(passes) {
+		if withSpared && slices.ContainsFunc(templates, func(t *invalidator.Template) bool { return t.Text == spared.Template }) {
+			events = append(events, Event{spared.At, "that sweep spared " + spared.Text})
+		}
+	}
+	return events
 }
 
 func (r *record) describe(i int) string {
