@@ -12,7 +12,7 @@ type Description struct {
 const Choice = "Choose lease, and run the daemon: it is the only strategy that no race and no crash leaves stuck. " +
 	"It still needs a loader that reads current rows, and MaxStaleness to cover a daemon that is down. " +
 	"If you cannot change how the application reads, choose binlog, and set second_delete to the double delete's wait. " +
-	"A wait over 10 minutes leaves only lease."
+	"Past 10 minutes, use lease."
 
 var stories = map[string]string{
 	"db-then-set":         "Updates the row, then caches the new value.",
