@@ -25,8 +25,9 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is not following the binlog; another daemon is"
 
+      # A daemon on an idle replica is ready, though its lag is known only as well as the last heartbeat tells.
       - alert: CachecanalLagging
-        expr: min by (job) (cachecanal_lag_seconds and cachecanal_streaming == 1) > 30
+        expr: min by (job) (cachecanal_lag_seconds and cachecanal_streaming == 1) > 30 unless on (job) cachecanal_ready == 1
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -158,6 +158,15 @@ tests:
             exp_annotations: {summary: "a was reloaded with changes that only a restart applies"}
       - {alertname: CachecanalRestartNeeded, eval_time: 15m}
 
+  - name: an idle replica between two heartbeats
+    interval: 1m
+    input_series:
+      - {series: 'cachecanal_ready{job="cachecanal",instance="a"}', values: 1x10}
+      - {series: 'cachecanal_streaming{job="cachecanal",instance="a"}', values: 1x10}
+      - {series: 'cachecanal_lag_seconds{job="cachecanal",instance="a"}', values: 60x10}
+    alert_rule_test:
+      - {alertname: CachecanalLagging, eval_time: 9m}
+
   - name: not ready, once a sweep is no longer the reason
     interval: 1m
     input_series:
