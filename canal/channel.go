@@ -3,7 +3,9 @@ package canal
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,8 +20,11 @@ type channel struct {
 	// source is host:port. sourceUUID is empty on MariaDB.
 	source, sourceUUID string
 	sourceID           uint32
-	// relayed is set if the replica has transactions, and none from the source itself.
+	mariaDB            bool
+	// relayed is set if the replica has transactions of a third server, and none of the source itself.
 	relayed bool
+	// filtered is set if the replica drops some of what it receives.
+	filtered bool
 
 	// receiver is Yes, No or Connecting.
 	receiver string
@@ -29,6 +34,8 @@ type channel struct {
 	// received and applied are in the source's log.
 	received, applied Point
 	delay             time.Duration
+	// committed is the Unix time of the last transaction received, dropped or not, where MySQL shows it.
+	committed uint32
 
 	// heartbeats counts those received. It is empty if we may not see them.
 	heartbeats string
@@ -39,8 +46,10 @@ type channel struct {
 // sources is what a server shows of its sources.
 type sources struct {
 	channels []channel
-	// applying is set if some channel is.
-	applying bool
+	// applying is set if some channel is, and standby if the server is a replica even while none is.
+	applying, standby bool
+	// hasApplied is set on a MariaDB that has ever applied a source's transaction.
+	hasApplied bool
 	// denied is set if the account may not see the channels, and then stopped if there seems to be one all the same.
 	denied, stopped bool
 }
@@ -49,7 +58,8 @@ type sources struct {
 func (r sources) hidden() bool { return r.denied && (r.applying || r.stopped) }
 
 func (c *conn) hiddenReplica() error {
-	return c.missingGrant("SLAVE MONITOR ON *.*", "see how far the replica at "+c.source.Addr()+" is behind its source")
+	return fmt.Errorf("%w; -- a replica that has been promoted needs only RESET REPLICA ALL, and then a write",
+		c.missingGrant("SLAVE MONITOR ON *.*", "see how far the replica at "+c.source.Addr()+" is behind its source"))
 }
 
 // sources reads the server's channels. With insist it does so even if that was denied a moment ago.
@@ -70,15 +80,16 @@ func (c *conn) sources(ctx context.Context, insist bool) (r sources, err error) 
 		c.source.monitorDenied.Store(new(time.Now()))
 		return r, nil
 	}
-	if r = (sources{}); err != nil || len(records) == 0 {
+	if r.denied, r.stopped = false, false; err != nil || len(records) == 0 {
 		return r, err
 	}
+	r.standby = r.standby || !c.mariaDB
 	timeout, err := c.pairs(ctx, "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('replica_net_timeout', 'slave_net_timeout')")
 	if err != nil {
 		return r, err
 	}
 	for _, record := range records {
-		ch := parseChannel(record, seconds(cmp.Or(timeout["replica_net_timeout"], timeout["slave_net_timeout"])))
+		ch := parseChannel(record, c.identity, seconds(cmp.Or(timeout["replica_net_timeout"], timeout["slave_net_timeout"])))
 		if strings.HasPrefix(ch.name, "group_replication_") {
 			continue
 		}
@@ -86,7 +97,7 @@ func (c *conn) sources(ctx context.Context, insist bool) (r sources, err error) 
 			ch.clause = " FOR CHANNEL " + quoteString(ch.name)
 		}
 		if !c.mariaDB {
-			if err := c.readHeartbeats(ctx, &ch); err != nil {
+			if err := c.readReceiver(ctx, &ch); err != nil {
 				return r, err
 			}
 		}
@@ -97,27 +108,36 @@ func (c *conn) sources(ctx context.Context, insist bool) (r sources, err error) 
 
 // guessSources is for MariaDB, which shows its channels only with SLAVE MONITOR.
 func (c *conn) guessSources(ctx context.Context) (sources, error) {
-	status, err := c.pairs(ctx, "SHOW GLOBAL STATUS WHERE Variable_name IN ('Slaves_running', 'Slave_heartbeat_period', 'Com_reset')")
+	status, err := c.pairs(ctx, "SHOW GLOBAL STATUS WHERE Variable_name IN "+
+		"('Slaves_running', 'Slave_heartbeat_period', 'Com_reset', 'Com_change_master')")
 	if err != nil {
 		return sources{}, err
 	}
-	variables, err := c.pairs(ctx, "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('gtid_slave_pos', 'gtid_binlog_pos', 'read_only')")
+	variables, err := c.pairs(ctx, "SHOW GLOBAL VARIABLES WHERE Variable_name IN "+
+		"('gtid_slave_pos', 'gtid_binlog_pos', 'read_only', 'slave_net_timeout')")
 	applied := strings.Split(variables["gtid_slave_pos"], ",")
-	hasApplied := applied[0] != ""
+	hasApplied, readOnly := applied[0] != "", variables["read_only"] != "OFF"
 	hasWritten := slices.ContainsFunc(strings.Split(variables["gtid_binlog_pos"], ","), func(last string) bool {
 		return last != "" && !slices.Contains(applied, last)
 	})
-	// The period shows that the unnamed channel is set up. It stays after the RESET REPLICA ALL of a promotion.
-	hasChannel := seconds(status["slave_heartbeat_period"]) > 0 || hasApplied && !hasWritten
+	// The period shows that the unnamed channel is set up. RESET REPLICA ALL only puts it back to its default.
+	period := seconds(status["slave_heartbeat_period"])
+	hasChannel := period > 0 || hasApplied && !hasWritten
+	// A RESET is as likely to be from the replica's set-up. Only a write since the last applied transaction tells.
+	wasReset := status["com_reset"] != "0" && period == seconds(variables["slave_net_timeout"])/2
+	isPrimary := wasReset && !readOnly && (hasWritten || !hasApplied && status["com_change_master"] == "0")
 	return sources{
 		denied: true, applying: !slices.Contains([]string{"", "0"}, status["slaves_running"]),
-		stopped: hasChannel && (status["com_reset"] == "0" || variables["read_only"] != "OFF"),
+		hasApplied: hasApplied, standby: hasApplied && readOnly, stopped: hasChannel && !isPrimary,
 	}, err
 }
 
-var newTerms = strings.NewReplacer("master", "source", "slave", "replica", "connection_name", "channel_name")
+var (
+	newTerms    = strings.NewReplacer("master", "source", "slave", "replica", "connection_name", "channel_name")
+	filterField = regexp.MustCompile(`^replicate_(wild_)?(do|ignore)_`)
+)
 
-func parseChannel(record map[string]string, timeout time.Duration) channel {
+func parseChannel(record map[string]string, replica identity, timeout time.Duration) channel {
 	field := map[string]string{}
 	for name, value := range record {
 		field[newTerms.Replace(name)] = value
@@ -137,11 +157,16 @@ func parseChannel(record map[string]string, timeout time.Duration) channel {
 	if code := cmp.Or(number("last_sql_errno"), number("last_io_errno")); code != 0 {
 		ch.errorNumber = strconv.FormatUint(code, 10)
 	}
-	gtids, own := field["executed_gtid_set"], ch.sourceUUID
+	gtids, ofSource, own := field["executed_gtid_set"], ch.sourceUUID, replica.uuid()
 	if position, mariaDB := field["gtid_replica_pos"]; mariaDB {
-		gtids, own = position, "-"+field["source_server_id"]+"-"
+		gtids, ofSource, own, ch.mariaDB = position, "-"+field["source_server_id"]+"-", "-"+replica.id()+"-", true
 	}
-	ch.relayed = gtids != "" && !strings.Contains(gtids, own)
+	ch.relayed = !strings.Contains(gtids, ofSource) && slices.ContainsFunc(strings.Split(gtids, ","), func(gtid string) bool {
+		return gtid != "" && !strings.Contains(gtid, own)
+	})
+	for name, value := range field {
+		ch.filtered = ch.filtered || value != "" && filterField.MatchString(name)
+	}
 	ch.setHeartbeats(field["replica_received_heartbeats"], field["replica_heartbeat_period"])
 	return ch
 }
@@ -152,12 +177,18 @@ func (ch *channel) setHeartbeats(count, period string) {
 	}
 }
 
-// readHeartbeats is for MySQL, which shows them only in performance_schema.
-func (c *conn) readHeartbeats(ctx context.Context, ch *channel) error {
-	rows, err := c.rows(ctx, "SELECT COUNT_RECEIVED_HEARTBEATS, HEARTBEAT_INTERVAL FROM performance_schema.replication_connection_status "+
+// readReceiver is for MySQL, which shows heartbeats and the last transaction received only in performance_schema.
+func (c *conn) readReceiver(ctx context.Context, ch *channel) error {
+	const first, onSource = "LAST_QUEUED_TRANSACTION_ORIGINAL_COMMIT_TIMESTAMP", "LAST_QUEUED_TRANSACTION_IMMEDIATE_COMMIT_TIMESTAMP"
+	rows, err := c.rows(ctx, "SELECT COUNT_RECEIVED_HEARTBEATS, HEARTBEAT_INTERVAL, FLOOR(UNIX_TIMESTAMP("+first+")), "+
+		"LAST_QUEUED_TRANSACTION = 'ANONYMOUS' AND "+first+" <> "+onSource+" FROM performance_schema.replication_connection_status "+
 		"JOIN performance_schema.replication_connection_configuration USING (CHANNEL_NAME) WHERE CHANNEL_NAME = ?", ch.name)
 	if len(rows) > 0 {
-		ch.setHeartbeats(rows[0][0], rows[0][1])
+		row := rows[0]
+		ch.setHeartbeats(row[0], row[1])
+		committed, _ := strconv.ParseUint(row[2], 10, 32)
+		// Without GTIDs, the two times are what shows that the source did not run it first.
+		ch.committed, ch.relayed = uint32(committed), ch.relayed || row[3] == "1"
 	}
 	if isDenied(err) {
 		return nil

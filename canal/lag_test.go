@@ -12,7 +12,7 @@ type playedReplica struct {
 	channel
 	lag          channelLag
 	now          time.Time
-	newest       provenance
+	read         origins
 	readerBehind bool
 }
 
@@ -22,7 +22,7 @@ func newPlayedReplica(period time.Duration) *playedReplica {
 		source: "db:3306", sourceID: 1, receiver: "Yes", applying: true, received: start, applied: start,
 		heartbeats: "1", period: period, timeout: time.Minute,
 	}}
-	r.lag.observe(r.now, r.channel, r.newest, r.readerBehind)
+	r.lag.observe(r.now, r.channel, r.read, r.readerBehind)
 	return r
 }
 
@@ -33,7 +33,7 @@ func (r *playedReplica) play(duration time.Duration, steps ...func()) {
 		for _, step := range steps {
 			step()
 		}
-		r.lag.observe(r.now, r.channel, r.newest, r.readerBehind)
+		r.lag.observe(r.now, r.channel, r.read, r.readerBehind)
 	}
 }
 
@@ -42,8 +42,17 @@ func (r *playedReplica) receive() { r.received.Offset += 100 }
 
 // apply applies all that has been received. The last of it began on a server some time ago.
 func (r *playedReplica) apply(serverID uint32, ago time.Duration) func() {
-	return func() { r.applied, r.newest = r.received, provenance{serverID, uint32(r.now.Add(-ago).Unix())} }
+	return func() {
+		r.applied, r.read.newest = r.received, Provenance{ServerID: serverID, Time: uint32(r.now.Add(-ago).Unix())}
+		r.read.foreign++
+	}
 }
+
+// drop applies all that has been received, and logs none of it.
+func (r *playedReplica) drop()  { r.applied = r.received }
+func (r *playedReplica) write() { r.read.own++ }
+
+func (r *playedReplica) rotate() { r.received = Point{r.received.File + "1", 4} }
 
 func (r *playedReplica) expect(t *testing.T, least, most time.Duration, problem string) {
 	t.Helper()
@@ -114,7 +123,7 @@ func TestABacklogIsNotTakenToBeAsPromptAsWhatCameBefore(t *testing.T) {
 			interrupt(r)
 			r.play(10 * time.Minute)
 			r.receiver = "Yes"
-			r.play(second, r.receive, func() { r.applied = r.received }) // We have read none of it yet.
+			r.play(second, r.receive, r.drop) // We have read none of it yet.
 			r.expect(t, 10*time.Minute, 10*time.Minute+2*second, "")
 		})
 	}
@@ -162,7 +171,59 @@ func TestHeartbeatsOfAnotherReplicaProveNothing(t *testing.T) {
 	r.expect(t, 0, samplePeriod, "")
 }
 
+func TestAFilteredReplicaNeedsEvidence(t *testing.T) {
+	const reason = "filters out all that it receives"
+	for name, evidence := range map[string]func(*playedReplica){
+		"heartbeats-between-commits": func(r *playedReplica) { r.mariaDB = true; r.beat() },
+		"time-of-the-last-received":  func(r *playedReplica) { r.committed = uint32(r.now.Unix()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newPlayedReplica(second)
+			r.play(10*second, r.receive, r.drop)
+			assert.Zero(t, r.lag.asOf)
+			assert.ErrorContains(t, r.lag.problem(r.now, "replica"), reason)
+
+			r.play(second, r.receive, r.apply(1, 0))
+			r.play(time.Minute, r.receive, r.drop, r.beat) // MySQL sends these while it skips.
+			r.expect(t, 55*second, time.Minute, reason)
+			r.play(time.Minute, r.receive, r.drop, func() { evidence(r) })
+			r.expect(t, 0, 2*second, "")
+		})
+	}
+}
+
+func TestAFilteredBacklogIsCounted(t *testing.T) {
+	r := newPlayedReplica(second)
+	r.play(5*second, r.receive, r.drop, func() { r.committed = uint32(r.now.Add(-time.Hour).Unix()) })
+	assert.ErrorContains(t, r.lag.problem(r.now, "replica"), "receives transactions 1h")
+}
+
+func TestThePrimaryOfAPairGetsItsOwnWritesBack(t *testing.T) {
+	for name, past := range map[string]Provenance{"none": {}, "the-other's": {ServerID: 1, Time: 1}, "a-third's": {ServerID: 7, Time: 1}} {
+		t.Run(name, func(t *testing.T) {
+			r := newPlayedReplica(second)
+			r.read.newest = past
+			r.play(5*second, r.write, r.receive, r.drop)
+			r.expect(t, 0, second, "")
+			r.play(second, r.write, r.rotate, r.drop)
+			r.expect(t, 0, second, "")
+		})
+	}
+}
+
+func TestLocalWritesDoNotHideAStoppedSource(t *testing.T) {
+	r := newPlayedReplica(time.Minute)
+	r.play(second, r.receive, r.apply(7, 0))
+	for range 3 {
+		r.play(samplePeriod, r.write, r.rotate, r.drop)
+		r.play(samplePeriod, r.write, r.receive, r.drop) // MariaDB's checkpoint event
+		r.play(10*second, r.write)
+	}
+	r.expect(t, 30*second, 33*second, "is itself a replica")
+}
+
 func TestAChainIsKnownByItsGTIDs(t *testing.T) {
+	const own = "cccccccc-0000-0000-0000-000000000000"
 	for relayed, records := range map[bool][]map[string]string{
 		true: {
 			{"master_server_id": "2", "gtid_slave_pos": "0-1-2,2-12-2"},
@@ -172,10 +233,16 @@ func TestAChainIsKnownByItsGTIDs(t *testing.T) {
 			{"master_server_id": "2", "gtid_slave_pos": "0-1-9,1-2-3"},
 			{"source_uuid": serverB, "executed_gtid_set": serverA + ":1-9,\n" + serverB + ":1"},
 			{"source_uuid": serverB, "executed_gtid_set": ""},
+			{"master_server_id": "2", "gtid_slave_pos": "0-5-9"},
+			{"source_uuid": serverB, "executed_gtid_set": own + ":1-9"},
 		},
 	} {
 		for _, record := range records {
-			assert.Equal(t, relayed, parseChannel(record, time.Minute).relayed, record)
+			replica := identity("5@db")
+			if record["source_uuid"] != "" {
+				replica = "5/" + own + "@db"
+			}
+			assert.Equal(t, relayed, parseChannel(record, replica, time.Minute).relayed, record)
 		}
 	}
 }

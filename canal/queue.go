@@ -44,8 +44,8 @@ type queue struct {
 	samples []sample
 	// asOf is that of the last sample that has been passed.
 	asOf currency
-	// newest is that of the latest transaction that came from another server.
-	newest provenance
+	// origins is as of read.
+	origins origins
 }
 
 func newQueue(state State, gtids gtidSet) *queue {
@@ -117,20 +117,11 @@ func (q *queue) lastRead() Point {
 	return q.read
 }
 
-func (q *queue) noteProvenance(newest provenance) {
+// originsRead also reports whether the reader is behind, so that there may be much newer transactions.
+func (q *queue) originsRead() (_ origins, readerBehind bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	// Transactions commit in another order than they start.
-	if newest.serverID != q.newest.serverID || newest.unixTime > q.newest.unixTime {
-		q.newest = newest
-	}
-}
-
-// newestProvenance also reports whether the reader is behind, so that there may be a much newer one.
-func (q *queue) newestProvenance() (_ provenance, readerBehind bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.newest, len(q.samples) > 2
+	return q.origins, len(q.samples) > 2
 }
 
 func (q *queue) addSample(s sample) {

@@ -39,6 +39,7 @@ type reader struct {
 	fileCreated       uint32
 	// checkpointed is the latest file whose last checkpoint event has been passed.
 	checkpointed string
+	origins      origins
 	// body is reused from one event to the next.
 	body []byte
 
@@ -64,7 +65,7 @@ func (r *reader) run(events *wire) error {
 
 func (r *reader) handle(event *wire) error {
 	header := &event.header
-	r.noteProvenance(header)
+	r.origins.note(header, r.conn.serverID)
 	if header.EventType == replication.TRANSACTION_PAYLOAD_EVENT {
 		return r.readPayload(event)
 	}
@@ -102,17 +103,6 @@ func (r *reader) handle(event *wire) error {
 		return r.checkPlace()
 	}
 	return r.dispatch(header, start, body)
-}
-
-// noteProvenance also sees the events before the expected position, which are all that an idle replica has to show.
-func (r *reader) noteProvenance(header *replication.EventHeader) {
-	if header.ServerID == r.conn.serverID {
-		return
-	}
-	switch header.EventType {
-	case replication.XID_EVENT, replication.TRANSACTION_PAYLOAD_EVENT, replication.QUERY_EVENT:
-		r.queue.noteProvenance(provenance{header.ServerID, header.Timestamp})
-	}
 }
 
 func (r *reader) passLastCheckpoint() {

@@ -122,7 +122,11 @@ func (s *session) newReader(ctx context.Context) (*reader, error) {
 		return nil, fmt.Errorf("%w: %w", errOtherLog, err)
 	}
 	s.queue = newQueue(state, gtids)
-	s.queue.asOf = s.asOf
+	// This outlasts the log: a source that was a replica may still be one.
+	if newest := s.state.Position.Replicated; newest.ServerID != c.serverID {
+		r.origins.newest = newest
+	}
+	s.queue.asOf, s.queue.origins = s.asOf, r.origins
 	if doubt != nil {
 		*s.queue.pending = Batch{Doubts: []Doubt{*doubt}, Through: state.Position.Progress, needs: barrierNeeds{everything: true}}
 	}

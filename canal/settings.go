@@ -29,7 +29,7 @@ func (c *conn) missingGrant(grant, purpose string) error {
 func (c *conn) settings(ctx context.Context) (s settings, err error) {
 	s.variables, err = c.pairs(ctx, "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('log_bin', 'binlog_format', "+
 		"'binlog_row_image', 'gtid_mode', 'log_slave_updates', 'log_replica_updates', 'performance_schema', "+
-		"'read_only', 'gtid_slave_pos', 'wsrep_on', 'binlog_row_metadata', 'innodb_native_foreign_keys')")
+		"'wsrep_on', 'binlog_row_metadata', 'innodb_native_foreign_keys')")
 	if err != nil {
 		return s, err
 	}
@@ -44,9 +44,12 @@ func (c *conn) settings(ctx context.Context) (s settings, err error) {
 	case !errors.Is(err, sql.ErrNoRows): // There is no row without a binlog.
 		return s, err
 	}
-	if s.isReplica, err = c.isReplica(ctx, s.variables); err != nil && !isDenied(err) {
+	above, err := c.sources(ctx, false)
+	if err != nil && !isDenied(err) {
 		return s, err
 	}
+	// A Galera node applies other nodes' writes as a replica does.
+	s.isReplica = above.applying || above.standby || s.variables["wsrep_on"] == "ON"
 	if s.usesGTIDs {
 		return s, nil
 	}
@@ -56,17 +59,6 @@ func (c *conn) settings(ctx context.Context) (s settings, err error) {
 	}
 	s.problems = append(s.problems, blind...)
 	return s, err
-}
-
-func (c *conn) isReplica(ctx context.Context, variables map[string]string) (bool, error) {
-	if !c.mariaDB {
-		channels, err := c.rows(ctx, "SHOW REPLICA STATUS")
-		return len(channels) > 0, err
-	}
-	// Our grants do not allow SHOW REPLICA STATUS here. A Galera node applies other nodes' writes as a replica does.
-	running, err := c.pairs(ctx, "SHOW GLOBAL STATUS WHERE Variable_name IN ('Slaves_running', 'Slave_running')")
-	return running["slave_running"] == "ON" || !slices.Contains([]string{"", "0"}, running["slaves_running"]) ||
-		variables["gtid_slave_pos"] != "" && variables["read_only"] == "ON" || variables["wsrep_on"] == "ON", err
 }
 
 // barrierProblems finds the settings under which the barrier for MySQL without GTIDs would see nothing.

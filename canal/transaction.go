@@ -166,13 +166,13 @@ func (r *reader) publish() error {
 	} else if gtids, ok := q.gtids.(*mysqlGTIDs); ok && r.txn.open {
 		gtids.clear() // They no longer say how far the log has been read.
 	}
-	q.read, q.unfinished = r.at, false
+	q.read, q.unfinished, q.origins = r.at, false, r.origins
 	// A dump cannot start past 4 GiB. The file ends right after the transactions that took it there.
 	if r.at.Offset <= math.MaxUint32 && !r.byGTID {
 		q.state = State{Catalog: r.tracker.catalog, Prepared: r.prepared, Position: Position{
 			Progress: Progress{Point: r.at, Server: r.server}, FileCreated: r.fileCreated,
 			Anchor: uint32(r.at.Offset) - r.lastSize, Checksum: r.lastSum,
-			PastCheckpoints: r.checkpointed == r.at.File, LocalGTIDs: r.conn.hasLocalGTIDs(),
+			PastCheckpoints: r.checkpointed == r.at.File, LocalGTIDs: r.conn.hasLocalGTIDs(), Replicated: r.origins.newest,
 		}}
 	}
 	if !q.pending.empty() {

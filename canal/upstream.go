@@ -25,9 +25,9 @@ type upstream struct {
 	wasApplying bool
 }
 
-// look takes the newest transaction that has been read, and whether the reader is behind. On a node that is
+// look takes the origins of what has been read, and whether the reader is behind. On a node that is
 // behind its cluster, it can take seconds.
-func (u *upstream) look(ctx context.Context, c *conn, newest provenance, readerBehind bool) standing {
+func (u *upstream) look(ctx context.Context, c *conn, read origins, readerBehind bool) standing {
 	now := time.Now()
 	found, err := c.sources(ctx, u.wasApplying)
 	if isDenied(err) {
@@ -35,16 +35,20 @@ func (u *upstream) look(ctx context.Context, c *conn, newest provenance, readerB
 	} else if err != nil {
 		return standing{at: now, problem: fmt.Errorf("cannot tell whether MySQL at %s is behind a source: %w", c.source.Addr(), err)}
 	}
+	// GTIDs do not say which of two domains was written last.
+	if found.denied && found.hasApplied && read.newest.Last && !c.inCluster() {
+		found.stopped = true
+	}
 	if u.wasApplying = found.denied && (u.wasApplying || found.applying); found.hidden() || u.wasApplying {
 		return standing{at: now, problem: c.hiddenReplica()}
 	}
 	s := standing{independent: len(found.channels) == 0 && !c.inCluster(), at: now, asOf: now}
-	fromSource := slices.ContainsFunc(found.channels, func(ch channel) bool { return ch.sourceID == newest.serverID })
+	fromSource := slices.ContainsFunc(found.channels, func(ch channel) bool { return ch.sourceID == read.newest.ServerID })
 	lags := map[string]*channelLag{}
 	for _, ch := range found.channels {
-		lag, through := cmp.Or(u.lags[ch.name], &channelLag{}), newest
-		if newest.serverID != ch.sourceID && fromSource {
-			through = provenance{} // It came through another channel.
+		lag, through := cmp.Or(u.lags[ch.name], &channelLag{}), read
+		if read.newest.ServerID != ch.sourceID && fromSource {
+			through.newest = Provenance{} // It came through another channel.
 		}
 		lag.observe(now, ch, through, readerBehind)
 		lags[ch.name], s.asOf = lag, earlier(s.asOf, lag.asOf)
@@ -71,19 +75,21 @@ func (c *conn) upstreamNotes(ctx context.Context, found sources) (notes []string
 	}
 	for _, ch := range found.channels {
 		lag, now := &channelLag{}, time.Now()
-		lag.observe(now, ch, provenance{}, false)
+		lag.observe(now, ch, origins{}, false)
 		idle := fmt.Sprintf("while %s is idle, this replica's lag reads up to %s, and MaxStaleness goes by that", ch.source, ch.period)
-		change := "CHANGE REPLICATION SOURCE TO SOURCE_HEARTBEAT_PERIOD = 1"
-		if c.mariaDB {
-			change = "CHANGE MASTER TO MASTER_HEARTBEAT_PERIOD = 1"
-		}
 		switch problem := lag.problem(now, c.source.Addr()); {
 		case problem != nil:
 			notes = append(notes, consequence+problem.Error())
+			continue
+		case ch.mariaDB && ch.filtered && ch.period > briefHeartbeat:
+			notes = append(notes, "the daemon will run, but may not be ready while "+ch.unloggedProblem(c.source.Addr()).Error())
 		case ch.heartbeats == "":
 			notes = append(notes, idle+", since "+c.missingGrant("SELECT ON performance_schema.*", "see its heartbeats").Error())
 		case ch.period > time.Second:
-			notes = append(notes, fmt.Sprintf("%s; fix: STOP REPLICA%[2]s; %[3]s%[2]s; START REPLICA%[2]s", idle, ch.clause, change))
+			notes = append(notes, idle+"; fix: "+ch.heartbeatFix(time.Second))
+		}
+		if ch.relayed {
+			notes = append(notes, consequence+ch.relayedProblem(c.source.Addr()).Error())
 		}
 	}
 	return notes

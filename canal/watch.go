@@ -115,9 +115,9 @@ func (s *session) watchServer(ctx context.Context) error {
 // watchUpstream looks once at a server that applies no other's commits, and at any other until the time is up.
 func (s *session) watchUpstream(ctx context.Context, c *conn, above *upstream, until time.Time) {
 	for {
-		newest, readerBehind := s.queue.newestProvenance()
+		read, readerBehind := s.queue.originsRead()
 		looked := make(chan standing, 1)
-		go func() { looked <- above.look(ctx, c, newest, readerBehind) }()
+		go func() { looked <- above.look(ctx, c, read, readerBehind) }()
 		var found standing
 		select {
 		case found = <-looked:
