@@ -58,7 +58,7 @@ func (c *conn) close() {
 
 func (c *conn) identify(ctx context.Context) error {
 	row, err := c.row(ctx, "SELECT VERSION(), CURRENT_USER(), @@lower_case_table_names, "+
-		"@@system_time_zone, @@global.time_zone, @cachecanal_time_zone")
+		"@@system_time_zone, @@global.time_zone, @cachecanal_time_zone, @@global.init_connect")
 	if err != nil {
 		return err
 	}
@@ -66,13 +66,10 @@ func (c *conn) identify(ctx context.Context) error {
 	c.version, c.mariaDB, c.foldCase = version, strings.Contains(version, "MariaDB"), row[2] != "0"
 	at := max(strings.LastIndex(account, "@"), 0)
 	c.account = quoteString(account[:at]) + "@" + quoteString(strings.TrimPrefix(account[at:], "@"))
-	isUTC := func(zone string) bool {
-		// GMT is not on the list: London calls itself that in winter.
-		return slices.Contains([]string{"UTC", "Etc/UTC", "+00:00"}, strings.Replace(zone, "SYSTEM", row[3], 1))
-	}
-	// The application's sessions have the global zone, or the one that init_connect gave to this one.
-	if c.zone = c.source.config.TimeZone; c.zone == nil && isUTC(row[4]) && isUTC(row[5]) {
-		c.zone = time.UTC
+	if c.zone = c.source.config.TimeZone; c.zone == nil {
+		if c.zone, err = c.defaultZone(ctx, zoneSettings{system: row[3], global: row[4], session: row[5], initConnect: row[6]}); err != nil {
+			return err
+		}
 	}
 	c.statusQuery = "SHOW BINARY LOG STATUS"
 	if c.mariaDB || slices.ContainsFunc([]string{"5.", "8.0.", "8.1."}, func(old string) bool {

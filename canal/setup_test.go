@@ -1,6 +1,7 @@
 package canal_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -84,9 +85,26 @@ func TestAZoneFromInitConnectIsNotTakenForUTC(t *testing.T) {
 		require.NoError(r.t, err)
 		require.NotNil(r.t, zone)
 
-		r.initConnect("SET time_zone = '+08:00'")
-		zone, err = source.TimeZone(r.t.Context())
-		require.NoError(r.t, err)
-		require.Nil(r.t, zone)
+		r.exec("CREATE PROCEDURE east() SET time_zone = '+08:00'; CREATE PROCEDURE nothing() DO 0")
+		plain, accounts := r.stranger()
+		r.exec("GRANT EXECUTE ON shop.* TO " + accounts)
+		administrator := r.open(r.server.Addr, "root", "")
+		for statements, knownTo := range map[string][]*canal.Source{
+			"SET time_zone = '+08:00'":                               nil,
+			"SET NAMES utf8mb4, @@SESSION.`TIME_ZONE` := \"+08:00\"": nil,
+			"SET time_zone = CONCAT('+0', '8:00')":                   nil,
+			"CALL shop.east()":                                       nil,
+			"CALL shop.nothing()":                                    {plain},
+			"SET time_zone='+00:00'":                                 {plain, administrator},
+			"SET @zone = @@system_time_zone":                         {plain, administrator},
+		} {
+			r.initConnect(statements)
+			for _, source := range []*canal.Source{plain, administrator} {
+				zone, err = source.TimeZone(r.t.Context())
+				require.NoError(r.t, err)
+				assert.Equal(r.t, slices.Contains(knownTo, source), zone != nil, "%s; administrator: %t", statements, source == administrator)
+			}
+			r.exec("SET GLOBAL init_connect = ''")
+		}
 	})
 }
