@@ -2,7 +2,9 @@ package canal
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 )
 
 // A node of a Galera cluster or a replication group applies the others' commits later than they become visible
@@ -16,8 +18,7 @@ func (c *conn) checkMembership(ctx context.Context) error {
 		if err != nil || status["wsrep_ready"] == "ON" {
 			return err
 		}
-		return fmt.Errorf("the Galera node at %s is not in its cluster's primary component; "+
-			"fix: let it rejoin, or use a node whose wsrep_ready is ON", c.source.Addr())
+		return c.source.cutOff()
 	}
 	// This function refuses any other member and, unlike performance_schema, needs no grant.
 	const errFunctionRefused = 1123
@@ -28,6 +29,17 @@ func (c *conn) checkMembership(ctx context.Context) error {
 			"If it has left for good, unload its group_replication plugin", c.source.Addr())
 	}
 	return err
+}
+
+func (s *Source) cutOff() error {
+	return s.unreachable(errors.New("this Galera node is not in its cluster's primary component; " +
+		"fix: let it rejoin, or use a node whose wsrep_ready is ON"))
+}
+
+// isCutOff reports whether a Galera node has refused a query for that reason. A proxy uses the number for others.
+func isCutOff(err error) bool {
+	const errUnknownCommand = 1047
+	return errorNumber(err) == errUnknownCommand && strings.Contains(err.Error(), "WSREP")
 }
 
 // awaitCluster returns once the node has applied all that its cluster had committed when it was called.

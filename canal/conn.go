@@ -83,9 +83,11 @@ func (c *conn) identify(ctx context.Context) error {
 	}
 	id, _ := strconv.ParseUint(variables["server_id"], 10, 32)
 	c.serverID, c.identity, c.group = uint32(id), newIdentity(variables), variables["group_replication_group_name"]
+	c.hostname, c.port = variables["hostname"], variables["port"]
 	if provider := variables["wsrep_provider"]; provider != "" && provider != "none" && variables["wsrep_on"] != "OFF" {
 		status, err := c.pairs(ctx, "SHOW STATUS LIKE 'wsrep\\_local\\_state\\_uuid'")
 		c.galera = cmp.Or(status["wsrep_local_state_uuid"], "unknown")
+		c.clusterGTIDs, c.address = variables["wsrep_gtid_mode"] == "ON", variables["wsrep_node_address"]
 		return err
 	}
 	return nil

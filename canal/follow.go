@@ -66,6 +66,8 @@ func (s *Source) Follow(ctx context.Context, options Options) error {
 		case isUnreadable(err):
 			// A fault on the wire looks the same, but does not come twice in one place.
 			unreadableAt = stream.state.Position
+		case isCutOff(err):
+			err = s.cutOff()
 		}
 		options.OnConnection(err)
 		if time.Since(began) > silenceLimit {

@@ -8,7 +8,7 @@ import (
 
 // identityQuery is a SHOW, which leaves out the variables that a server does not have.
 const identityQuery = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('server_id', 'server_uuid', 'hostname', 'port', " +
-	"'datadir', 'server_uid', 'wsrep_node_address', 'wsrep_on', 'wsrep_provider', 'group_replication_group_name')"
+	"'datadir', 'server_uid', 'wsrep_node_address', 'wsrep_on', 'wsrep_provider', 'wsrep_gtid_mode', 'group_replication_group_name')"
 
 // identity tells a running server from every other. It reads ID@PLACE.
 //
@@ -42,6 +42,10 @@ type node struct {
 	identity identity
 	// galera is the UUID of its Galera cluster, and group the name of its replication group.
 	galera, group string
+	// clusterGTIDs is set if all Galera nodes give a transaction the same GTID.
+	clusterGTIDs bool
+	// hostname, port and Galera's address are where the server says it is. mysql.addr may lead to any node.
+	hostname, port, address string
 }
 
 func (n node) inCluster() bool { return n.galera != "" || n.group != "" }

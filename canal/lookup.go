@@ -86,7 +86,7 @@ func (s *Source) streamRows(
 	ctx context.Context, table *Table, names []string, distinct bool, clause string, zone *time.Location, visit func([]Row) error,
 ) error {
 	explain := func(err error) error {
-		if errorNumber(err) == 0 {
+		if isOutage(err) {
 			return s.unreachable(err)
 		}
 		return fmt.Errorf("read %s: %w", table.Name, err)

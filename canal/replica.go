@@ -1,9 +1,12 @@
 package canal
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"net"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -14,6 +17,8 @@ type Replica struct {
 	conn   *conn
 	// connectedAt is kept because the address may come to lead to another server, while the old one stays up.
 	connectedAt time.Time
+	// checked is a server whose GTIDs have been found to hold on this connection.
+	checked node
 }
 
 // Replica returns the replica at addr, which is reached with the source's account. It does not connect yet.
@@ -41,11 +46,20 @@ func (r *Replica) AwaitApplied(ctx context.Context, through Progress) (err error
 		if r.conn, err = r.source.connect(ctx); err != nil {
 			return err
 		}
-		r.connectedAt = time.Now()
+		r.connectedAt, r.checked = time.Now(), node{}
 	}
 	if through.readFrom.galera != "" && through.readFrom.galera == r.conn.galera && through.readFrom.identity != r.conn.identity {
 		// Galera nodes do not count each other's GTIDs. What is visible on one has been committed in the cluster.
 		return r.conn.awaitCluster(ctx)
+	}
+	if r.checked != through.readFrom {
+		if problem, err := r.conn.checkGaleraSource(ctx, through.readFrom); err != nil {
+			r.Close()
+			return r.source.unreachable(err)
+		} else if problem != nil {
+			return problem
+		}
+		r.checked = through.readFrom
 	}
 	applied, err := r.conn.awaitApplied(ctx, through)
 	if err != nil {
@@ -91,19 +105,64 @@ func (c *conn) channelFrom(ctx context.Context, source identity) (*channel, erro
 	return nil, err
 }
 
+// checkGaleraSource returns a problem if from is a Galera node with GTIDs of its own, and this server is outside its
+// cluster and may have another node's.
+func (c *conn) checkGaleraSource(ctx context.Context, from node) (problem, _ error) {
+	if from.galera == "" || from.clusterGTIDs || from.galera == c.galera || !c.mariaDB {
+		return nil, nil
+	}
+	const shareGTIDs = "set wsrep_gtid_mode=ON on every node, with one wsrep_gtid_domain_id"
+	found, err := c.sources(ctx, true)
+	switch {
+	case err != nil:
+		return nil, err
+	case found.denied:
+		return fmt.Errorf("%w; -- or %s", c.missingGrant("SLAVE MONITOR ON *.*",
+			"see which Galera node "+c.source.Addr()+" replicates from"), shareGTIDs), nil
+	case slices.ContainsFunc(found.channels, func(ch channel) bool { return c.leadsTo(ctx, ch, from) }):
+		return nil, nil
+	}
+	return fmt.Errorf("%s does not replicate straight from the Galera node whose log is read (%s, port %s), and each node has GTIDs "+
+		"of its own; fix: have it and mysql.addr use one node, which it must name by its host name or wsrep_node_address; or %s",
+		c.source.Addr(), from.hostname, from.port, shareGTIDs), nil
+}
+
+// leadsTo goes by the channel's address, since Galera nodes often share a server_id.
+func (c *conn) leadsTo(ctx context.Context, ch channel, to node) bool {
+	host, port, _ := net.SplitHostPort(ch.source)
+	if port != to.port {
+		return false
+	} else if strings.EqualFold(host, to.hostname) {
+		return true
+	}
+	addresses, loopback := resolve(ctx, host, port)
+	if loopback {
+		return c.hostname == to.hostname
+	}
+	nodeHost, _, err := net.SplitHostPort(to.address)
+	if err != nil { // It need not have a port.
+		nodeHost = cmp.Or(to.address, to.hostname)
+	}
+	nodeAddresses, _ := resolve(ctx, nodeHost, port)
+	return slices.ContainsFunc(addresses, func(address string) bool { return slices.Contains(nodeAddresses, address) })
+}
+
 // Check returns an error if the replica's progress cannot be compared with the source's.
 func (r *Replica) Check(ctx context.Context, source *Source) error {
-	from, err := withConn(ctx, source, func(c *conn) (identity, error) { return c.identity, nil })
+	from, err := withConn(ctx, source, func(c *conn) (node, error) { return c.node, nil })
 	if err != nil {
 		return err
 	}
 	problem, err := withConn(ctx, r.source, func(c *conn) (error, error) {
+		if c.mariaDB {
+			return c.checkGaleraSource(ctx, from)
+		}
 		mode, err := c.pairs(ctx, "SHOW GLOBAL VARIABLES LIKE 'gtid_mode'")
-		if err != nil || c.mariaDB || mode["gtid_mode"] == "ON" {
+		if err != nil || mode["gtid_mode"] == "ON" {
 			return nil, err
 		}
 		// Without GTIDs, positions mean the same only on a direct replica.
-		channel, err := c.channelFrom(ctx, from)
+		channel, err := c.channelFrom(ctx, from.identity)
 		if isDenied(err) {
 			return c.missingGrant("REPLICATION CLIENT ON *.*", "see what "+r.source.Addr()+" replicates from"), nil
 		} else if err == nil && channel == nil {

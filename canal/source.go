@@ -127,7 +127,13 @@ func isDenied(err error) bool {
 		errorNumber(err))
 }
 
+// isOutage reports whether a query failed because the server is not serving.
+func isOutage(err error) bool { return err != nil && errorNumber(err) == 0 || isCutOff(err) }
+
 func (s *Source) unreachable(err error) error {
+	if isCutOff(err) {
+		return s.cutOff()
+	}
 	return fmt.Errorf("MySQL at %s is %w: %w", s.config.Addr, ErrUnreachable, err)
 }
 
@@ -138,7 +144,7 @@ func withConn[T any](ctx context.Context, s *Source, use func(*conn) (T, error))
 		return result, err
 	}
 	defer c.close()
-	if result, err = use(c); err != nil && errorNumber(err) == 0 {
+	if result, err = use(c); isOutage(err) {
 		err = s.unreachable(err)
 	}
 	return result, err
