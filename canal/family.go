@@ -2,17 +2,16 @@ package canal
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"net"
 	"slices"
 	"strings"
 )
 
-// Family returns names for the server, the sources that it is set to replicate from, and its cluster, in order. The
-// lists of two servers share a name if they are the same server, a source and its replica, replicas of one source, or
-// nodes of one cluster. What a server once replicated does not count, so clones of one backup share none.
-//
-// A MariaDB replica knows its source only by address, so it must use one that resolves as mysql.addr does for that
-// source. It is an error if the server will not say what it replicates from, or is cut off from its Galera cluster.
+// Family returns names for the server, the sources that it is set to replicate from, and its cluster, in order. They
+// are hashed, and are compared with [Related]. It is an error if the server will not say what it replicates from, or is
+// cut off from its Galera cluster.
 func (s *Source) Family(ctx context.Context) ([]string, error) {
 	c, err := s.connect(ctx)
 	if err != nil {
@@ -20,8 +19,37 @@ func (s *Source) Family(ctx context.Context) ([]string, error) {
 	}
 	defer c.close()
 	names, err := c.family(ctx)
+	return hashNames(names), err
+}
+
+// hashNames keeps host names to ourselves.
+func hashNames(names []string) []string {
+	for i, name := range names {
+		plain, passive := strings.CutPrefix(name, answersTo)
+		if names[i] = fmt.Sprintf("%.8x", sha256.Sum256([]byte(plain))); passive {
+			names[i] = answersTo + names[i]
+		}
+	}
 	slices.Sort(names)
-	return slices.Compact(names), err
+	return slices.Compact(names)
+}
+
+// answersTo marks a name that counts only if the other family has it unmarked. Unrelated servers listen at one
+// private address, each in its own network.
+const answersTo = "@"
+
+// Related reports whether two families are of the same server, a source and its replica, replicas of one source, or
+// nodes of one cluster. What a server once replicated does not count, so clones of one backup are not related.
+//
+// A MariaDB replica knows its source only by address and server_id, so it must use an address that resolves as
+// mysql.addr does for that source.
+func Related(a, b []string) bool {
+	names := func(a, b []string) bool {
+		return slices.ContainsFunc(a, func(name string) bool {
+			return !strings.HasPrefix(name, answersTo) && (slices.Contains(b, name) || slices.Contains(b, answersTo+name))
+		})
+	}
+	return names(a, b) || names(b, a)
 }
 
 func (c *conn) family(ctx context.Context) ([]string, error) {
@@ -43,8 +71,9 @@ func (c *conn) family(ctx context.Context) ([]string, error) {
 		names = append(names, nodes...)
 	}
 	if c.mariaDB {
-		addresses, err := c.addressNames(ctx, found.channels)
-		return append(names, addresses...), err
+		// The end of a UUID is the network card's address.
+		machine, err := c.value(ctx, "SELECT CONCAT(@@hostname, '/', RIGHT(UUID(), 12))")
+		return append(names, c.addressNames(ctx, machine, found.channels)...), err
 	}
 	names = append(names, "uuid "+c.identity.uuid())
 	for _, ch := range found.channels {
@@ -67,27 +96,29 @@ func (c *conn) galeraNames(ctx context.Context) (names []string, _ error) {
 	return names, c.checkMembership(ctx)
 }
 
-// addressNames names the server and its sources by where they listen.
-func (c *conn) addressNames(ctx context.Context, channels []channel) ([]string, error) {
-	// The end of a UUID is the network card's address.
-	own, err := c.row(ctx, "SELECT CONCAT(@@hostname, '/', RIGHT(UUID(), 12)), @@port")
-	if err != nil {
-		return nil, err
+// addressNames names the server and its sources by where they listen, and their server_id. A channel gives that
+// as zero until it has connected.
+func (c *conn) addressNames(ctx context.Context, machine string, channels []channel) (names []string) {
+	onThisMachine := func(port string) string { return "address " + machine + ":" + port }
+	add := func(mark string, addresses []string, id uint32) {
+		for _, address := range addresses {
+			names = append(names, fmt.Sprint(mark, address, " ", id), fmt.Sprint(answersTo, address, " ", 0))
+		}
 	}
-	onThisMachine := func(port string) string { return "address " + own[0] + ":" + port }
-	names := []string{onThisMachine(own[1])}
+	add(answersTo, []string{onThisMachine(c.port)}, c.serverID)
 	if host, port, err := net.SplitHostPort(c.source.Addr()); err == nil {
 		remote, _ := resolve(ctx, host, port)
-		names = append(names, remote...)
+		add(answersTo, remote, c.serverID)
 	}
 	for _, ch := range channels {
 		host, port, _ := net.SplitHostPort(ch.source)
-		remote, loopback := resolve(ctx, host, port)
-		if names = append(names, remote...); loopback {
-			names = append(names, onThisMachine(port))
+		addresses, loopback := resolve(ctx, host, port)
+		if loopback {
+			addresses = append(addresses, onThisMachine(port))
 		}
+		add("", addresses, ch.sourceID)
 	}
-	return names, nil
+	return names
 }
 
 // resolve leaves out loopback addresses, which are another machine's for each who uses them.

@@ -1,7 +1,6 @@
 package canal_test
 
 import (
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -36,8 +35,7 @@ func (r *rig) family(server *servers.Database) []string {
 }
 
 func (r *rig) related(a, b *servers.Database) bool {
-	names := r.family(a)
-	return slices.ContainsFunc(r.family(b), func(name string) bool { return slices.Contains(names, name) })
+	return canal.Related(r.family(a), r.family(b))
 }
 
 func TestFamily(t *testing.T) {
