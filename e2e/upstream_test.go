@@ -4,8 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"regexp"
-	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -13,6 +13,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/mark"
+	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/servertest"
 )
@@ -116,6 +117,22 @@ func TestAReplicasOwnLagIsCounted(t *testing.T) {
 		w.exec(replica, "STOP REPLICA")
 		w.missesAChange("is itself a replica")
 
+		// Only the checkpoint remembers that, once the log has rotated and the replica has restarted.
+		w.exec(w.connect(w.standby, ""), "FLUSH BINARY LOGS")
+		logs := w.query(w.connect(w.standby, ""), "SHOW BINARY LOGS")
+		servertest.Eventually(t, func() error {
+			if output := w.daemon.Run("check").Stdout; !strings.Contains(output, "a checkpoint at "+logs[len(logs)-1]) {
+				return errors.New(output)
+			}
+			return nil
+		})
+		require.Contains(t, w.daemon.Run("check").Stdout, "is itself a replica")
+		require.Zero(t, w.daemon.Stop())
+		require.Zero(t, w.standby.Stop())
+		require.NoError(t, w.standby.Start())
+		w.daemon.Launch("run")
+		w.missesAChange("is itself a replica")
+
 		link.Cut()
 		w.exec(replica, "START REPLICA")
 		w.links["mysql"].Redirect(middle.Addr)
@@ -130,6 +147,67 @@ func (w *world) tickUntilReady() {
 	servertest.Eventually(w.t, func() error {
 		w.tick()
 		return w.daemon.Ready()
+	})
+}
+
+// keepWriting runs a statement on the database until the test ends, too often for a heartbeat of a second.
+func (w *world) keepWriting(statement string) {
+	var writer sync.WaitGroup
+	w.t.Cleanup(writer.Wait)
+	writer.Go(func() {
+		for pause.For(w.t.Context(), 50*time.Millisecond) == nil {
+			_, _ = w.database.Root.Exec(statement) // Without the writes, the test's conditions are not met.
+		}
+	})
+}
+
+func (w *world) grantMonitor() {
+	if w.database.Flavor == servers.MariaDB {
+		w.exec(w.other, "GRANT SLAVE MONITOR ON *.* TO cachecanal@localhost, cachecanal@'127.0.0.1'")
+	}
+}
+
+func TestThePrimaryOfAPairIsReady(t *testing.T) {
+	eachFlavor(t, func(t *testing.T, flavor servers.Flavor) {
+		options := []string{"--log-slave-updates"}
+		if flavor == servers.MySQL {
+			options = append(options, "--gtid-mode=ON", "--enforce-gtid-consistency=ON")
+		}
+		w := newWorld(t, flavor, options...)
+		w.createUsers(2)
+		w.grantMonitor()
+		w.standby = servertest.Database(t, flavor, options...)
+		require.NoError(t, w.standby.ReplicateFrom(w.database))
+		w.replicated("")
+		require.NoError(t, w.database.ReplicateFrom(w.standby))
+		w.keepWriting("UPDATE shop.users SET n = n + 1 WHERE id = 2")
+		w.daemon.Start()
+		w.marked(w.shards[0])
+		w.daemon.AwaitReady()
+	})
+}
+
+func TestAReplicaThatFiltersOutAllTheTraffic(t *testing.T) {
+	eachFlavor(t, func(t *testing.T, flavor servers.Flavor) {
+		w := newWorld(t, flavor, "--log-slave-updates")
+		w.createUsers(2)
+		w.grantMonitor()
+		w.exec(w.other, "CREATE DATABASE logs; CREATE TABLE logs.hits (n INT)")
+		w.standby = servertest.Database(t, flavor, "--log-slave-updates", "--replicate-wild-ignore-table=logs.%")
+		require.NoError(t, w.standby.ReplicateFrom(w.database))
+		w.replicated("")
+		w.keepWriting("INSERT INTO logs.hits VALUES (1)")
+		w.links["mysql"].Redirect(w.standby.Addr)
+		w.daemon.Launch("run")
+		if flavor == servers.MariaDB {
+			const reason = "filters out all that it receives"
+			require.Contains(t, w.daemon.Run("check").Stdout, reason)
+			w.pasteWhenUnready(w.standby, reason)
+		}
+		w.daemon.AwaitReady()
+		time.Sleep(4 * time.Second) // For so long, what is filtered out is taken to be as prompt as what came before.
+		w.marked(w.shards[0])
+		w.daemon.AwaitReady()
 	})
 }
 
@@ -178,7 +256,7 @@ func TestClusters(t *testing.T) {
 			second, err := family(t, cluster[1])
 			require.NoError(t, err)
 			require.NotEqual(t, first, second)
-			require.True(t, slices.ContainsFunc(first, func(name string) bool { return slices.Contains(second, name) }), "%q %q", first, second)
+			require.True(t, canal.Related(first, second), "%q %q", first, second)
 
 			w.daemon.Start()
 			w.marked(w.shards[0])
@@ -192,6 +270,10 @@ func TestClusters(t *testing.T) {
 			if c.flavor == servers.MySQL {
 				w.pasteWhenUnready(cluster[1], c.outside)
 			} else {
+				require.Contains(t, w.daemon.Run("check").Output(), "fix: let it rejoin")
+				w.daemon.Kill()
+				w.daemon.Launch("run")
+				w.awaitReason(c.outside)
 				require.NoError(t, cluster.Join())
 			}
 			w.expect()
@@ -220,4 +302,24 @@ func TestClusters(t *testing.T) {
 			w.marked(w.shards[0])
 		})
 	}
+}
+
+func TestAReplicaOfAGaleraNode(t *testing.T) {
+	t.Parallel()
+	w, cluster := clusterWorld(t, servers.MariaDB, "--server-id=1")
+	async := servertest.Database(t, servers.MariaDB)
+	require.NoError(t, async.ReplicateFrom(cluster[0]))
+	w.daemon.Set("mysql.replicas", []string{async.Addr})
+	w.paste(async, w.daemon.Run("check").Output())
+	refusal := w.daemon.Run("check")
+	require.Equal(t, 1, refusal.Status)
+	require.Contains(t, refusal.Output(), "does not replicate straight from the Galera node")
+
+	w.links["mysql"].Redirect(cluster[0].Addr)
+	w.daemon.Start()
+	w.marked(w.shards[0])
+
+	// The address moves to the other node, whose GTIDs the replica seems to have.
+	w.links["mysql"].Redirect(cluster[1].Addr)
+	w.awaitReason("does not replicate straight from the Galera node")
 }
