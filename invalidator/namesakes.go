@@ -3,7 +3,6 @@ package invalidator
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -86,20 +85,8 @@ func (n *namesakes) setFamily(addr string, names []string, err error) {
 	}
 	n.own.Addr, n.own.Current = addr, err == nil
 	if err == nil {
-		n.own.Family = hashNames(names)
+		n.own.Family = names
 	}
-}
-
-// hashNames keeps host names out of Redis.
-func hashNames(names []string) (hashes []string) {
-	for _, name := range names {
-		hashes = append(hashes, fmt.Sprintf("%.8x", sha256.Sum256([]byte(name))))
-	}
-	return hashes
-}
-
-func intersects(a, b []string) bool {
-	return slices.ContainsFunc(a, func(item string) bool { return slices.Contains(b, item) })
 }
 
 // otherSchema reports whether the daemon names the same keys from another schema. A rule that only one of the two has
@@ -139,7 +126,7 @@ func (n *namesakes) judge(marks map[string]string, now time.Time) (problem error
 		if id == n.id || json.Unmarshal([]byte(text), &other) != nil || other.Source == nil {
 			continue
 		}
-		if !intersects(n.own.Family, other.Source.Family) || n.otherSchema(other) {
+		if !canal.Related(n.own.Family, other.Source.Family) || n.otherSchema(other) {
 			others[id] = other
 			continue
 		}

@@ -98,7 +98,7 @@ func (p *Peers) Sharing(ctx context.Context, template *Template) (pipelines []st
 			continue
 		}
 		tables := other.Tables[template.outline()]
-		if len(tables) > 0 && (!slices.Equal(tables, []string{template.Rule.Tables.String()}) || !intersects(other.Family, p.ownFamily(ctx))) {
+		if len(tables) > 0 && (!slices.Equal(tables, []string{template.Rule.Tables.String()}) || !canal.Related(other.Family, p.ownFamily(ctx))) {
 			pipelines = append(pipelines, name)
 		}
 	}
@@ -112,7 +112,7 @@ func (p *Peers) ownFamily(ctx context.Context) []string {
 		if err != nil {
 			return nil
 		}
-		p.family.Store(new(hashNames(names)))
+		p.family.Store(&names)
 	}
 	return *p.family.Load()
 }

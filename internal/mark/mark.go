@@ -44,7 +44,7 @@ type Mark struct {
 type Source struct {
 	// Addr is as the daemon's configuration has it, with the daemon's machine if it is a local one.
 	Addr string `json:"addr"`
-	// Family has hashed names, of which a server shares one with its replicas and its cluster.
+	// Family has hashed names, by which canal.Related knows a server's replicas and its cluster.
 	Family []string `json:"family"`
 	// Current is false while the server does not answer, and Family is the last that it gave.
 	Current bool `json:"current"`
