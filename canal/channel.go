@@ -33,7 +33,8 @@ type channel struct {
 	errorNumber string
 	// received and applied are in the source's log.
 	received, applied Point
-	delay             time.Duration
+	// behind is the server's own figure, which can be too low.
+	delay, behind time.Duration
 	// committed is the Unix time of the last transaction received, dropped or not, where MySQL shows it.
 	committed uint32
 
@@ -58,12 +59,14 @@ type sources struct {
 func (r sources) hidden() bool { return r.denied && (r.applying || r.stopped) }
 
 func (c *conn) hiddenReplica() error {
-	return fmt.Errorf("%w; -- a replica that has been promoted needs only RESET REPLICA ALL, and then a write",
+	c.isReplica.Store(true) // The caller may know it from an earlier look.
+	return fmt.Errorf("%w. A replica that has been promoted needs only RESET REPLICA ALL, and then a write",
 		c.missingGrant("SLAVE MONITOR ON *.*", "see how far the replica at "+c.source.Addr()+" is behind its source"))
 }
 
 // sources reads the server's channels. With insist it does so even if that was denied a moment ago.
 func (c *conn) sources(ctx context.Context, insist bool) (r sources, err error) {
+	defer func() { c.isReplica.Store(len(r.channels) > 0 || r.hidden()) }()
 	query := "SHOW REPLICA STATUS"
 	if c.mariaDB {
 		query = "SHOW ALL REPLICAS STATUS"
@@ -152,7 +155,7 @@ func parseChannel(record map[string]string, replica identity, timeout time.Durat
 		receiver: field["replica_io_running"], applying: field["replica_sql_running"] == "Yes",
 		received: Point{field["source_log_file"], number("read_source_log_pos")},
 		applied:  Point{field["relay_source_log_file"], number("exec_source_log_pos")},
-		delay:    seconds(field["sql_delay"]), timeout: timeout,
+		delay:    seconds(field["sql_delay"]), behind: seconds(field["seconds_behind_source"]), timeout: timeout,
 	}
 	if code := cmp.Or(number("last_sql_errno"), number("last_io_errno")); code != 0 {
 		ch.errorNumber = strconv.FormatUint(code, 10)

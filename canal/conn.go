@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -28,6 +29,8 @@ type conn struct {
 	version  string
 	foldCase bool
 	zone     *time.Location
+	// isReplica is as the last look at its sources found.
+	isReplica atomic.Bool
 	// statusQuery shows the end of the binlog. MySQL renamed it in 8.2.
 	statusQuery string
 	// account is 'user'@'host', as a GRANT needs it.

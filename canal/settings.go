@@ -23,7 +23,11 @@ type settings struct {
 // A fix that is SQL can be pasted whole: any words come after it, as a comment.
 
 func (c *conn) missingGrant(grant, purpose string) error {
-	return fmt.Errorf("%s may not %s; fix: GRANT %s TO %s", c.account, purpose, grant, c.account)
+	fix := fmt.Sprintf("GRANT %s TO %s", grant, c.account)
+	if c.isReplica.Load() { // A transaction of its own can stop a replica.
+		fix = fmt.Sprintf("SET sql_log_bin = 0; %s; SET sql_log_bin = 1; -- on %s, or just the GRANT on its primary", fix, c.source.Addr())
+	}
+	return fmt.Errorf("%s may not %s; fix: %s", c.account, purpose, fix)
 }
 
 func (c *conn) settings(ctx context.Context) (s settings, err error) {

@@ -94,3 +94,19 @@ func (c *conn) upstreamNotes(ctx context.Context, found sources) (notes []string
 	}
 	return notes
 }
+
+// CheckCurrent returns a problem if the server can be seen, at one look, to be behind its primary or its cluster.
+func (s *Source) CheckCurrent(ctx context.Context) (problem, err error) {
+	return withConn(ctx, s, func(c *conn) (error, error) {
+		if problem := (&upstream{}).look(ctx, c, origins{}, true).problem; problem != nil {
+			return problem, nil
+		}
+		found, err := c.sources(ctx, false)
+		for _, ch := range found.channels {
+			if behind := max(ch.delay, ch.behind); behind > lagLimit {
+				return fmt.Errorf("the replica at %s is %s behind its source; fix: point mysql.addr at the primary", s.Addr(), behind), nil
+			}
+		}
+		return nil, err
+	})
+}

@@ -81,7 +81,10 @@ func TestAReplicasOwnLagIsCounted(t *testing.T) {
 		change := "CHANGE REPLICATION SOURCE TO SOURCE_"
 		if flavor == servers.MariaDB {
 			change = "CHANGE MASTER TO MASTER_"
-			w.pasteWhenUnready(w.database, "GRANT SLAVE MONITOR")
+			w.exec(replica, "SET GLOBAL gtid_strict_mode = ON") // which a logged GRANT would trip
+			w.pasteWhenUnready(w.standby, "GRANT SLAVE MONITOR")
+			w.daemon.AwaitReady()
+			w.exec(w.other, "GRANT SLAVE MONITOR ON *.* TO cachecanal@localhost, cachecanal@'127.0.0.1'") // for the replica's replica
 		}
 		w.daemon.AwaitReady()
 		w.paste(w.standby, w.daemon.Run("check").Stdout)
@@ -90,6 +93,8 @@ func TestAReplicasOwnLagIsCounted(t *testing.T) {
 		for _, thread := range []string{"SQL_THREAD", "IO_THREAD"} {
 			w.exec(replica, "STOP REPLICA "+thread)
 			w.missesAChange("has stopped replicating")
+			w.fill(`SELECT 'user:2', '{"n":0}'`)
+			w.report(`{"status": 2, "outcome": "inconclusive", "checked": 1}`)
 			w.pasteWhenUnready(w.standby, "has stopped replicating")
 			w.expect()
 		}

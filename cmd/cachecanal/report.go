@@ -132,11 +132,19 @@ func newAuditor(ctx context.Context, clients *daemon.Clients, tables []string, o
 		return nil, err
 	}
 	checkpoint, _ := clients.CheckState()
-	return audit.New(ctx, audit.Config{
+	behind, err := clients.Source.CheckCurrent(ctx)
+	if err != nil {
+		return nil, err
+	}
+	auditor, err := audit.New(ctx, audit.Config{
 		Source: clients.Source, Cache: clients.Cache, Templates: templates, Verify: c.Verify, Catalog: catalog,
 		Shapes: clients.Pass(catalog, checkpoint).Shapes, StatedZone: c.Source.TimeZone != nil,
 		Peers: invalidator.NewPeers(c.Name, clients.Cache, clients.Source), OnAnswer: onAnswer,
 	})
+	if err == nil && behind != nil {
+		auditor.Problems = append(auditor.Problems, fmt.Errorf("stale values can pass for right, since %w", behind))
+	}
+	return auditor, err
 }
 
 func auditWithProgress(ctx context.Context, auditor *audit.Auditor, watchdog *report.Watchdog, result *report.Result) error {
