@@ -36,7 +36,7 @@ func TestEveryProblemIsListedAtOnce(t *testing.T) {
 			`binlog_format is STATEMENT.*\s+fix: .*SET \w+ binlog_format = 'ROW'`,
 			`binlog-ignore-db=shop.*\s+fix: remove it`,
 			`replica that does not log what it applies.*\s+fix: .*log_\w+_updates=ON`,
-			`may not read the binlog.*\s+fix: GRANT REPLICATION SLAVE`,
+			`may not read the binlog.*\s+fix: SET sql_log_bin = 0; GRANT REPLICATION SLAVE`,
 			`no table matches shop.usres.*shop.users.*\s+fix: `,
 			`no column nick.*\s+fix: `,
 			`WRONGPASS.*\s+fix: correct redis.username and redis.password`,

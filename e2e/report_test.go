@@ -287,6 +287,9 @@ func TestBigkeysAndCheckOnManagedRedis(t *testing.T) {
 	require.Equal(t, []string{"shop.users user:4 2000001", "shop.users user:3 5001", "shop.users user:2 10001", " ranks 9000", " user:blob 50001"}, list())
 	require.Equal(t, []string{"shop.users user:4 2000001", " ranks 9000"}, list("--bytes", "1MB", "--elements", "6000"))
 
+	// As few keys with no TTL as the daemon's own are no reason for a note.
+	require.NotContains(t, w.daemon.Run("check").Stdout, "volatile-lru")
+	require.NoError(t, shards[1].Client.Eval(t.Context(), "for i = 1, 100 do redis.call('SET', i, i) end return 1", nil).Err())
 	for _, command := range []string{"bigkeys", "check"} {
 		output := w.daemon.Run(command).Stdout
 		t.Log("\n" + output)
