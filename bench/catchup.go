@@ -18,9 +18,13 @@ import (
 // slowLimit is when a contender is stopped, and rated by the keys that it has deleted so far.
 const slowLimit = 6 * time.Second
 
+const otherBuild = ", other build"
+
 // backlog is a stretch of the log that a stopped daemon has yet to read.
 type backlog struct {
 	*daemon
+	// other is the build that -other names, stopped at the same place.
+	other    *daemon
 	from, to mysql.Position
 	// rows were changed, and keys of them are watched.
 	rows, keys int
@@ -29,7 +33,10 @@ type backlog struct {
 
 func (r *rig) backlog(rows, keys int, write func(), rules ...rule) *backlog {
 	r.exec("FLUSH BINARY LOGS")
-	b := &backlog{daemon: r.stoppedDaemon(rules...), from: r.logEnd(), rows: rows, keys: keys}
+	b := &backlog{daemon: r.stoppedDaemon(*binary, rules...), from: r.logEnd(), rows: rows, keys: keys}
+	if *other != "" {
+		b.other = r.stoppedDaemon(*other, rules...)
+	}
 	write()
 	b.to, b.fillCache = r.logEnd(), func() { r.fill("user", keys) }
 	r.settle()
@@ -84,6 +91,14 @@ func (b *backlog) deleter(name string, launch func() *servers.Process) contender
 	}}
 }
 
+func (b *backlog) builds(name string) []contender {
+	builds := []contender{b.deleter(name, b.resume)}
+	if b.other != nil {
+		builds = append(builds, b.deleter(name+otherBuild, b.other.resume))
+	}
+	return builds
+}
+
 func (b *backlog) peer(name string, keysPerDelete int) contender {
 	return b.deleter(name, func() *servers.Process { return b.launchPeer(keysPerDelete, b.from, b.to) })
 }
@@ -99,7 +114,7 @@ func (b *backlog) limit() contender {
 }
 
 func (b *backlog) all() []contender {
-	return []contender{b.deleter("cachecanal", b.resume), b.peer("per-row", 1), b.peer("batched", 1000), b.limit()}
+	return append(b.builds("cachecanal"), b.peer("per-row", 1), b.peer("batched", 1000), b.limit())
 }
 
 func singleRows(r *rig) {
@@ -147,7 +162,7 @@ func (r *rig) unwatchedBacklog() *backlog {
 
 func mostlyUnwatched(r *rig) {
 	b := r.unwatchedBacklog()
-	rates := compare("Catch-up, single-row transactions of which 95% are on an unwatched table", "rows/s", b.deleter("cachecanal", b.resume), b.limit())
+	rates := compare("Catch-up, single-row transactions of which 95% are on an unwatched table", "rows/s", append(b.builds("cachecanal"), b.limit())...)
 	atLeast("share of the limit", rates["cachecanal"]/rates["limit"], 0.8)
 }
 
@@ -177,7 +192,7 @@ func manyTables(r *rig) {
 	one, tables := r.singleBacklog(), scaled(1000)
 	many := r.manyTablesBacklog(one.rows)
 	name := text.Count(tables, "table") + ", a rule each"
-	rates := compare("Catch-up, single-row transactions by number of tables", "rows/s", one.deleter("one table", one.resume), many.deleter(name, many.resume))
+	rates := compare("Catch-up, single-row transactions by number of tables", "rows/s", append(one.builds("one table"), many.builds(name)...)...)
 	atLeast("share of one table's rate", rates[name]/rates["one table"], 0.8)
 	r.write(tables, 10, func(i int) string { return fmt.Sprint("DROP TABLE shop.t", i) })
 }
@@ -192,11 +207,11 @@ func memory(r *rig) {
 	rows := scaled(1_000_000) // Fewer would not fill the buffers.
 	r.needRows(rows + 1)
 	// The backlogs end together, and the short one is the last tenth of the long one.
-	long := r.stoppedDaemon(usersRule)
+	long := r.stoppedDaemon(*binary, usersRule)
 	for range 9 {
 		r.updateInBulk(rows)
 	}
-	short := r.stoppedDaemon(usersRule)
+	short := r.stoppedDaemon(*binary, usersRule)
 	r.updateInBulk(rows)
 	r.exec("%s", updateRow("users", rows))
 	r.settle()

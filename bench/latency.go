@@ -88,11 +88,13 @@ func latency(r *rig) {
 func (r *rig) compareLatency(setting string) {
 	commits, swept := scaled(4*commitsPerSecond), scaled(1_000_000)
 	r.needRows(commits)
-	d := r.configure(nil, usersRule, rule{"shop.orders", []string{"order:{id}"}})
-	launchers := []struct {
+	rules := []rule{usersRule, {"shop.orders", []string{"order:{id}"}}}
+	d := r.configure(nil, rules...)
+	type launcher struct {
 		name   string
 		launch func() *servers.Process
-	}{
+	}
+	launchers := []launcher{
 		{"cachecanal", d.start},
 		{"per-row", func() *servers.Process {
 			defer r.awaitBinlogReader()
@@ -108,6 +110,9 @@ func (r *rig) compareLatency(setting string) {
 			}
 			return p
 		}},
+	}
+	if *other != "" {
+		launchers = append(launchers, launcher{"cachecanal" + otherBuild, r.stoppedDaemon(*other, rules...).start})
 	}
 	fmt.Printf("\nCommit to key gone, at %d transactions a second%s\n", commitsPerSecond, setting)
 	p50, p99 := make([]series, len(launchers)), make([]series, len(launchers))

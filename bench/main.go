@@ -21,6 +21,7 @@ var (
 	rounds  = flag.Int("rounds", 5, "how many times each contender runs")
 	scale   = flag.Float64("scale", 1, "a factor for every size and duration; small ones only show that it all runs")
 	binary  = flag.String("bin", "", "the daemon to measure; by default it is built")
+	other   = flag.String("other", "", "another build of the daemon, to run in turns with it in the catch-up and latency parts")
 )
 
 type part struct {

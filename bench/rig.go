@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -142,10 +143,15 @@ func (r *rig) fill(prefix string, count int) {
 
 func (r *rig) emptyCache() { check(r.redis.Client.WithTimeout(patience).FlushAll(ctx).Err()) }
 
-// cached counts the keys that are not the daemon's own.
+// cached counts the keys that are not the daemon's own. Listing those takes a pass over all keys, so it waits until few are left.
 func (r *rig) cached() int {
-	own := must(r.redis.Client.Exists(ctx, "cachecanal:mark:{0}:default").Result())
-	return int(must(r.redis.Client.DBSize(ctx).Result()) - own)
+	size := int(must(r.redis.Client.DBSize(ctx).Result()))
+	if size > 1000 {
+		return size
+	}
+	return len(slices.DeleteFunc(must(r.redis.Client.Keys(ctx, "*").Result()), func(key string) bool {
+		return strings.HasPrefix(key, "cachecanal:")
+	}))
 }
 
 func (r *rig) launch(env []string, command ...string) *servers.Process {
@@ -163,8 +169,8 @@ func (r *rig) launchPeer(keysPerDelete int, from, to mysql.Position) *servers.Pr
 // daemon is a configuration with the default settings, and a checkpoint to go back to.
 type daemon struct {
 	*rig
-	path, listen string
-	checkpoint   []byte
+	binary, path, listen string
+	checkpoint           []byte
 }
 
 type rule struct {
@@ -175,7 +181,7 @@ type rule struct {
 var usersRule = rule{"shop.users", []string{"user:{id}"}}
 
 func (r *rig) configure(extra map[string]any, rules ...rule) *daemon {
-	d := &daemon{rig: r, path: filepath.Join(must(os.MkdirTemp(r.dir, "")), "cachecanal.yaml"), listen: servers.FreeAddr()}
+	d := &daemon{rig: r, binary: *binary, path: filepath.Join(must(os.MkdirTemp(r.dir, "")), "cachecanal.yaml"), listen: servers.FreeAddr()}
 	config := map[string]any{
 		"mysql": map[string]any{"addr": r.database.Addr, "user": servers.User, "password": servers.Password},
 		"redis": map[string]any{"addrs": r.redis.Addr}, "listen": d.listen, "rules": rules,
@@ -194,7 +200,7 @@ func (d *daemon) checkpointPath() string {
 // start runs the daemon from the log's end, and waits until it is ready.
 func (d *daemon) start() *servers.Process {
 	check(os.RemoveAll(d.checkpointPath()))
-	p := d.launch(nil, *binary, "run", "--from-now", "-c", d.path)
+	p := d.launch(nil, d.binary, "run", "--from-now", "-c", d.path)
 	check(servers.Until(patience, func() error {
 		alive(p)
 		response, err := http.Get("http://" + d.listen + "/readyz")
@@ -216,8 +222,9 @@ func alive(p *servers.Process) {
 }
 
 // stoppedDaemon returns a daemon whose checkpoint is at the log's present end.
-func (r *rig) stoppedDaemon(rules ...rule) *daemon {
+func (r *rig) stoppedDaemon(binary string, rules ...rule) *daemon {
 	d := r.configure(nil, rules...)
+	d.binary = binary
 	d.start().Stop()
 	d.checkpoint = must(os.ReadFile(d.checkpointPath()))
 	return d
@@ -226,5 +233,5 @@ func (r *rig) stoppedDaemon(rules ...rule) *daemon {
 // resume runs the daemon from that checkpoint.
 func (d *daemon) resume() *servers.Process {
 	check(os.WriteFile(d.checkpointPath(), d.checkpoint, 0o600))
-	return d.launch(nil, *binary, "run", "-c", d.path)
+	return d.launch(nil, d.binary, "run", "-c", d.path)
 }
