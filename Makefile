@@ -24,8 +24,8 @@ lint:
 	$(BIN)/ruff check --no-cache examples/pythonshop
 	$(BIN)/ruff format --no-cache --diff examples/pythonshop
 	$(BIN)/mypy --cache-dir /dev/null --config-file examples/pythonshop/pyproject.toml examples/pythonshop
-	DENO_NO_UPDATE_CHECK=1 $(BIN)/deno lint internal/monitor/dashboard.js
-	DENO_NO_UPDATE_CHECK=1 $(BIN)/deno check internal/monitor/dashboard.js
+	DENO_NO_UPDATE_CHECK=1 $(BIN)/deno lint daemon/monitor/dashboard.js
+	DENO_NO_UPDATE_CHECK=1 $(BIN)/deno check daemon/monitor/dashboard.js
 
 # The daemon on real servers, under a small shop. ARGS=-keep leaves it running for your own SQL.
 demo: build

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/cachecanal/cachecanal/internal/config"
+	"github.com/cachecanal/cachecanal/config"
 )
 
 type alert struct{ Alert, Expr string }
@@ -110,7 +110,7 @@ func TestKubernetes(t *testing.T) {
 
 // sources returns the code that the daemon is made of.
 func sources(t *testing.T) (code string) {
-	for _, folder := range []string{"canal", "invalidator", "invalidator/*", "retry", "internal/daemon", "internal/state"} {
+	for _, folder := range []string{"canal", "invalidator", "invalidator/*", "retry", "daemon", "daemon/state"} {
 		paths, err := filepath.Glob("../" + folder + "/*.go")
 		require.NoError(t, err)
 		for _, path := range paths {

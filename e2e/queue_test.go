@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/cachecanal/cachecanal/daemon/state"
 	"github.com/cachecanal/cachecanal/internal/servertest"
-	"github.com/cachecanal/cachecanal/internal/state"
 )
 
 const retryTopic = "cachecanal.default.retry"

@@ -16,12 +16,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/cachecanal/cachecanal/internal/bigkeys"
 	"github.com/cachecanal/cachecanal/internal/browsertest"
 	"github.com/cachecanal/cachecanal/internal/daemontest"
-	"github.com/cachecanal/cachecanal/internal/report"
 	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/servertest"
+	"github.com/cachecanal/cachecanal/report"
+	"github.com/cachecanal/cachecanal/report/bigkeys"
 	"github.com/cachecanal/cachecanal/strategies"
 )
 

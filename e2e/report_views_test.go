@@ -15,9 +15,9 @@ import (
 
 	"github.com/cachecanal/cachecanal/internal/browsertest"
 	"github.com/cachecanal/cachecanal/internal/daemontest"
-	"github.com/cachecanal/cachecanal/internal/report"
 	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/servertest"
+	"github.com/cachecanal/cachecanal/report"
 )
 
 // reader runs reports on cached users, and has their page open.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/cachecanal/cachecanal/internal/sim"
+	"github.com/cachecanal/cachecanal/simulator"
 	"github.com/cachecanal/cachecanal/strategies"
 )
 
@@ -21,7 +21,7 @@ var errBroken = errors.New("broken")
 // goroutines at an exact point, and skip over TTLs. The contract suite keeps it true to Redis.
 type memory struct {
 	mu    sync.Mutex
-	store *sim.MemoryStore
+	store *simulator.MemoryStore
 	// dropped operations fail without happening, and unanswered ones fail after.
 	dropped, unanswered map[string]bool
 	calls               map[string]int
@@ -30,7 +30,7 @@ type memory struct {
 func newMemory() *memory {
 	start := time.Now()
 	return &memory{
-		store:   sim.NewMemoryStore(func() time.Duration { return time.Since(start) }),
+		store:   simulator.NewMemoryStore(func() time.Duration { return time.Since(start) }),
 		dropped: map[string]bool{}, unanswered: map[string]bool{}, calls: map[string]int{},
 	}
 }

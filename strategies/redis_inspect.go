@@ -7,7 +7,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/cachecanal/cachecanal/internal/fresh"
+	"github.com/cachecanal/cachecanal/strategies/internal/fresh"
 )
 
 // taggedClaimScript takes the key and its tags, and then the placeholder, its TTL and a new tag's. The lease and the

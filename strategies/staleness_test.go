@@ -10,14 +10,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/cachecanal/cachecanal/internal/sim"
+	"github.com/cachecanal/cachecanal/simulator"
 	"github.com/cachecanal/cachecanal/strategies"
 )
 
 // lagging returns a store whose daemon is as far behind as the test says.
 func lagging(store *memory) (strategies.Store, *atomic.Int64) {
 	lag := new(atomic.Int64)
-	return sim.WithLag(store, func() time.Duration { return time.Duration(lag.Load()) }), lag
+	return simulator.WithLag(store, func() time.Duration { return time.Duration(lag.Load()) }), lag
 }
 
 // beforeClaim runs a function between a read's look-up and its claim.

@@ -10,9 +10,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/cachecanal/cachecanal/internal/bigkeys"
 	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/report/bigkeys"
 )
 
 func newBigkeysCommand() *cobra.Command {

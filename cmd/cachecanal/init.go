@@ -15,10 +15,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/internal/config"
-	"github.com/cachecanal/cachecanal/internal/daemon"
-	"github.com/cachecanal/cachecanal/internal/discover"
+	"github.com/cachecanal/cachecanal/config"
+	"github.com/cachecanal/cachecanal/daemon"
 	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/report/discover"
 )
 
 // installedSchema is where the Debian package puts the configuration's JSON Schema.

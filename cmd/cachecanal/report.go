@@ -11,11 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cachecanal/cachecanal/internal/audit"
-	"github.com/cachecanal/cachecanal/internal/daemon"
-	"github.com/cachecanal/cachecanal/internal/report"
+	"github.com/cachecanal/cachecanal/daemon"
 	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/report"
+	"github.com/cachecanal/cachecanal/report/audit"
 )
 
 func newReportCommand() *cobra.Command {

@@ -10,8 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
 
-	"github.com/cachecanal/cachecanal/internal/config"
-	"github.com/cachecanal/cachecanal/internal/daemon"
+	"github.com/cachecanal/cachecanal/config"
+	"github.com/cachecanal/cachecanal/daemon"
 )
 
 func newRootCommand() *cobra.Command {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cachecanal/cachecanal/internal/config"
-	"github.com/cachecanal/cachecanal/internal/daemon"
+	"github.com/cachecanal/cachecanal/config"
+	"github.com/cachecanal/cachecanal/daemon"
 )
 
 func newRunCommand() *cobra.Command {

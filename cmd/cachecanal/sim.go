@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
-	"github.com/cachecanal/cachecanal/internal/sim"
-	"github.com/cachecanal/cachecanal/internal/sim/live"
-	"github.com/cachecanal/cachecanal/internal/sim/view"
+	"github.com/cachecanal/cachecanal/simulator"
+	"github.com/cachecanal/cachecanal/simulator/live"
+	"github.com/cachecanal/cachecanal/simulator/view"
 	"github.com/cachecanal/cachecanal/strategies"
 )
 
@@ -26,7 +26,7 @@ type simFlags struct {
 	maxSchedules                    int
 	load, sweep, guards, json, live bool
 	html, database                  string
-	traffic                         sim.LoadConfig
+	traffic                         simulator.LoadConfig
 	mysql, redis                    live.Server
 	trafficFlags, liveFlags         *pflag.FlagSet
 }
@@ -34,14 +34,14 @@ type simFlags struct {
 // simPlan is what the flags select.
 type simPlan struct {
 	strategies []strategies.Strategy
-	scenarios  []sim.Scenario
-	guards     []sim.Guard
+	scenarios  []simulator.Scenario
+	guards     []simulator.Guard
 	// races says that the terminal shows the matrix or timelines, and not only charts.
 	races bool
 }
 
 func newSimCommand() *cobra.Command {
-	f := &simFlags{traffic: sim.DefaultLoad()}
+	f := &simFlags{traffic: simulator.DefaultLoad()}
 	command := &cobra.Command{
 		Use:   "sim",
 		Short: "Run the cache strategies through every race, and show which leave stale data",
@@ -74,7 +74,7 @@ func newSimCommand() *cobra.Command {
 	flags.StringSliceVar(&f.strategies, "strategy", nil, "only these strategies, with timelines")
 	flags.StringSliceVar(&f.scenarios, "scenario", nil, "only these scenarios, with timelines")
 	flags.StringSliceVar(&f.schedule, "schedule", nil, "run these moves and no search, as --json lists them")
-	flags.IntVar(&f.maxSchedules, "max-schedules", sim.DefaultLimit, "give up on a scenario after this many")
+	flags.IntVar(&f.maxSchedules, "max-schedules", simulator.DefaultLimit, "give up on a scenario after this many")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
 	flags.StringVar(&f.html, "html", "", "write the matrix, timelines and charts to `FILE`, as one page")
 	flags.BoolVar(&f.guards, "guards", false, "chart database load under penetration, breakdown and avalanche")
@@ -87,7 +87,7 @@ func newSimCommand() *cobra.Command {
 	return command
 }
 
-func newTrafficFlags(c *sim.LoadConfig) *pflag.FlagSet {
+func newTrafficFlags(c *simulator.LoadConfig) *pflag.FlagSet {
 	flags := &pflag.FlagSet{}
 	flags.Uint64Var(&c.Seed, "seed", c.Seed, "one seed gives one output")
 	flags.IntVar(&c.Clients, "clients", c.Clients, "processes that send requests")
@@ -129,28 +129,28 @@ func (f *simFlags) plan() (plan simPlan, err error) {
 	var knownStrategies, knownScenarios []string
 	plan.strategies = selectByName(strategies.All(), f.strategies, &knownStrategies,
 		func(s strategies.Strategy) string { return s.Name })
-	plan.scenarios = selectByName(sim.Scenarios(), f.scenarios, &knownScenarios,
-		func(s sim.Scenario) string { return s.Name })
-	plan.guards = selectByName(sim.Guards(), f.scenarios, &knownScenarios, func(g sim.Guard) string { return g.Name })
+	plan.scenarios = selectByName(simulator.Scenarios(), f.scenarios, &knownScenarios,
+		func(s simulator.Scenario) string { return s.Name })
+	plan.guards = selectByName(simulator.Guards(), f.scenarios, &knownScenarios, func(g simulator.Guard) string { return g.Name })
 	if err := errors.Join(
 		refuseUnknown("strategy", f.strategies, knownStrategies), refuseUnknown("scenario", f.scenarios, knownScenarios),
 	); err != nil {
 		return plan, err
 	}
 	if f.guards {
-		plan.guards = sim.Guards()
+		plan.guards = simulator.Guards()
 	} else if len(f.scenarios) == 0 {
 		plan.guards = nil
 	}
 	// A flag that shapes the traffic asks to see it.
 	f.load = f.load || anyFlagGiven(f.trafficFlags) && !f.sweep && plan.guards == nil
 	if (f.sweep || f.html != "") && !f.trafficFlags.Changed("duration") {
-		f.traffic.Duration = sim.SweepDuration(f.traffic.Rate)
+		f.traffic.Duration = simulator.SweepDuration(f.traffic.Rate)
 	}
 	chartsOnly := (f.load || f.sweep || f.guards) && len(f.scenarios) == 0 && !f.live
 	plan.races = len(plan.scenarios) > 0 && !chartsOnly
 	if len(plan.scenarios) == 0 {
-		plan.scenarios = sim.Scenarios()
+		plan.scenarios = simulator.Scenarios()
 	}
 	switch {
 	case f.maxSchedules < 1:
@@ -184,9 +184,9 @@ func refuseUnknown(flag string, given, known []string) error {
 	return nil
 }
 
-func (f *simFlags) simulate(ctx context.Context, plan simPlan) (report sim.Report, err error) {
-	report = sim.Report{
-		Scenarios: plan.scenarios, Assumptions: sim.Assumptions, Strategies: sim.Describe(plan.strategies), Choice: sim.Choice,
+func (f *simFlags) simulate(ctx context.Context, plan simPlan) (report simulator.Report, err error) {
+	report = simulator.Report{
+		Scenarios: plan.scenarios, Assumptions: simulator.Assumptions, Strategies: simulator.Describe(plan.strategies), Choice: simulator.Choice,
 	}
 	page := f.html != ""
 	if plan.races || page || f.json || f.live {
@@ -202,18 +202,18 @@ func (f *simFlags) simulate(ctx context.Context, plan simPlan) (report sim.Repor
 	}
 	if f.load || page {
 		report.Traffic = &f.traffic
-		if report.Load, err = sim.RunLoad(ctx, plan.strategies, f.traffic); err != nil {
+		if report.Load, err = simulator.RunLoad(ctx, plan.strategies, f.traffic); err != nil {
 			return report, err
 		}
 	}
 	if f.sweep || page {
 		report.Traffic, report.Wait = &f.traffic, new(f.traffic.Wait())
-		if report.Sweep, err = sim.Sweep(ctx, f.traffic); err != nil {
+		if report.Sweep, err = simulator.Sweep(ctx, f.traffic); err != nil {
 			return report, err
 		}
 	}
 	if page && plan.guards == nil {
-		plan.guards = sim.Guards()
+		plan.guards = simulator.Guards()
 	}
 	for _, guard := range plan.guards {
 		result, err := guard.Run(ctx, f.traffic.Seed)
@@ -225,18 +225,18 @@ func (f *simFlags) simulate(ctx context.Context, plan simPlan) (report sim.Repor
 	return report, nil
 }
 
-func (f *simFlags) race(ctx context.Context, plan simPlan) ([]sim.Result, error) {
+func (f *simFlags) race(ctx context.Context, plan simPlan) ([]simulator.Result, error) {
 	if len(f.schedule) == 0 {
-		return sim.Matrix(ctx, plan.strategies, plan.scenarios, f.maxSchedules)
+		return simulator.Matrix(ctx, plan.strategies, plan.scenarios, f.maxSchedules)
 	}
-	history, err := sim.Replay(ctx, plan.strategies[0], plan.scenarios[0], f.schedule, nil)
+	history, err := simulator.Replay(ctx, plan.strategies[0], plan.scenarios[0], f.schedule, nil)
 	if err != nil {
 		return nil, usageError{err}
 	}
-	return []sim.Result{sim.ResultOf(plan.strategies[0], plan.scenarios[0], history)}, nil
+	return []simulator.Result{simulator.ResultOf(plan.strategies[0], plan.scenarios[0], history)}, nil
 }
 
-func (f *simFlags) publish(command *cobra.Command, plan simPlan, report sim.Report) error {
+func (f *simFlags) publish(command *cobra.Command, plan simPlan, report simulator.Report) error {
 	if f.json {
 		encoder := json.NewEncoder(command.OutOrStdout())
 		encoder.SetIndent("", "  ")
@@ -256,7 +256,7 @@ func (f *simFlags) publish(command *cobra.Command, plan simPlan, report sim.Repo
 		}
 		fmt.Fprintln(command.ErrOrStderr(), "Wrote", f.html)
 	}
-	if slices.ContainsFunc(report.Live, func(r sim.LiveResult) bool { return !r.Agrees }) {
+	if slices.ContainsFunc(report.Live, func(r simulator.LiveResult) bool { return !r.Agrees }) {
 		return errors.New("the real servers disagree with the simulation")
 	}
 	return nil
@@ -268,7 +268,7 @@ func newTerminal(out io.Writer) view.Terminal {
 	return view.Terminal{Out: out, Colour: colour, Captions: true}
 }
 
-func (f *simFlags) draw(out io.Writer, plan simPlan, report sim.Report) {
+func (f *simFlags) draw(out io.Writer, plan simPlan, report simulator.Report) {
 	terminal := newTerminal(out)
 	section := func(draw func()) {
 		draw()
@@ -283,7 +283,7 @@ func (f *simFlags) draw(out io.Writer, plan simPlan, report sim.Report) {
 		section(func() { terminal.Matrix(report) })
 	}
 	for i, result := range report.Results {
-		if plan.races && (named || narrowed && result.Verdict == sim.Stuck) {
+		if plan.races && (named || narrowed && result.Verdict == simulator.Stuck) {
 			section(func() {
 				if terminal.Timeline(result, report.Scenario(result)); f.live {
 					terminal.Agreement(report.Live[i])

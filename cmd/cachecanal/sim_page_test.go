@@ -15,13 +15,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/internal/browsertest"
-	"github.com/cachecanal/cachecanal/internal/sim"
+	"github.com/cachecanal/cachecanal/simulator"
 )
 
 func TestSimPage(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "races.html")
-	var report sim.Report
+	var report simulator.Report
 	require.NoError(t, json.NewDecoder(strings.NewReader(runSim(t, 0, "--json --duration 1s --html", path))).Decode(&report))
 	html, err := os.ReadFile(path)
 	require.NoError(t, err)
@@ -29,7 +29,7 @@ func TestSimPage(t *testing.T) {
 
 	page := browsertest.OpenHTML(t, html)
 	page.Screenshot("sim")
-	assert.Len(t, page.Texts(".matrix a"), 8*len(sim.Scenarios()))
+	assert.Len(t, page.Texts(".matrix a"), 8*len(simulator.Scenarios()))
 	assert.Len(t, page.Texts("#guards polyline"), 8)
 	checkSimAnswers(t, page, report)
 	checkSimCaptions(t, page, report)
@@ -37,7 +37,7 @@ func TestSimPage(t *testing.T) {
 	checkSimFits(t, page)
 }
 
-func checkSimAnswers(t *testing.T, page *browsertest.Page, report sim.Report) {
+func checkSimAnswers(t *testing.T, page *browsertest.Page, report simulator.Report) {
 	assert.Len(t, page.Texts(".strategies dt"), 8)
 	assert.NotContains(t, page.Texts(".strategies dd"), "")
 	assert.Equal(t, []string{report.Choice}, page.Texts(".choice"))
@@ -59,7 +59,7 @@ func checkSimAnswers(t *testing.T, page *browsertest.Page, report sim.Report) {
 	}
 }
 
-func checkSimCaptions(t *testing.T, page *browsertest.Page, report sim.Report) {
+func checkSimCaptions(t *testing.T, page *browsertest.Page, report simulator.Report) {
 	assert.Equal(t, []string{"db-then-delete in slow-reader STUCK"}, page.Texts(".panel h2"))
 	assert.Len(t, page.Texts(".step.stale"), 2)
 	assert.Equal(t, []string{

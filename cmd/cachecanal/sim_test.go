@@ -15,11 +15,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/cachecanal/cachecanal/internal/config"
+	"github.com/cachecanal/cachecanal/config"
 	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/servertest"
-	"github.com/cachecanal/cachecanal/internal/sim"
-	"github.com/cachecanal/cachecanal/internal/sim/view"
+	"github.com/cachecanal/cachecanal/simulator"
+	"github.com/cachecanal/cachecanal/simulator/view"
 )
 
 // runSim runs the command, requires the exit status, and returns what it printed.
@@ -37,7 +37,7 @@ func runSim(t *testing.T, status int, args string, more ...string) string {
 func TestSimFitsATerminalWithoutColour(t *testing.T) {
 	t.Parallel()
 	var scenarios []string
-	for _, scenario := range sim.Scenarios() {
+	for _, scenario := range simulator.Scenarios() {
 		scenarios = append(scenarios, scenario.Name)
 	}
 	for args, want := range map[string]string{
@@ -82,7 +82,7 @@ func TestSimDocsShowWhatItPrints(t *testing.T) {
 
 	page, err = os.ReadFile("../../docs/strategies.md")
 	require.NoError(t, err)
-	var report sim.Report
+	var report simulator.Report
 	require.NoError(t, json.Unmarshal([]byte(runSim(t, 0,
 		"--json --scenario two-writers,slow-reader,reader-during-write,writer-crash,crash-with-reader")), &report))
 	for _, row := range report.Rows() {
@@ -145,7 +145,7 @@ func TestSimShortensItsRunsForHeavyTraffic(t *testing.T) {
 
 func TestSimAdvisesOnlyAWaitThatTheDaemonTakes(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "cachecanal.yaml")
-	for wait, taken := range map[time.Duration]bool{sim.LongestWait: true, sim.LongestWait + time.Second: false} {
+	for wait, taken := range map[time.Duration]bool{simulator.LongestWait: true, simulator.LongestWait + time.Second: false} {
 		require.NoError(t, os.WriteFile(path, []byte("second_delete: "+wait.String()), 0o600))
 		_, err := config.Load(path, config.ListenOnly)
 		assert.Equal(t, taken, err == nil, "%s: %v", wait, err)
@@ -198,9 +198,9 @@ func TestSimLive(t *testing.T) {
 	assert.NotContains(t, runSim(t, 1, flags+" --strategy binlog"), servers.Password)
 
 	t.Setenv("MYSQL_PASSWORD", "sim-secret")
-	var report sim.Report
+	var report simulator.Report
 	require.NoError(t, json.Unmarshal([]byte(runSim(t, 0, flags+" --json")), &report))
-	require.Len(t, report.Live, 8*len(sim.Scenarios()))
+	require.Len(t, report.Live, 8*len(simulator.Scenarios()))
 	for i, live := range report.Live {
 		assert.True(t, live.Agrees, "%s in %s", live.Strategy, live.Scenario)
 		assert.Equal(t, *report.Results[i].Stuck, live.History.Stuck)

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/cachecanal/cachecanal/internal/config"
-	"github.com/cachecanal/cachecanal/internal/daemon"
+	"github.com/cachecanal/cachecanal/config"
+	"github.com/cachecanal/cachecanal/daemon"
 	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"

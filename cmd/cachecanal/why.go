@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cachecanal/cachecanal/internal/config"
-	"github.com/cachecanal/cachecanal/internal/monitor"
+	"github.com/cachecanal/cachecanal/config"
+	"github.com/cachecanal/cachecanal/daemon/monitor"
 	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/internal/theme"
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/cachecanal/cachecanal/internal/config"
+	"github.com/cachecanal/cachecanal/config"
 )
 
 const root = "../.."

@@ -10,44 +10,44 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cachecanal/cachecanal/internal/sim"
-	"github.com/cachecanal/cachecanal/internal/sim/view"
+	"github.com/cachecanal/cachecanal/simulator"
+	"github.com/cachecanal/cachecanal/simulator/view"
 	"github.com/cachecanal/cachecanal/strategies"
 )
 
 type (
 	// Scenario is a cast of writers and readers around one row. Fill one in to make your own.
-	Scenario = sim.Scenario
+	Scenario = simulator.Scenario
 	// Result is what a scenario's schedules came to, with the shortest of the worst as its Example.
-	Result = sim.Result
+	Result = simulator.Result
 )
 
 // The verdicts of a Result.
 const (
-	Stuck   = sim.Stuck   // some schedule leaves a stale value until its TTL
-	Heals   = sim.Heals   // every stale window closes
-	Fresh   = sim.Fresh   // there is no stale window
-	Unknown = sim.Unknown // the search found nothing stuck, and did not finish
+	Stuck   = simulator.Stuck   // some schedule leaves a stale value until its TTL
+	Heals   = simulator.Heals   // every stale window closes
+	Fresh   = simulator.Fresh   // there is no stale window
+	Unknown = simulator.Unknown // the search found nothing stuck, and did not finish
 )
 
 // The faults of a Scenario.
 const (
-	Crash     = sim.Crash     // a writer dies
-	Drop      = sim.Drop      // a cache write never arrives
-	LoseReply = sim.LoseReply // a write happens and reports failure
+	Crash     = simulator.Crash     // a writer dies
+	Drop      = simulator.Drop      // a cache write never arrives
+	LoseReply = simulator.LoseReply // a write happens and reports failure
 )
 
 // The places that a Scenario's loaders can read from.
 const (
-	Primary  = sim.Primary
-	Replica  = sim.Replica  // it may lag for any time
-	Snapshot = sim.Snapshot // a transaction that may have begun before the write
+	Primary  = simulator.Primary
+	Replica  = simulator.Replica  // it may lag for any time
+	Snapshot = simulator.Snapshot // a transaction that may have begun before the write
 )
 
 // Scenarios returns the named scenarios of `cachecanal sim`, or all of them. An unknown name ends the test.
 func Scenarios(t testing.TB, names ...string) []Scenario {
 	t.Helper()
-	all := sim.Scenarios()
+	all := simulator.Scenarios()
 	if len(names) == 0 {
 		return all
 	}
@@ -68,7 +68,7 @@ func Scenarios(t testing.TB, names ...string) []Scenario {
 
 // Explore runs the strategy through every schedule of the scenario, or the first 100,000.
 func Explore(ctx context.Context, strategy strategies.Strategy, scenario Scenario) (Result, error) {
-	return sim.Explore(ctx, strategy, scenario, sim.DefaultLimit)
+	return simulator.Explore(ctx, strategy, scenario, simulator.DefaultLimit)
 }
 
 // Timeline draws the result's example as text.
@@ -83,7 +83,7 @@ func Timeline(result Result, scenario Scenario) string {
 func NeverStuck(t testing.TB, strategy strategies.Strategy, scenarios ...Scenario) {
 	t.Helper()
 	if len(scenarios) == 0 {
-		all := sim.Scenarios()
+		all := simulator.Scenarios()
 		group := all[0].Group
 		scenarios = slices.DeleteFunc(all, func(s Scenario) bool { return s.Group != group })
 	}

@@ -1,0 +1,179 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/daemon/state"
+	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/report/bigkeys"
+)
+
+// Finding is the result of checking one server or rule.
+type Finding struct {
+	Subject string
+	// Summary says what was found there.
+	Summary  string
+	Problems []error
+	Notes    []string
+	// Samples has a key for each of a rule's templates, or nothing where the table has no row for one.
+	Samples []Sample
+}
+
+// Sample is a key that a template makes.
+type Sample struct {
+	Template *invalidator.Template
+	Key      string
+}
+
+// Findings are the results of a whole check.
+type Findings struct {
+	List []Finding
+	// Catalog is nil if MySQL could not be read.
+	Catalog *canal.Catalog
+}
+
+// Problems returns those of every finding.
+func (f Findings) Problems() (problems []error) {
+	for _, finding := range f.List {
+		problems = append(problems, finding.Problems...)
+	}
+	return problems
+}
+
+// CheckState reads the checkpoint, which is nil if there is none to use.
+func (c *Clients) CheckState() (*invalidator.Checkpoint, Finding) {
+	finding := Finding{Subject: "State in " + c.Config.StateDir}
+	checkpoint, err := state.Read(c.Config.StateDir, c.Config.Name)
+	switch {
+	case errors.Is(err, state.ErrDamaged):
+		finding.Notes = []string{err.Error() + "; run will start at the log's end, and sweep"}
+	case err != nil:
+		finding.Problems = []error{err}
+	case checkpoint == nil:
+		finding.Summary = "no checkpoint yet, so run will start with a sweep"
+	default:
+		finding.Summary = "a checkpoint at " + checkpoint.Source.Position.String()
+	}
+	return checkpoint, finding
+}
+
+// Check finds all that would keep the daemon from working. It changes nothing. checkpoint may be nil.
+func (c *Clients) Check(ctx context.Context, checkpoint *invalidator.Checkpoint) Findings {
+	return c.check(ctx, checkpoint, nil)
+}
+
+// CheckName finds a daemon of another database under this pipeline's name. It has no problems if there is none.
+func (c *Clients) CheckName(ctx context.Context, checkpoint *invalidator.Checkpoint) Finding {
+	return Finding{
+		Subject:  "The name " + c.Config.Name,
+		Problems: problemsOf(invalidator.CheckName(ctx, c.Config.Name, c.Source, c.Cache, c.Config.Compiled, checkpoint)),
+	}
+}
+
+// checkToResume is Check that does not read the tables again for rules that have passed it before. They could only
+// give notes, and with many tables that takes seconds, in which the cache is stale.
+func (c *Clients) checkToResume(ctx context.Context, checkpoint *invalidator.Checkpoint) Findings {
+	if checkpoint.Covers(c.Config.Compiled) {
+		return c.check(ctx, checkpoint, checkpoint.Source.Catalog)
+	}
+	return c.check(ctx, checkpoint, nil)
+}
+
+func (c *Clients) check(ctx context.Context, checkpoint *invalidator.Checkpoint, known *canal.Catalog) Findings {
+	var queue []Finding
+	var others sync.WaitGroup
+	if c.Queue != nil {
+		others.Go(func() { queue = []Finding{c.checkQueue(ctx)} })
+	}
+	source, rules, catalog := c.checkSource(ctx, checkpoint, known)
+	cache := c.checkCache(ctx, rules, catalog)
+	others.Wait()
+	return Findings{List: slices.Concat(source, []Finding{cache}, queue, rules), Catalog: catalog}
+}
+
+func problemsOf(errs ...error) []error {
+	return slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+}
+
+func (c *Clients) checkQueue(ctx context.Context) Finding {
+	return Finding{
+		Subject: "Kafka at " + strings.Join(c.Config.Queue.Brokers, ", "), Summary: "the topic " + c.Queue.Topic(),
+		Problems: problemsOf(c.Queue.Check(ctx)),
+	}
+}
+
+// checkCache takes a nil catalog where MySQL could not be read.
+func (c *Clients) checkCache(ctx context.Context, rules []Finding, catalog *canal.Catalog) Finding {
+	var shapes invalidator.Shapes
+	if catalog != nil {
+		shapes = shapes.With(c.Config.Compiled, catalog)
+	}
+	// A sweep reads the values of keys that may be someone else's.
+	isRead := map[string]bool{}
+	for _, rule := range rules {
+		for _, sample := range rule.Samples {
+			target := sample.Template.Example(sample.Key)
+			isRead[target] = isRead[target] || sample.Template.HasFreeText(shapes)
+		}
+	}
+	finding := Finding{Subject: "Redis at " + strings.Join(c.Config.Cache.Addrs, ", ")}
+	finding.Summary, finding.Problems = c.Cache.Check(ctx, c.Config.Name, isRead)
+	if len(finding.Problems) == 0 {
+		// The check has just shown that INFO works.
+		finding.Notes, _ = bigkeys.MemoryNotes(ctx, c.Cache, len(c.Config.Compiled.UncheckedTags()) > 0)
+		finding.Problems = problemsOf(c.Config.Compiled.CheckEviction(ctx, c.Cache, shapes))
+		if len(c.Config.Filters) > 0 {
+			if err := c.Cache.CheckScripts(ctx); err != nil {
+				finding.Notes = append(finding.Notes, "no Bloom filter can be built, so each answers maybe: "+err.Error())
+			}
+		}
+	}
+	return finding
+}
+
+func (c *Clients) checkSource(
+	ctx context.Context, checkpoint *invalidator.Checkpoint, known *canal.Catalog,
+) (servers, rules []Finding, _ *canal.Catalog) {
+	source := Finding{Subject: "MySQL at " + c.Source.Addr()}
+	found, err := c.Source.Inspect(ctx, c.Config.Compiled.Watches(), known)
+	if err != nil {
+		source.Problems = []error{err}
+		return []Finding{source}, nil, nil
+	}
+	source.Summary, source.Problems, source.Notes = found.Server, found.Problems, found.Notes
+	servers = []Finding{source}
+	for _, addr := range c.Config.MySQL.Replicas {
+		servers = append(servers, Finding{Subject: "Replica at " + addr, Problems: problemsOf(c.Source.Replica(addr).Check(ctx, c.Source))})
+	}
+	catalog := found.Catalog
+	for _, rule := range c.Config.Compiled.List {
+		review, err := rule.Review(ctx, c.Source, found, checkpoint)
+		finding := Finding{Subject: "Rule for " + rule.Table, Problems: problemsOf(append(review.Problems, err)...), Notes: review.Notes}
+		for _, filter := range c.Config.Filters {
+			if filter.Template.Rule != rule {
+				continue
+			}
+			// After a migration the daemon must start. The filter then answers maybe.
+			if err := filter.Problem(found.Catalog); err != nil && checkpoint.Knows(filter.Template) {
+				finding.Notes = append(finding.Notes, err.Error())
+			} else if err != nil {
+				finding.Problems = append(finding.Problems, err)
+			} else if err := filter.Template.HidesSpelling(found.Catalog); err != nil {
+				finding.Notes = append(finding.Notes, err.Error())
+			}
+		}
+		for _, template := range rule.Templates {
+			finding.Samples = append(finding.Samples, Sample{template, review.Samples[template]})
+		}
+		if rules = append(rules, finding); slices.ContainsFunc(finding.Problems, IsTransient) {
+			catalog = nil
+			break
+		}
+	}
+	return servers, rules, catalog
+}

@@ -1,0 +1,102 @@
+package monitor
+
+import (
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/cachecanal/cachecanal/report/audit"
+)
+
+func (m *Monitor) metricsHandler() http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(prometheus.CollectorFunc(m.collect), collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+}
+
+// exporter writes metrics. Every label's value comes from the configuration or from a fixed list.
+type exporter chan<- prometheus.Metric
+
+func (e exporter) write(kind prometheus.ValueType, name, help string, value float64, labels ...string) {
+	var names, values []string
+	for i := 0; i < len(labels); i += 2 {
+		names, values = append(names, labels[i]), append(values, labels[i+1])
+	}
+	e <- prometheus.MustNewConstMetric(prometheus.NewDesc("cachecanal_"+name, help, names, nil), kind, value, values...)
+}
+
+func (e exporter) gauge(name, help string, value float64, labels ...string) {
+	e.write(prometheus.GaugeValue, name, help, value, labels...)
+}
+
+func (e exporter) counter(name, help string, value int64, labels ...string) {
+	e.write(prometheus.CounterValue, name, help, float64(value), labels...)
+}
+
+func (e exporter) flag(name, help string, on bool, labels ...string) {
+	e.gauge(name, help, map[bool]float64{true: 1}[on], labels...)
+}
+
+func (m *Monitor) collect(metrics chan<- prometheus.Metric) {
+	e, s := exporter(metrics), m.snapshot()
+	e.flag("ready", "1 while /readyz says ready.", s.notReady == nil)
+	e.flag("streaming", "1 while the binlog is being followed.", s.status.Streaming)
+	e.flag("checkpoint_failing", "1 while the checkpoint cannot be saved.", s.status.SaveErr != nil)
+	e.flag("reload_rejected", "1 from a reload that was rejected until one that is not.", s.reload.err != nil)
+	e.flag("reload_needs_restart", "1 while the file, as last reloaded, has changes that only a restart applies.", len(s.reload.needRestart) > 0)
+	e.gauge("lag_seconds", "Time since the moment before which every commit has had its first delete tried.", s.lag.Seconds())
+	e.gauge("waiting_keys", "Failed deletes that wait in memory.", float64(s.status.WaitingKeys))
+	e.gauge("redis_masters_down", "Redis masters that take no deletes.", float64(len(s.status.CacheErrs)))
+	e.gauge("replicas_behind", "MySQL replicas whose deletes have waited for some seconds.", float64(len(s.status.ReplicaErrs)))
+	e.latency(s.latency)
+	for i, name := range deleteStages {
+		e.counter("deletes_total", "Deletes that Redis acknowledged, whether or not the key was cached.", s.byStage[i], "stage", name)
+	}
+	e.counter("delete_failures_total", "Tries at a delete that failed.", s.failures)
+
+	e.gauge("sweeps_pending", "Sweep requests that have not been met.", float64(s.status.PendingSweeps))
+	e.counter("sweep_failures_total", "Sweep passes that had to be run again.", s.sweepFailures)
+	for cause, count := range s.sweeps {
+		e.counter("sweeps_total", "Finished sweep passes, once for each of their causes.", count, "cause", string(cause))
+	}
+	e.rules(s)
+	e.counter("audit_errors_total", "Audit steps that failed.", s.auditErrors)
+
+	if m.queue != nil {
+		e.flag("kafka_up", "1 if the backlog could be read at the last try.", s.kafka.up)
+		e.counter("retry_queued_keys_total", "Failed deletes that were handed to Kafka.", s.byStage[stageQueued])
+		e.gauge("retry_backlog_jobs", "Jobs that wait in Kafka.", float64(s.kafka.Jobs))
+		e.gauge("retry_oldest_job_age_seconds", "Age of the oldest job in Kafka, or 0.", s.kafka.oldestAge().Seconds())
+		e.gauge("retry_dead_letters", "Messages in the dead-letter topic that have not been replayed.", float64(s.kafka.DeadLetters))
+	}
+}
+
+func (e exporter) latency(h histogram) {
+	buckets, count := map[float64]uint64{}, uint64(0)
+	for i, n := range h.buckets {
+		if count += n; i < len(latencyBounds) {
+			buckets[latencyBounds[i].Seconds()] = count
+		}
+	}
+	e <- prometheus.MustNewConstHistogram(prometheus.NewDesc("cachecanal_commit_to_delete_seconds",
+		"Time from a transaction's commit until its keys were deleted, retries included.", nil, nil), count, h.sum, buckets)
+}
+
+func (e exporter) rules(s snapshot) {
+	stuck := s.stuckByTable()
+	for table, rule := range s.rules {
+		e.counter("rows_total", "Changed rows.", rule.Rows, "rule", table)
+		e.counter("keys_total", "Keys that changed rows named.", rule.Keys, "rule", table)
+		e.flag("rule_broken", "1 while the rule lacks its table or a column, and falls back to sweeps.", s.status.BrokenRules[table] != nil, "rule", table)
+		e.gauge("audit_stuck_keys", "Keys that the audit knows to be stuck now, up to 1,000 in all.", float64(stuck[table]), "rule", table)
+		for verdict, count := range map[audit.Verdict]int64{
+			audit.Consistent: rule.Audit.Consistent, audit.Healed: rule.Audit.Healed,
+			audit.Stuck: rule.Audit.Stuck, audit.Unverifiable: rule.Audit.Unverifiable,
+		} {
+			e.counter("audit_keys_total", "Checks of cached keys, by their result.", count, "rule", table, "result", verdict.String())
+		}
+	}
+}

@@ -1,0 +1,225 @@
+package monitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cachecanal/cachecanal/internal/mark"
+	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/internal/theme"
+	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/report/audit"
+)
+
+const (
+	maxStoryEvents = 30
+	lookLimit      = 3 * time.Second
+)
+
+// Story is what the daemon knows about one key. All its text is safe to print.
+type Story struct {
+	Version int    `json:"version"`
+	Key     string `json:"key"`
+	// Rules are those that match the key, as a table and a template. With none, Unmatched says why.
+	Rules     []string `json:"rules"`
+	Unmatched string   `json:"unmatched,omitempty"`
+	// Now says whether the key was cached At that time, and whether it agreed with the database.
+	Now string    `json:"now,omitempty"`
+	At  time.Time `json:"at"`
+	// Events are the latest, oldest first, and Earlier counts those that are left out.
+	Events  []Event `json:"events"`
+	Earlier int     `json:"earlier"`
+	// Since is how far back the record of deletes goes.
+	Since time.Time `json:"since"`
+	// Trouble is why deletes may be late now.
+	Trouble string `json:"trouble,omitempty"`
+}
+
+// Event is one thing that happened to a key.
+type Event struct {
+	At   time.Time `json:"at"`
+	Text string    `json:"text"`
+}
+
+// unquote takes a key as [text.Key] writes it.
+func unquote(key string) string {
+	if plain, err := strconv.Unquote(key); err == nil && key[0] == '"' {
+		return plain
+	}
+	return key
+}
+
+func (m *Monitor) why(ctx context.Context, key string) *Story {
+	p := m.current.Load()
+	story := &Story{Version: 1, At: time.Now(), Key: text.Key(key), Rules: []string{}, Events: []Event{}}
+	if err := m.notReady(); err != nil {
+		story.Trouble = err.Error()
+	}
+	var shapes invalidator.Shapes
+	if p.inv != nil {
+		_, shapes = p.inv.Schema()
+	}
+	ownersOf := p.config.Compiled.Owners(shapes)
+	owners := ownersOf(key)
+	for _, template := range owners {
+		story.Rules = append(story.Rules, template.Rule.Table+" "+text.Key(template.Text))
+	}
+	fine := false
+	if len(owners) == 0 {
+		story.Unmatched = explainNoMatch(p.config.Compiled, key, shapes != nil) + hintAtCase(ownersOf, key)
+	} else if slices.ContainsFunc(owners, func(t *invalidator.Template) bool { return t.Target == invalidator.WholeKey }) {
+		story.Now, fine = m.look(ctx, p, key)
+	}
+	m.tell(story, key, owners, fine)
+	return story
+}
+
+func explainNoMatch(rules *invalidator.Rules, key string, knowsTables bool) string {
+	if strings.HasPrefix(key, mark.Prefix) {
+		return "This is one of cachecanal's own keys."
+	}
+	var nearest *invalidator.Template
+	for _, template := range rules.Templates {
+		if strings.HasPrefix(key, template.Prefix) && (nearest == nil || len(template.Prefix) > len(nearest.Prefix)) {
+			nearest = template
+		}
+	}
+	none := "No rule matches this key, so the daemon never deletes it."
+	if slices.ContainsFunc(rules.Templates, func(t *invalidator.Template) bool { return t.Target == invalidator.TagSet }) {
+		none = "No rule matches this key, so the daemon deletes it only while a tag lists it. Ask about the tag for those deletes."
+	}
+	switch {
+	case nearest == nil:
+		return none
+	case nearest.Rule.Excludes(key):
+		return fmt.Sprintf("The rule for %s excludes this key, so no sweep or audit takes it.", nearest.Rule.Table)
+	case !knowsTables:
+		return fmt.Sprintf("It starts like %s, but %s.", text.Key(nearest.Text), errStarting)
+	}
+	return fmt.Sprintf("%s It starts like %s, but no row of %s can give the rest.", none, text.Key(nearest.Text), nearest.Rule.Table)
+}
+
+// hintAtCase spots an application that does not lower what a template does.
+func hintAtCase(ownersOf func(string) []*invalidator.Template, key string) string {
+	if owners := ownersOf(strings.ToLower(key)); len(owners) > 0 {
+		return fmt.Sprintf(" In lower case it would match %s: have the application spell it so.", text.Key(owners[0].Text))
+	}
+	return ""
+}
+
+// look compares the key with the database once. It names fields, and never values. A key is fine if it agrees or is
+// not cached.
+func (m *Monitor) look(ctx context.Context, p *pipeline, key string) (now string, fine bool) {
+	ctx, cancel := context.WithTimeout(ctx, lookLimit)
+	defer cancel()
+	var findings []audit.Finding
+	if err := m.patrol.use(ctx, p, func(auditor *audit.Auditor) error {
+		targets, err := auditor.Targets(ctx, key)
+		if err == nil {
+			findings, err = auditor.Check(ctx, targets)
+		}
+		return err
+	}); errors.Is(err, context.DeadlineExceeded) {
+		return "not known: MySQL or Redis gave no answer in " + theme.Duration(lookLimit), false
+	} else if err != nil {
+		return "not known: " + text.Key(err.Error()), false
+	}
+	m.patrol.confirm(findings)
+	f := slices.MaxFunc(findings, func(a, b audit.Finding) int { return int(a.Verdict) - int(b.Verdict) })
+	cached := "cached (" + theme.TTL(f.TTL) + ")"
+	switch f.Verdict {
+	case audit.Consistent:
+		return cached + ", and it agrees with the database", true
+	case audit.Mismatch:
+		return cached + ", and it differs from the database: " + strings.Join(f.Fields(), ", "), false
+	case audit.Unverifiable:
+		return cached + ", but " + f.Reason, false
+	}
+	return "not cached", true
+}
+
+func (m *Monitor) tell(story *Story, key string, owners []*invalidator.Template, fine bool) {
+	var records []*record
+	records, story.Since = m.history.after(time.Time{})
+	for _, r := range slices.Backward(records) {
+		for i, named := range slices.Backward(r.keys) {
+			if named != key && (!strings.HasPrefix(named, mark.Prefix) || redisstore.KeyOf(named) != key) {
+				continue
+			}
+			if len(story.Events) < maxStoryEvents {
+				story.Events = append(story.Events, Event{r.at, r.describe(i)})
+			} else {
+				story.Earlier++
+			}
+			if r.stage != stageFirst {
+				break
+			}
+		}
+	}
+	slices.Reverse(story.Events)
+	story.Events = append(story.Events, m.sweepsOver(owners, !fine)...)
+	slices.SortStableFunc(story.Events, func(a, b Event) int { return a.At.Compare(b.At) })
+}
+
+// sweepsOver returns the last few passes over these templates, which outlast the record of their keys. Spared keys
+// are not on record one by one, so withSpared tells of them all.
+func (m *Monitor) sweepsOver(templates []*invalidator.Template, withSpared bool) (events []Event) {
+	const shown = 5
+	m.mu.Lock()
+	passes := m.passes
+	m.mu.Unlock()
+	for _, pass := range passes {
+		for _, reason := range pass.Reasons {
+			i := slices.IndexFunc(templates, func(t *invalidator.Template) bool { return slices.Contains(reason.Templates, t.Text) })
+			if i >= 0 && pass.Err == nil {
+				events = append(events, Event{pass.Ended, fmt.Sprintf("a sweep of %s ended (%s: %s)",
+					text.Key(templates[i].Text), reason.Cause, text.Key(reason.Detail))})
+			}
+		}
+	}
+	events = events[max(len(events)-shown, 0):]
+	for _, spared := range lastSpared(passes) {
+		if withSpared && slices.ContainsFunc(templates, func(t *invalidator.Template) bool { return t.Text == spared.Template }) {
+			events = append(events, Event{spared.At, "that sweep spared " + spared.Text})
+		}
+	}
+	return events
+}
+
+func (r *record) describe(i int) string {
+	key := r.keys[i]
+	outcome, failed := "deleted", slices.Contains(r.failed, key)
+	if failed {
+		outcome = "Redis did not take the delete"
+	} else if strings.HasPrefix(key, mark.Prefix) {
+		outcome += " " + redisstore.Describe(key)
+	}
+	switch r.stage {
+	case stageFirst:
+		origin := r.origins[i]
+		change := "a change to " + r.rules.Templates[origin.Template].Rule.Table
+		if n := int(origin.Transaction); n < len(r.transactions) {
+			change += fmt.Sprintf(", in the transaction at %s (committed %s)",
+				r.transactions[n].Start, r.transactions[n].Committed.UTC().Format("15:04:05.999 UTC"))
+		}
+		return outcome + " for " + change
+	case stageSecond:
+		if failed {
+			return "Redis did not take the second delete"
+		}
+	case stageQueued:
+		return "handed to Kafka, to be retried"
+	case stageStuck:
+		return "the audit found it stuck: " + r.note
+	}
+	return outcome + map[stage]string{
+		stageSecond: " again, in case a slow reader had put the old value back", stageRetry: " on a retry",
+		stageKafka: " on a retry from Kafka", stageSweep: " by a sweep", stageRepair: " by the audit",
+	}[r.stage]
+}

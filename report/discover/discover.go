@@ -1,0 +1,119 @@
+// Package discover proposes rules for a cache that already exists. It samples the keys, groups them by shape, and
+// looks for the table whose rows each shape's values copy. It only reads, on one connection to each server at a time.
+//
+// A sweep deletes whatever a rule names, so ids that match are never enough: a session or a counter has those too.
+package discover
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/report/audit"
+)
+
+// DefaultKeys is how many keys are sampled unless the caller says otherwise, and MaxKeys the most that it may say.
+const (
+	DefaultKeys = 200_000
+	MaxKeys     = 5_000_000
+)
+
+// Options say where to look.
+type Options struct {
+	// Tables are those that may be cached.
+	Tables []canal.Pattern
+	// Keys is the most keys to sample.
+	Keys int
+	// OnScan, if set, is told how many keys are about to be listed, and the least time that it will take.
+	OnScan func(keys int64, least time.Duration)
+}
+
+// Result is what was found.
+type Result struct {
+	// Sampled of the cache's Total keys were compared with this many Tables.
+	Sampled, Total, Tables int
+	// Proposals are in order of table and template.
+	Proposals []*Proposal
+	// Unplaced has the other shapes, commonest first.
+	Unplaced []Unplaced
+}
+
+// Proposal is a template for the keys of one shape.
+type Proposal struct {
+	// Tables are patterns. There are several only for shards that no one pattern names.
+	Tables   []string
+	Template string
+	// Exclude has keys that the template matches and that are someone else's.
+	Exclude []string
+	// Verify tells the report how to compare the values, where it could not tell by itself.
+	Verify audit.Verify
+	// Keys counts the sampled keys of the shape.
+	Keys int
+	// Evidence says, in sentences, why the template is proposed and what to know about it.
+	Evidence []string
+	// Doubt, if set, is why the template must not be used until a person has confirmed it.
+	Doubt string
+
+	fit *fit
+}
+
+// Unplaced is a shape of keys for which there is no proposal.
+type Unplaced struct {
+	Shape  string
+	Keys   int
+	Reason string
+}
+
+// Sure counts the proposals with no doubt, and their keys.
+func (r *Result) Sure() (proposals, keys int) {
+	for _, p := range r.Proposals {
+		if p.Doubt == "" {
+			proposals, keys = proposals+1, keys+p.Keys
+		}
+	}
+	return proposals, keys
+}
+
+// Run samples the cache and compares it with the tables.
+func Run(ctx context.Context, source *canal.Source, store *redisstore.Store, options Options) (*Result, error) {
+	db, err := openDatabase(ctx, source, options.Tables)
+	if err != nil {
+		return nil, err
+	}
+	e := &explorer{db: db, cache: newCache(store)}
+	keys, total, err := e.cache.sample(ctx, cmp.Or(options.Keys, DefaultKeys), options.OnScan)
+	if err != nil {
+		return nil, err
+	}
+	result := &Result{Sampled: len(keys), Total: total, Tables: len(db.catalog.Tables)}
+	for _, g := range groupByShape(keys) {
+		if err := e.explore(ctx, g, result); err != nil {
+			return nil, err
+		}
+	}
+	result.Proposals = mergeRepeats(result.Proposals)
+	if err := e.vet(ctx, result, keys); err != nil {
+		return nil, err
+	}
+	slices.SortFunc(result.Unplaced, func(a, b Unplaced) int { return cmp.Or(b.Keys-a.Keys, cmp.Compare(a.Shape, b.Shape)) })
+	return result, nil
+}
+
+// mergeRepeats joins the proposals that one template makes, as a name column does for "bob" and for "007".
+func mergeRepeats(proposals []*Proposal) (merged []*Proposal) {
+	order := func(a, b *Proposal) int {
+		return cmp.Or(slices.Compare(a.Tables, b.Tables), cmp.Compare(a.Template, b.Template))
+	}
+	slices.SortStableFunc(proposals, func(a, b *Proposal) int { return cmp.Or(order(a, b), b.Keys-a.Keys) })
+	for _, p := range proposals {
+		if last := len(merged) - 1; last >= 0 && order(merged[last], p) == 0 {
+			merged[last].Keys += p.Keys
+		} else {
+			merged = append(merged, p)
+		}
+	}
+	return merged
+}

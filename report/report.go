@@ -1,0 +1,158 @@
+// Package report audits a whole cache, or a sample of it, and writes down the result.
+package report
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/cachecanal/cachecanal/internal/pause"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/report/audit"
+)
+
+// Options say how to run a report.
+type Options struct {
+	// Rate is how many keys are checked a second, and ScanRate how many are scanned. Zero is no limit.
+	Rate, ScanRate int
+	Sample         Sample
+	// Wait is how long a wrong value must stay to be stuck.
+	Wait time.Duration
+	// Repair deletes the stuck keys, and ShowValues puts their values in the result.
+	Repair, ShowValues bool
+}
+
+// Progress is how far a report has come.
+type Progress struct {
+	// Scanned is roughly how many of the cache's keys have been passed.
+	Scanned int64
+	// Looked counts first looks, of which a sample that has been drawn has Drawn.
+	Looked, Drawn int64
+	// Waiting counts the mismatches that are to be looked at again.
+	Waiting int
+	// ScanDone is set once only those, or the sample, are left.
+	ScanDone bool
+}
+
+type run struct {
+	Options
+	auditor    *audit.Auditor
+	watchdog   *Watchdog
+	onProgress func(Progress)
+	result     *Result
+	watch      audit.Watch
+	limiter    *rate.Limiter
+	batch      []audit.Target
+	progress   Progress
+}
+
+// Audit checks the cache, and calls onProgress after each step. With an error, the result has what was found until then.
+func (r *Result) Audit(ctx context.Context, auditor *audit.Auditor, watchdog *Watchdog, onProgress func(Progress)) error {
+	r.addRules(auditor)
+	run := &run{Options: r.options, auditor: auditor, watchdog: watchdog, onProgress: onProgress, result: r, watch: audit.Watch{Wait: r.options.Wait}}
+	// A low rate is spread over the second.
+	run.limiter = audit.Limiter(run.Rate, min(audit.BatchSize, cmp.Or(run.Rate, 10*audit.BatchSize)/10+1))
+	err := run.all(ctx)
+	r.looked = run.progress.Looked
+	return err
+}
+
+func (r *run) all(ctx context.Context) error {
+	var drawn []audit.Target
+	err := audit.Scan(ctx, r.auditor.Cache, r.auditor.ScanPattern(), r.ScanRate, func(master *redisstore.Master, keys []string) error {
+		for _, target := range r.auditor.Select(ctx, master.Addr, keys) {
+			r.result.Matching++
+			switch size := r.Sample.Keys; {
+			case size > 0 && len(drawn) < size:
+				drawn = append(drawn, target)
+			case size > 0:
+				if i := rand.Int64N(r.result.Matching); i < int64(size) {
+					drawn[i] = target
+				}
+			case r.Sample.Share == 0 || rand.Float64() < r.Sample.Share:
+				if err := r.add(ctx, target); err != nil {
+					return err
+				}
+			}
+		}
+		r.progress.Scanned += audit.ScanStep
+		return r.recheck(ctx, false)
+	})
+	r.progress.ScanDone, r.progress.Drawn = true, int64(len(drawn))
+	for i := 0; err == nil && i < len(drawn); i++ {
+		if err = r.add(ctx, drawn[i]); err == nil && len(r.batch) == 0 {
+			err = r.recheck(ctx, false)
+		}
+	}
+	if err == nil {
+		err = r.flush(ctx)
+	}
+	for err == nil && r.watch.Len() > 0 {
+		err = r.recheck(ctx, true)
+	}
+	return err
+}
+
+func (r *run) add(ctx context.Context, target audit.Target) error {
+	if r.batch = append(r.batch, target); len(r.batch) < r.limiter.Burst() {
+		return nil
+	}
+	err := r.flush(ctx)
+	for err == nil && r.watch.Full() {
+		err = r.recheck(ctx, true)
+	}
+	return err
+}
+
+func (r *run) check(ctx context.Context, targets []audit.Target) ([]audit.Finding, error) {
+	if err := r.limiter.WaitN(ctx, len(targets)); err != nil {
+		return nil, err
+	}
+	return await(ctx, r.watchdog, true, func(ctx context.Context) ([]audit.Finding, error) { return r.auditor.Check(ctx, targets) })
+}
+
+func (r *run) flush(ctx context.Context) error {
+	findings, err := r.check(ctx, r.batch)
+	if err != nil {
+		return err
+	}
+	r.progress.Looked, r.batch = r.progress.Looked+int64(len(r.batch)), r.batch[:0]
+	return r.record(ctx, r.watch.Add(findings))
+}
+
+// recheck looks at one batch of the mismatches that are due. When there are many, the rest come late and so get
+// fewer looks, which keeps a cache that is all stale from taking many times as long.
+func (r *run) recheck(ctx context.Context, wait bool) error {
+	r.progress.Waiting = r.watch.Len()
+	r.onProgress(r.progress)
+	if wait {
+		if err := pause.For(ctx, time.Until(r.watch.Next())); err != nil {
+			return err
+		}
+	}
+	settled, err := r.watch.Recheck(ctx, r.limiter.Burst(), r.check)
+	if err != nil {
+		return err
+	}
+	return r.record(ctx, settled)
+}
+
+func (r *run) record(ctx context.Context, findings []audit.Finding) (err error) {
+	var stuck, failed []string
+	for _, finding := range findings {
+		if r.Repair && finding.Verdict == audit.Stuck {
+			stuck = append(stuck, finding.Key)
+		}
+	}
+	if len(stuck) > 0 {
+		failed, err = r.auditor.Cache.Delete(ctx, stuck)
+	}
+	for _, finding := range findings {
+		r.result.add(finding, r.Repair && !slices.Contains(failed, finding.Key))
+	}
+	return err
+}

@@ -1,0 +1,105 @@
+package simulator
+
+import (
+	"cmp"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+type deed struct {
+	action *regexp.Regexp
+	words  string
+}
+
+// deeds puts each action into words. The first match counts.
+var deeds = sync.OnceValue(func() (deeds []deed) {
+	for _, d := range [][2]string{
+		{`GET → miss`, "looks in the cache and finds nothing"},
+		{`GET → lease`, "looks in the cache and finds a lease"},
+		{`GET → ([^,]+), lag (.+)`, "finds $1 in the cache, with the daemon $2 behind"},
+		{`GET → (.+)`, "finds $1 in the cache"},
+		{`BEGIN`, "begins a transaction, which will see no later commit"},
+		{`SELECT → (.+)`, "loads $1 from the database"},
+		{`SET (\d+)`, "puts $1 in the cache"},
+		{`DEL`, "deletes the key"},
+		{`lease`, "takes a lease: the right to fill the key until it is deleted"},
+		{`lease: refused`, "asks for a lease, but the key is already leased or filled"},
+		{`fill (.+): refused`, "tries to cache $1, but its lease is gone and Redis refuses"},
+		{`fill (.+)`, "puts $1 in the cache, in place of its lease"},
+		{`lock`, "takes the key's lock"},
+		{`lock: refused`, "asks for the lock, but another reader has it"},
+		{`unlock`, "releases the lock"},
+		{`release`, "gives up its lease"},
+		{`renew`, "renews its hold on the key"},
+		{`(unlock|release|renew): refused`, "finds that it no longer holds the key"},
+		{`returns (.+)`, "returns $1 to its caller"},
+		{`fails`, "returns an error to its caller"},
+		{`binlog has (.+)`, "writes $1 to the binlog, before readers can see it"},
+		{`COMMIT (.+)`, "commits $1 to the database"},
+		{`CRASH`, "dies before its next step"},
+		{`waits (.+)`, "waits $1"},
+		{`catches up`, "catches up with the primary"},
+		{`goes down`, "goes down"},
+		{`evicts the tag`, "evicts the tag"},
+		{`SSCAN`, "lists the tag's keys"},
+		{`SREM`, "takes the key out of the tag"},
+	} {
+		deeds = append(deeds, deed{regexp.MustCompile("^" + d[0] + "$"), d[1]})
+	}
+	return deeds
+})
+
+// caption sets each step's Caption. A search does it only for the schedule that it shows.
+func (h *History) caption() {
+	done := map[[2]string]bool{}
+	for i, step := range h.Steps {
+		if i == 0 {
+			h.Steps[i].Caption = "At the start the cache holds " + cmp.Or(step.Cache, "nothing") +
+				" and the database " + strconv.Itoa(step.Database) + "."
+			continue
+		}
+		action := step.withoutFault()
+		words := wordsFor(action)
+		switch {
+		case step.Fault == Drop:
+			words = "sends " + action + ", which never reaches Redis"
+		case step.Fault == LoseReply:
+			words += ", but the reply is lost and it sees an error"
+		case step.Wait && done[[2]string{step.Lane, "goes down"}]:
+			words = strings.Replace(words, "waits", "stays down for", 1)
+		case action == "DEL" && done[[2]string{step.Lane, action}]:
+			words += " again"
+		case strings.HasPrefix(action, "SELECT") && action != "SELECT → "+strconv.Itoa(step.Database):
+			words = "loads the old " + strings.TrimPrefix(action, "SELECT → ") + ", from a replica or snapshot that is behind"
+		case step.StaleRead:
+			words += ": a stale read"
+		case step.Stale && !h.Steps[i-1].Stale:
+			words += ", so cache and database now differ"
+		}
+		done[[2]string{step.Lane, step.Action}] = true
+		h.Steps[i].Caption = subject(step.Lane) + " " + words + "."
+	}
+}
+
+func (s Step) withoutFault() string {
+	return strings.TrimSuffix(strings.TrimSuffix(s.Action, dropped), unanswered)
+}
+
+func wordsFor(action string) string {
+	for _, d := range deeds() {
+		if d.action.MatchString(action) {
+			return d.action.ReplaceAllString(action, d.words)
+		}
+	}
+	return "sends " + action // Only a strategy of the user's own has other actions.
+}
+
+// subject names a lane at the start of a sentence: "The writer", but "Writer A" and "Redis".
+func subject(lane string) string {
+	if strings.Contains(lane, " ") || lane == redisLane {
+		return strings.ToUpper(lane[:1]) + lane[1:]
+	}
+	return "The " + lane
+}
