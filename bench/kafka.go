@@ -9,6 +9,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 	"github.com/cachecanal/cachecanal/retry"
 )
 
@@ -37,7 +38,7 @@ func kafkaDrain(r *rig) {
 func publish(broker *servers.Kafka, keys, keysPerJob int) {
 	queue := retry.Open(retry.Config{Pipeline: "default", Brokers: []string{broker.Addr}})
 	defer queue.Close()
-	check(servers.Until(patience, func() error { return queue.Publish(ctx, []string{"creates the topic"}) }))
+	check(servers.Until(patience, func() error { return queue.Publish(ctx, target.Keys("creates the topic")) }))
 	writer := &kafka.Writer{
 		Addr: kafka.TCP(broker.Addr), Topic: queue.Topic(), RequiredAcks: kafka.RequireAll, Transport: &kafka.Transport{},
 		BatchSize: 5000, BatchBytes: 500_000, BatchTimeout: time.Millisecond,
@@ -47,7 +48,7 @@ func publish(broker *servers.Kafka, keys, keysPerJob int) {
 	for first := 0; first < keys; first += keysPerJob {
 		job := retry.Job{Pipeline: "default", Created: time.Now()}
 		for id := first; id < min(first+keysPerJob, keys); id++ {
-			job.Keys = append(job.Keys, "user:"+strconv.Itoa(id))
+			job.Targets = append(job.Targets, target.Key("user:"+strconv.Itoa(id)))
 		}
 		if messages = append(messages, kafka.Message{Value: job.Encode()}); len(messages) == 20_000 || first+keysPerJob >= keys {
 			if err := writer.WriteMessages(ctx, messages...); err != nil {

@@ -3,6 +3,8 @@ package canal
 import (
 	"slices"
 	"strings"
+
+	"github.com/cachecanal/cachecanal/internal/text"
 )
 
 func classifyAlter(p *parser, database string, ignores bool) statement {
@@ -139,7 +141,7 @@ func readTableOptions(p *parser) bool {
 		case p.accept("FORCE"), p.accept("ENABLE", "KEYS"), p.accept("DISABLE", "KEYS"):
 		case p.accept("ENGINE"):
 			// Other engines, such as BLACKHOLE, do not keep the rows.
-			if p.accept("="); !hasName([]string{"InnoDB", "MyISAM", "Aria"}, p.next().text) {
+			if p.accept("="); !text.ContainsFold([]string{"InnoDB", "MyISAM", "Aria"}, p.next().text) {
 				return false
 			}
 		case p.accept("CHARACTER", "SET"), p.peek().is("ALGORITHM", "LOCK", "COMMENT", "AUTO_INCREMENT", "CHARSET",

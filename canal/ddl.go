@@ -1,6 +1,10 @@
 package canal
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/cachecanal/cachecanal/internal/text"
+)
 
 // apply handles a logged statement. tokens is its text.
 func (t *tracker) apply(s statement, tokens *parser) error {
@@ -136,7 +140,7 @@ func (t *Table) withKeysAfter(s statement, live *Table) *Table {
 	next.HidesColumns = t.HidesColumns || s.addsIndex
 	// The stored keys that the live server has lost stay until the log reaches their drop.
 	next.ForeignKeys = mergeForeignKeys(live.ForeignKeys, slices.DeleteFunc(slices.Clone(t.ForeignKeys),
-		func(key ForeignKey) bool { return hasName(s.droppedConstraints, key.Name) }))
+		func(key ForeignKey) bool { return text.ContainsFold(s.droppedConstraints, key.Name) }))
 	next.AheadKeys = t.AheadKeys || s.addsForeignKey
 	if s.bounds == boundsHigh {
 		next.Bounds = boundsHigh

@@ -3,6 +3,8 @@ package canal
 import (
 	"slices"
 	"strings"
+
+	"github.com/cachecanal/cachecanal/internal/text"
 )
 
 // columnEdit is what one clause of an ALTER TABLE does to one column.
@@ -92,7 +94,7 @@ func (a *alteration) redeclare(i int, edit columnEdit) {
 		return
 	}
 	a.next.Columns[i] = a.describe(edit.to)
-	if edit.writes || !strings.EqualFold(edit.from, edit.to) || hasName(a.old.AheadColumns, edit.from) ||
+	if edit.writes || !strings.EqualFold(edit.from, edit.to) || text.ContainsFold(a.old.AheadColumns, edit.from) ||
 		!a.old.Columns[i].keptBy(a.live.Column(edit.to)) {
 		a.rewrite(edit.from, edit.to)
 	}
@@ -138,7 +140,7 @@ func (a *alteration) insert(column Column, edit columnEdit) bool {
 
 // describe returns a column as the live table has it, or with no type if it is gone.
 func (a *alteration) describe(name string) Column {
-	if !hasName(a.next.AheadColumns, name) {
+	if !text.ContainsFold(a.next.AheadColumns, name) {
 		a.next.AheadColumns = append(a.next.AheadColumns, name)
 	}
 	if found := a.live.Column(name); found != nil {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/cachecanal/cachecanal/internal/text"
 )
 
 // Fetch is [Source.Find] for those who conclude from a missing row that it was deleted: a table or column that is
@@ -66,7 +68,7 @@ func (s *Source) FindsQuickly(ctx context.Context, table *Table, columns []strin
 		return false, err
 	}
 	leading, err := readRows(result)
-	if err != nil || slices.ContainsFunc(leading, func(row Row) bool { return hasName(columns, string(row[0].Text)) }) {
+	if err != nil || slices.ContainsFunc(leading, func(row Row) bool { return text.ContainsFold(columns, string(row[0].Text)) }) {
 		return err == nil, err
 	}
 	var small bool

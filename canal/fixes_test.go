@@ -11,6 +11,7 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/servertest"
+	"github.com/cachecanal/cachecanal/internal/trouble"
 )
 
 // paste runs the fix of a problem as root, as it stands.
@@ -91,7 +92,7 @@ func TestTheSettingsWorkWhenPasted(t *testing.T) {
 		}
 		r.setGlobal("offline_mode", "ON")
 		_, err := r.source.TimeZone(r.t.Context())
-		require.ErrorIs(r.t, err, canal.ErrUnreachable)
+		require.ErrorIs(r.t, err, trouble.ErrUnreachable)
 		r.paste(err)
 
 		r.exec("RESET PERSIST; SET GLOBAL binlog_format = 'MIXED'")

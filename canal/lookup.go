@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/cachecanal/cachecanal/internal/text"
 )
 
 // Lookup asks for the rows of a table that have given values. All values are text as in a [Value].
@@ -166,7 +168,7 @@ func (l Lookup) condition(tuple Row, zone *time.Location) (string, bool) {
 		if !ok || value.State == Unknown {
 			return "", false
 		}
-		if hasName(l.AnyCase, name) && !column.IgnoresCase() {
+		if text.ContainsFold(l.AnyCase, name) && !column.IgnoresCase() {
 			quoted = "LOWER(CONVERT(" + quoted + " USING utf8mb4))"
 			literal = fmt.Sprintf("LOWER(CONVERT(X'%x' USING utf8mb4))", value.Text)
 		}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/cachecanal/cachecanal/internal/text"
 )
 
 // binding is what to do with the rows of one table-map event.
@@ -229,7 +231,7 @@ func (p *planner) cascade(logged operation, base plan, via reference, parentBefo
 // reads reports whether the watch's values may hold one of these columns. One that has lost a column may hold any.
 func (w Watch) reads(table *Table, columns []string) bool {
 	return len(w.OnlyIfChanged) == 0 || slices.ContainsFunc(slices.Concat(w.OnlyIfChanged, w.Columns), func(name string) bool {
-		return table.Column(name) == nil || hasName(columns, name)
+		return table.Column(name) == nil || text.ContainsFold(columns, name)
 	})
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/cachecanal/cachecanal/internal/pause"
 )
 
 const (
@@ -55,13 +57,6 @@ func newQueue(state State, gtids gtidSet) *queue {
 	}
 }
 
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // awaitRoom blocks while the pending batch is full.
 func (q *queue) awaitRoom(ctx context.Context) error {
 	for {
@@ -71,7 +66,7 @@ func (q *queue) awaitRoom(ctx context.Context) error {
 		if !full {
 			return nil
 		}
-		signal(q.ready)
+		pause.Wake(q.ready)
 		select {
 		case <-q.emptied:
 		case <-ctx.Done():
@@ -87,7 +82,7 @@ func (q *queue) take(spare *Batch) *Batch {
 	defer q.mu.Unlock()
 	batch := q.pending
 	q.pending = spare
-	signal(q.emptied)
+	pause.Wake(q.emptied)
 
 	batch.State = q.state
 	batch.State.Position.GTIDs = q.gtids.String()
@@ -135,7 +130,7 @@ func (q *queue) addSample(s sample) {
 	default:
 		q.samples = append(q.samples, s)
 	}
-	signal(q.ready)
+	pause.Wake(q.ready)
 }
 
 // distrustSamples is for when rows may be misread from here to the log's present end. Passing an earlier end

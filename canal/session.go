@@ -10,6 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
+
+	"github.com/cachecanal/cachecanal/internal/trouble"
 )
 
 const (
@@ -40,7 +42,7 @@ type session struct {
 func (st *stream) runSession(ctx context.Context) error {
 	c, err := st.source.connect(ctx)
 	if err != nil {
-		if !errors.Is(err, ErrUnreachable) {
+		if !errors.Is(err, trouble.ErrUnreachable) {
 			return &HaltError{Problems: []error{err}}
 		}
 		return err

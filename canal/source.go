@@ -14,10 +14,9 @@ import (
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-sql-driver/mysql"
-)
 
-// ErrUnreachable is wrapped by errors that waiting may cure, as opposed to those that need a person.
-var ErrUnreachable = errors.New("unreachable")
+	"github.com/cachecanal/cachecanal/internal/trouble"
+)
 
 const (
 	dialTimeout = 5 * time.Second
@@ -134,7 +133,7 @@ func (s *Source) unreachable(err error) error {
 	if isCutOff(err) {
 		return s.cutOff()
 	}
-	return fmt.Errorf("MySQL at %s is %w: %w", s.config.Addr, ErrUnreachable, err)
+	return fmt.Errorf("MySQL at %s is %w: %w", s.config.Addr, trouble.ErrUnreachable, err)
 }
 
 // withConn runs use on a connection of its own.

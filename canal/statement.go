@@ -1,5 +1,7 @@
 package canal
 
+import "github.com/cachecanal/cachecanal/internal/text"
+
 // effect is what a logged statement may have done.
 type effect uint8
 
@@ -125,7 +127,7 @@ func classifyDDL(verb token, p *parser, database string) statement {
 		return classifyAlter(p, database, ignores)
 	case object.is("INDEX"):
 		p.accept("IF", "EXISTS")
-		dropsPrimaryKey := verb.is("DROP") && hasName([]string{"PRIMARY"}, p.peek().text)
+		dropsPrimaryKey := verb.is("DROP") && text.ContainsFold([]string{"PRIMARY"}, p.peek().text)
 		p.skipTo("ON")
 		if ignores || dropsPrimaryKey {
 			return naming(changesValues, p, database)

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/cachecanal/cachecanal/internal/suggest"
+	"github.com/cachecanal/cachecanal/internal/text"
 )
 
 // Kind groups the column types that are written alike.
@@ -223,14 +224,10 @@ func mergeForeignKeys(keys, others []ForeignKey) []ForeignKey {
 // Identifies reports whether the columns include a whole unique key, so that their values name one row at most.
 func (t *Table) Identifies(columns []string) bool {
 	return slices.ContainsFunc(t.UniqueKeys, func(key []string) bool {
-		return !slices.ContainsFunc(key, func(name string) bool { return !hasName(columns, name) })
+		return !slices.ContainsFunc(key, func(name string) bool { return !text.ContainsFold(columns, name) })
 	})
 }
 
-func hasName(columns []string, name string) bool {
-	return slices.ContainsFunc(columns, func(column string) bool { return strings.EqualFold(column, name) })
-}
-
 func shareName(a, b []string) bool {
-	return slices.ContainsFunc(a, func(name string) bool { return hasName(b, name) })
+	return slices.ContainsFunc(a, func(name string) bool { return text.ContainsFold(b, name) })
 }

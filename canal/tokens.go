@@ -3,6 +3,8 @@ package canal
 import (
 	"slices"
 	"strings"
+
+	"github.com/cachecanal/cachecanal/internal/text"
 )
 
 type tokenKind uint8
@@ -22,7 +24,7 @@ type token struct {
 
 // is reports whether the token is one of these keywords or symbols.
 func (t token) is(words ...string) bool {
-	return (t.kind == tokenWord || t.kind == tokenSymbol) && hasName(words, t.text)
+	return (t.kind == tokenWord || t.kind == tokenSymbol) && text.ContainsFold(words, t.text)
 }
 
 func (t token) isName() bool { return t.kind == tokenWord || t.kind == tokenQuoted }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/replication"
+
+	"github.com/cachecanal/cachecanal/internal/pause"
 )
 
 type transaction struct {
@@ -176,7 +178,7 @@ func (r *reader) publish() error {
 		}}
 	}
 	if !q.pending.empty() {
-		signal(q.ready)
+		pause.Wake(q.ready)
 	}
 	return nil
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 var seeds = flag.Uint64("seeds", 4, "how many seeds each property test tries")
@@ -201,17 +201,17 @@ func (t *randomTable) differences(logged canal.Row, rows []canal.Row) (text stri
 
 // checkWayBack checks that a sweep recognises each value's key, and finds its row from the key alone.
 func (t *randomTable) checkWayBack(rows []canal.Row) {
-	rule := invalidator.Rule{Table: "shop." + t.name}
+	rule := rules.Rule{Table: "shop." + t.name}
 	for _, name := range t.keyed {
 		rule.Keys = append(rule.Keys, name+":{"+name+"}")
 	}
 	compiled, err := rule.Compile()
 	require.NoError(t.t, err)
-	rules := invalidator.NewRules(compiled)
-	catalog, err := t.source.Describe(t.t.Context(), rules.Watches())
+	set := rules.NewSet(compiled)
+	catalog, err := t.source.Describe(t.t.Context(), set.Watches())
 	require.NoError(t.t, err)
 	table := catalog.Matching(compiled.Tables)[0]
-	matcher := invalidator.NewMatcher(rules.Templates, invalidator.Shapes{}.With(rules, catalog))
+	matcher := rules.NewMatcher(set.Templates, rules.Shapes{}.With(set, catalog))
 
 	for i, template := range compiled.Templates {
 		name := t.keyed[i]

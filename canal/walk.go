@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/cachecanal/cachecanal/internal/text"
 )
 
 // Walk gives visit these columns of every row that exists throughout the walk and keeps its values in steady, at
@@ -57,7 +59,7 @@ func (s *Source) Walk(ctx context.Context, table *Table, columns, steady []strin
 func (t *Table) rangeColumn(candidates []string) *Column {
 	for _, key := range t.UniqueKeys {
 		column := t.Column(key[0])
-		if column != nil && hasName(candidates, column.Name) && column.Type != "year" && column.Type != "bit" &&
+		if column != nil && text.ContainsFold(candidates, column.Name) && column.Type != "year" && column.Type != "bit" &&
 			slices.Contains([]Kind{KindInteger, KindDecimal, KindText, KindBinary, KindUUID}, column.Kind()) {
 			return column
 		}

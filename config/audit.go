@@ -8,8 +8,7 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/internal/suggest"
-	"github.com/cachecanal/cachecanal/invalidator"
-	"github.com/cachecanal/cachecanal/report/audit"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // Audit is the daemon's continuous audit, and its record for `cachecanal why`.
@@ -23,9 +22,6 @@ type Audit struct {
 	// HistoryMB bounds the record of recent deletes.
 	HistoryMB int `yaml:"history_mb"`
 }
-
-// Verify has, by template, how to compare a rule's values with the database.
-type Verify map[string]audit.Verify
 
 var defaultAudit = Audit{Rate: 20, Wait: 10 * time.Second, HistoryMB: 16}
 
@@ -43,10 +39,10 @@ func (d *decoder) resolveAudit(a Audit) {
 }
 
 // compileVerify adds one rule's settings to c.Verify.
-func (d *decoder) compileVerify(c *Config, field string, rule *invalidator.CompiledRule, verify Verify) {
+func (d *decoder) compileVerify(c *Config, field string, rule *rules.CompiledRule, verify map[string]Verify) {
 	for _, text := range slices.Sorted(maps.Keys(verify)) {
 		field := fmt.Sprintf("%s.verify[%s]", field, text)
-		i := slices.IndexFunc(rule.Templates, func(t *invalidator.Template) bool { return t.Text == text })
+		i := slices.IndexFunc(rule.Templates, func(t *rules.Template) bool { return t.Text == text })
 		if i < 0 {
 			d.fail(field, "verify names %q, which is not one of the rule's keys%s; fix: use one of %s",
 				text, suggest.Clause(text, rule.Keys), strings.Join(rule.Keys, ", "))

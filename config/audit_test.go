@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/config"
-	"github.com/cachecanal/cachecanal/report/audit"
 )
 
 func loadWithRule(t *testing.T, rest string) (*config.Config, error) {
@@ -27,7 +26,7 @@ func TestVerifyIsReadByTemplate(t *testing.T) {
 	c, err := loadWithRule(t, `    verify:
       user:{id}: {rename: {mail: email}, ignore: seen_at, miss: [null, ""]}`)
 	require.NoError(t, err)
-	require.Equal(t, audit.Verify{Rename: map[string]string{"mail": "email"}, Ignore: []string{"seen_at"}, Miss: []string{"null", ""}},
+	require.Equal(t, config.Verify{Rename: map[string]string{"mail": "email"}, Ignore: []string{"seen_at"}, Miss: []string{"null", ""}},
 		c.Verify[c.Compiled.Templates[0]])
 	require.Equal(t, config.Audit{Rate: 20, Wait: 10 * time.Second, HistoryMB: 16}, c.Audit)
 }

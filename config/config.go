@@ -15,7 +15,8 @@ import (
 	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/invalidator/bloomfeed"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
-	"github.com/cachecanal/cachecanal/report/audit"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/sweep"
 	"github.com/cachecanal/cachecanal/retry"
 )
 
@@ -107,9 +108,9 @@ type Config struct {
 	Cache  redisstore.Config
 	// Queue is nil without Kafka.
 	Queue    *retry.Config
-	Compiled *invalidator.Rules
+	Compiled *rules.Set
 	// Verify has the settings of the templates that have any.
-	Verify map[*invalidator.Template]audit.Verify
+	Verify map[*rules.Template]Verify
 	// Filters are the rules' Bloom filters.
 	Filters []*bloomfeed.Compiled
 	// RuleErrors are those of the rules that Compiled leaves out.
@@ -165,8 +166,8 @@ func Load(path string, scope Scope) (*Config, error) {
 	d := &decoder{path: path, dir: dir, lines: map[string]int{}, failed: map[string]bool{}, ignored: unread[scope]}
 	c := &Config{Path: path, File: File{
 		Name: "default", StateDir: "state", Listen: "127.0.0.1:9180", SecondDelete: time.Second,
-		Sweep: Sweep{invalidator.DefaultScanRate, invalidator.DefaultDeleteRate}, Audit: defaultAudit,
-	}, Verify: map[*invalidator.Template]audit.Verify{}}
+		Sweep: Sweep{sweep.DefaultScanRate, sweep.DefaultDeleteRate}, Audit: defaultAudit,
+	}, Verify: map[*rules.Template]Verify{}}
 	d.decode("", root, reflect.ValueOf(&c.File).Elem())
 	d.resolve(c, scope)
 	usable := len(d.errs)

@@ -7,24 +7,24 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/invalidator/bloomfeed"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
-// Rule is an [invalidator.Rule], with how to audit its values and the filter that it feeds.
+// Rule is an [rules.Rule], with how to audit its values and the filter that it feeds.
 type Rule struct {
-	Table            string      `yaml:"table"`
-	Keys             []string    `yaml:"keys"`
-	HashFields       []HashField `yaml:"hash_fields"`
-	Tags             []string    `yaml:"tags"`
-	ReadersCheckTags bool        `yaml:"readers_check_tags"`
-	Columns          []string    `yaml:"columns"`
-	Exclude          []string    `yaml:"exclude"`
-	Verify           Verify      `yaml:"verify"`
-	Bloom            *Bloom      `yaml:"bloom"`
+	Table            string            `yaml:"table"`
+	Keys             []string          `yaml:"keys"`
+	HashFields       []HashField       `yaml:"hash_fields"`
+	Tags             []string          `yaml:"tags"`
+	ReadersCheckTags bool              `yaml:"readers_check_tags"`
+	Columns          []string          `yaml:"columns"`
+	Exclude          []string          `yaml:"exclude"`
+	Verify           map[string]Verify `yaml:"verify"`
+	Bloom            *Bloom            `yaml:"bloom"`
 }
 
-// HashField is an [invalidator.HashFieldRule].
+// HashField is an [rules.HashFieldRule].
 type HashField struct {
 	Key   string `yaml:"key"`
 	Field string `yaml:"field"`
@@ -42,14 +42,14 @@ func (d *decoder) compileRules(c *Config) {
 	if !d.failed[""] {
 		d.require("rules", len(c.Rules) > 0, `[{table: shop.users, keys: ["user:{id}"]}]`)
 	}
-	var compiled []*invalidator.CompiledRule
+	var compiled []*rules.CompiledRule
 	for i, r := range c.Rules {
 		field := fmt.Sprintf("rules[%d]", i)
-		plain := invalidator.Rule{
+		plain := rules.Rule{
 			Table: r.Table, Keys: r.Keys, Tags: r.Tags, ReadersCheckTags: r.ReadersCheckTags, Columns: r.Columns, Exclude: r.Exclude,
 		}
 		for _, hashField := range r.HashFields {
-			plain.HashFields = append(plain.HashFields, invalidator.HashFieldRule(hashField))
+			plain.HashFields = append(plain.HashFields, rules.HashFieldRule(hashField))
 		}
 		rule, err := plain.Compile()
 		if err == nil {
@@ -62,7 +62,7 @@ func (d *decoder) compileRules(c *Config) {
 			}
 		}
 	}
-	c.Compiled = invalidator.NewRules(compiled...)
+	c.Compiled = rules.NewSet(compiled...)
 }
 
 // failedWithin reports whether a problem has been reported that would explain a further one.
@@ -72,7 +72,7 @@ func (d *decoder) failedWithin(field string) bool {
 	})
 }
 
-func (d *decoder) compileBloom(c *Config, field string, rule *invalidator.CompiledRule, b *Bloom) {
+func (d *decoder) compileBloom(c *Config, field string, rule *rules.CompiledRule, b *Bloom) {
 	if b == nil || d.failedWithin(field) {
 		return
 	}

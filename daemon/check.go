@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,6 +11,8 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/daemon/state"
 	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 	"github.com/cachecanal/cachecanal/report/bigkeys"
 )
 
@@ -26,7 +29,7 @@ type Finding struct {
 
 // Sample is a key that a template makes.
 type Sample struct {
-	Template *invalidator.Template
+	Template *rules.Template
 	Key      string
 }
 
@@ -108,14 +111,14 @@ func (c *Clients) checkQueue(ctx context.Context) Finding {
 }
 
 // checkCache takes a nil catalog where MySQL could not be read.
-func (c *Clients) checkCache(ctx context.Context, rules []Finding, catalog *canal.Catalog) Finding {
-	var shapes invalidator.Shapes
+func (c *Clients) checkCache(ctx context.Context, reviews []Finding, catalog *canal.Catalog) Finding {
+	var shapes rules.Shapes
 	if catalog != nil {
 		shapes = shapes.With(c.Config.Compiled, catalog)
 	}
 	// A sweep reads the values of keys that may be someone else's.
-	isRead := map[string]bool{}
-	for _, rule := range rules {
+	isRead := map[target.Target]bool{}
+	for _, rule := range reviews {
 		for _, sample := range rule.Samples {
 			target := sample.Template.Example(sample.Key)
 			isRead[target] = isRead[target] || sample.Template.HasFreeText(shapes)
@@ -126,7 +129,7 @@ func (c *Clients) checkCache(ctx context.Context, rules []Finding, catalog *cana
 	if len(finding.Problems) == 0 {
 		// The check has just shown that INFO works.
 		finding.Notes, _ = bigkeys.MemoryNotes(ctx, c.Cache, len(c.Config.Compiled.UncheckedTags()) > 0)
-		finding.Problems = problemsOf(c.Config.Compiled.CheckEviction(ctx, c.Cache, shapes))
+		finding.Problems = problemsOf(invalidator.CheckEviction(ctx, c.Config.Compiled, c.Cache, shapes))
 		if len(c.Config.Filters) > 0 {
 			if err := c.Cache.CheckScripts(ctx); err != nil {
 				finding.Notes = append(finding.Notes, "no Bloom filter can be built, so each answers maybe: "+err.Error())
@@ -152,7 +155,7 @@ func (c *Clients) checkSource(
 	}
 	catalog := found.Catalog
 	for _, rule := range c.Config.Compiled.List {
-		review, err := rule.Review(ctx, c.Source, found, checkpoint)
+		review, err := rule.Review(ctx, c.Source, found, cmp.Or(checkpoint, &invalidator.Checkpoint{}).Columns)
 		finding := Finding{Subject: "Rule for " + rule.Table, Problems: problemsOf(append(review.Problems, err)...), Notes: review.Notes}
 		for _, filter := range c.Config.Filters {
 			if filter.Template.Rule != rule {

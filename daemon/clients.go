@@ -7,8 +7,11 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/config"
+	"github.com/cachecanal/cachecanal/internal/trouble"
 	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/sweep"
 	"github.com/cachecanal/cachecanal/report/audit"
 	"github.com/cachecanal/cachecanal/retry"
 )
@@ -51,17 +54,17 @@ func (c *Clients) Close() {
 
 // IsTransient reports whether waiting may cure the error.
 func IsTransient(err error) bool {
-	return errors.Is(err, canal.ErrUnreachable) || errors.Is(err, redisstore.ErrUnreachable) || errors.Is(err, retry.ErrUnreachable)
+	return errors.Is(err, trouble.ErrUnreachable)
 }
 
 // Pass returns a sweep pass at the configured pace. checkpoint, which may be nil, adds the shapes of keys whose
 // columns have changed.
-func (c *Clients) Pass(catalog *canal.Catalog, checkpoint *invalidator.Checkpoint) invalidator.Pass {
-	var shapes invalidator.Shapes
+func (c *Clients) Pass(catalog *canal.Catalog, checkpoint *invalidator.Checkpoint) sweep.Pass {
+	var shapes rules.Shapes
 	if checkpoint != nil {
 		shapes = checkpoint.Shapes
 	}
-	return invalidator.Pass{
+	return sweep.Pass{
 		Cache: c.Cache, Source: c.Source, Catalog: catalog, Shapes: shapes.With(c.Config.Compiled, catalog),
 		ScanRate: c.Config.Sweep.ScanRate, DeleteRate: c.Config.Sweep.DeleteRate,
 		Examine: audit.Examiner(c.Cache, c.Source, c.Config.Verify),

@@ -11,8 +11,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/trouble"
-	"github.com/cachecanal/cachecanal/invalidator"
-	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // DryRun follows the log from its end until ctx ends, and prints what each change would delete. It uses only MySQL.
@@ -22,11 +21,11 @@ func DryRun(ctx context.Context, clients *Clients, out io.Writer, log *slog.Logg
 	if problems := (Findings{List: slices.Concat(servers, reviews)}).Problems(); len(problems) > 0 {
 		return &RefusedError{problems}
 	}
-	rules := clients.Config.Compiled
-	p := &dryRunPrinter{rules: rules, expander: invalidator.NewExpander(rules), out: bufio.NewWriter(out), log: log}
+	set := clients.Config.Compiled
+	p := &dryRunPrinter{rules: set, expander: rules.NewExpander(set), out: bufio.NewWriter(out), log: log}
 	err := clients.Source.Follow(ctx, canal.Options{
 		// The daemon's own id would throw the daemon off the server.
-		Watches: rules.Watches(), ServerID: canal.NewServerID(), Handle: p.print,
+		Watches: set.Watches(), ServerID: canal.NewServerID(), Handle: p.print,
 		OnConnection: trouble.New(log, "waiting for MySQL", "following the binlog again").Set,
 	})
 	if ctx.Err() != nil {
@@ -36,8 +35,8 @@ func DryRun(ctx context.Context, clients *Clients, out io.Writer, log *slog.Logg
 }
 
 type dryRunPrinter struct {
-	rules    *invalidator.Rules
-	expander *invalidator.Expander
+	rules    *rules.Set
+	expander *rules.Expander
 	catalog  *canal.Catalog
 	out      *bufio.Writer
 	log      *slog.Logger
@@ -46,7 +45,7 @@ type dryRunPrinter struct {
 func (p *dryRunPrinter) print(_ context.Context, batch *canal.Batch) error {
 	if batch.State.Catalog != p.catalog {
 		p.catalog = batch.State.Catalog
-		p.expander.SetShapes(invalidator.Shapes{}.With(p.rules, p.catalog))
+		p.expander.SetShapes(rules.Shapes{}.With(p.rules, p.catalog))
 	}
 	for _, doubt := range batch.Doubts {
 		if doubt.Cause == canal.CauseFirstStart {
@@ -77,8 +76,8 @@ func (p *dryRunPrinter) print(_ context.Context, batch *canal.Batch) error {
 func (p *dryRunPrinter) line(at canal.Point, verb, table string, batch canal.Batch) {
 	job := p.expander.Expand(&batch)
 	var targets, sweeps []string
-	for _, key := range job.Keys {
-		targets = append(targets, redisstore.Describe(key))
+	for _, key := range job.Targets {
+		targets = append(targets, key.String())
 	}
 	for template := range job.Sweeps {
 		sweeps = append(sweeps, "a sweep of "+template.Text)

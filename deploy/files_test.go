@@ -110,7 +110,7 @@ func TestKubernetes(t *testing.T) {
 
 // sources returns the code that the daemon is made of.
 func sources(t *testing.T) (code string) {
-	for _, folder := range []string{"canal", "invalidator", "invalidator/*", "retry", "daemon", "daemon/state"} {
+	for _, folder := range []string{"canal", "canal/*", "canal/internal/*", "invalidator", "invalidator/*", "retry", "daemon", "daemon/state"} {
 		paths, err := filepath.Glob("../" + folder + "/*.go")
 		require.NoError(t, err)
 		for _, path := range paths {

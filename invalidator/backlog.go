@@ -9,14 +9,17 @@ import (
 
 	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/internal/trouble"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // Queue holds deletes for a consumer that retries them until they succeed.
 type Queue interface {
 	// Publish returns nil only once the keys are stored durably. It is never given one longer than MaxQueuedKey.
-	Publish(ctx context.Context, keys []string) error
-	// Drained reports whether everything published before the call has been dealt with.
-	Drained(ctx context.Context) (bool, error)
+	Publish(ctx context.Context, keys []target.Target) error
+	// Backlog reports whether everything published before the call has been dealt with.
+	Backlog(ctx context.Context) (jobs int64, drained bool, err error)
 }
 
 const (
@@ -37,20 +40,13 @@ type backlog struct {
 	unreachableSince time.Time
 
 	mu      sync.Mutex
-	arrived []string
+	arrived []target.Target
 	held    *entry
 	// count and bytes include the keys that are being retried.
 	count, bytes int
 	// queued is set while the queue may have our jobs, and queuedFloor is the progress before the first of them.
 	queued      bool
 	queuedFloor progress
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 // awaitRoom blocks while size is at the bound. That is rare and lasts long, so it polls.
@@ -65,7 +61,8 @@ func awaitRoom(ctx context.Context, size func() int) error {
 
 // delete deletes the event's keys, and keeps those that fail. The caller has a hold on e, and has waited for room.
 func (b *backlog) delete(ctx context.Context, event Event, e *entry) {
-	failed := b.Cache.DeleteUnlessDown(ctx, event.Keys)
+	failures, _ := b.Cache.DeleteWith(ctx, event.Keys, redisstore.DeleteOptions{SkipDown: true})
+	failed := failures.Targets()
 	event.Failed = failed
 	if b.Observe(event); len(failed) == 0 {
 		return
@@ -73,11 +70,12 @@ func (b *backlog) delete(ctx context.Context, event Event, e *entry) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, key := range failed {
-		b.arrived = append(b.arrived, strings.Clone(key)) // It shares its memory with its whole batch.
+		key.Text = strings.Clone(key.Text)
+		b.arrived = append(b.arrived, key) // It shares its memory with its whole batch.
 	}
 	b.held = b.ledger.keepOldest(b.held, b.ledger.hold(e))
-	b.count, b.bytes = b.count+len(failed), b.bytes+keyBytes(failed)
-	signal(b.wake)
+	b.count, b.bytes = b.count+len(failed), b.bytes+target.Bytes(failed)
+	pause.Wake(b.wake)
 }
 
 func (b *backlog) size() int {
@@ -88,7 +86,7 @@ func (b *backlog) size() int {
 
 func (b *backlog) run(ctx context.Context) {
 	backoff := pause.NewBackoff(50*time.Millisecond, time.Second)
-	var keys []string
+	var keys []target.Target
 	var held *entry
 	queueTrouble := trouble.New(b.Logger, "Kafka does not take failed deletes; holding the checkpoint and retrying in place",
 		"no failed delete holds the checkpoint any more")
@@ -102,8 +100,9 @@ func (b *backlog) run(ctx context.Context) {
 			continue
 		}
 
-		count, size := len(keys), keyBytes(keys)
-		failed := b.Cache.Retry(ctx, keys)
+		count, size := len(keys), target.Bytes(keys)
+		failures, _ := b.Cache.DeleteWith(ctx, keys, redisstore.DeleteOptions{SkipDown: true})
+		failed := failures.Targets()
 		if len(failed) < len(keys) {
 			b.Observe(Event{Kind: EventRetried, Keys: keys, Failed: failed})
 		}
@@ -114,7 +113,7 @@ func (b *backlog) run(ctx context.Context) {
 			}
 		}
 		b.mu.Lock()
-		b.count, b.bytes = b.count-count+len(keys), b.bytes-size+keyBytes(keys)
+		b.count, b.bytes = b.count-count+len(keys), b.bytes-size+target.Bytes(keys)
 		b.mu.Unlock()
 		if len(keys) > 0 {
 			_ = backoff.Wait(ctx)
@@ -128,8 +127,8 @@ func (b *backlog) run(ctx context.Context) {
 }
 
 // publish returns the keys that the queue does not have.
-func (b *backlog) publish(ctx context.Context, keys []string) ([]string, error) {
-	tooLong := func(key string) bool { return len(key) > MaxQueuedKey }
+func (b *backlog) publish(ctx context.Context, keys []target.Target) ([]target.Target, error) {
+	tooLong := func(key target.Target) bool { return len(key.Text) > MaxQueuedKey }
 	if fitting := slices.DeleteFunc(slices.Clone(keys), tooLong); len(fitting) > 0 {
 		if err := b.Queue.Publish(ctx, fitting); err != nil {
 			return keys, err
@@ -142,7 +141,7 @@ func (b *backlog) publish(ctx context.Context, keys []string) ([]string, error) 
 			b.queued, b.queuedFloor = true, b.ledger.done()
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !tooLong(key) }), nil
+	return slices.DeleteFunc(slices.Clone(keys), func(key target.Target) bool { return !tooLong(key) }), nil
 }
 
 // idle waits for work, and meanwhile finds out whether the queue has drained. Only this goroutine publishes.
@@ -164,7 +163,7 @@ func (b *backlog) idle(ctx context.Context) {
 
 // queueIsDone reports whether the queue's jobs are done, or a sweep now stands in for them.
 func (b *backlog) queueIsDone(ctx context.Context) bool {
-	drained, err := b.Queue.Drained(ctx)
+	_, drained, err := b.Queue.Backlog(ctx)
 	if err == nil || b.unreachableSince.IsZero() {
 		b.unreachableSince = time.Now()
 	}
@@ -178,7 +177,7 @@ func (b *backlog) queueIsDone(ctx context.Context) bool {
 	b.Logger.Warn("deletes are stranded in Kafka; sweeping every rule instead", "error", err)
 	b.Invalidator.mu.Lock()
 	defer b.Invalidator.mu.Unlock()
-	b.sweepOutsideLog(FullSweeps(b.Rules.Templates, CauseRetryGap, "deletes wait in a retry queue that cannot be reached"))
+	b.sweepOutsideLog(rules.FullSweeps(b.Rules.Templates, rules.CauseRetryGap, "deletes wait in a retry queue that cannot be reached"))
 	return true
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // overlapKeys is the size from which a batch is deleted while the next is made ready. Redis is the bottleneck of
@@ -26,7 +27,7 @@ func (inv *Invalidator) handle(ctx context.Context, batch *canal.Batch, e *entry
 	obsolete := inv.noteDoubts(batch)
 	job := delayed{Job: inv.expander.Expand(batch), at: batch.VisibleAt, through: batch.Through, entry: e}
 	event := Event{
-		Kind: EventChanged, Keys: job.Keys, Origins: job.Origins, Rows: job.Rows,
+		Kind: EventChanged, Keys: job.Targets, Origins: job.Origins, Rows: job.Rows,
 		Transactions: slices.Clone(batch.Transactions), ReadAt: batch.ReadAt, CompleteAsOf: batch.CompleteAsOf,
 	}
 	changed := len(batch.Changes) > 0 || len(batch.Doubts) > 0
@@ -49,7 +50,7 @@ func (inv *Invalidator) handle(ctx context.Context, batch *canal.Batch, e *entry
 			inv.completeAsOf.Store(new(event.CompleteAsOf))
 		}
 	}
-	if len(job.Keys) < overlapKeys {
+	if len(job.Targets) < overlapKeys {
 		carryOut()
 		return
 	}
@@ -61,9 +62,9 @@ func (inv *Invalidator) offerToReplicas(job delayed, obsolete bool) {
 	if len(inv.replicas) == 0 {
 		return
 	}
-	var sweeps Sweeps
-	sweeps.merge(job.Sweeps)
-	sweeps.merge(inv.newRuleSweeps)
+	var sweeps rules.Sweeps
+	sweeps.Merge(job.Sweeps)
+	sweeps.Merge(inv.newRuleSweeps)
 	for _, replica := range inv.replicas {
 		if job.Sweeps = sweeps; inv.newRuleSweeps != nil {
 			job.after = func() { replica.owesNewRules.Store(false) }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/pause"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // savePeriod is how much of the log a crash has read again, besides the wait for second deletes.
@@ -20,9 +21,9 @@ type Checkpoint struct {
 	// Source is past only those changes whose deletes Redis or the queue has, and whose sweeps are listed here.
 	Source canal.State `json:"source"`
 	// Sweeps, Shapes and Columns are by template ID. Columns has the rule's list, for every template.
-	Sweeps  map[string]*Sweep   `json:"sweeps,omitempty"`
-	Shapes  Shapes              `json:"shapes"`
-	Columns map[string][]string `json:"columns"`
+	Sweeps  map[string]*rules.Sweep `json:"sweeps,omitempty"`
+	Shapes  rules.Shapes            `json:"shapes"`
+	Columns map[string][]string     `json:"columns"`
 	// Exclude has the rule's patterns, by template ID.
 	Exclude map[string][]string `json:"exclude,omitempty"`
 	// Settings is nil if they were not recorded.
@@ -45,7 +46,7 @@ type Checkpoint struct {
 }
 
 // Knows reports whether the template was in use when the checkpoint was taken. c may be nil.
-func (c *Checkpoint) Knows(template *Template) bool {
+func (c *Checkpoint) Knows(template *rules.Template) bool {
 	if c == nil {
 		return false
 	}
@@ -54,27 +55,11 @@ func (c *Checkpoint) Knows(template *Template) bool {
 }
 
 // Covers reports whether the checkpoint was taken under these very rules, or more. c may be nil.
-func (c *Checkpoint) Covers(rules *Rules) bool {
-	columns := rules.watchedColumns()
-	return c != nil && !slices.ContainsFunc(rules.Templates, func(t *Template) bool {
+func (c *Checkpoint) Covers(set *rules.Set) bool {
+	columns := set.WatchedColumns()
+	return c != nil && !slices.ContainsFunc(set.Templates, func(t *rules.Template) bool {
 		return !c.Knows(t) || !slices.Equal(c.Columns[t.ID()], columns[t.ID()])
 	})
-}
-
-// watchedColumns returns, by template ID, the columns whose updates count. None means all.
-func (r *Rules) watchedColumns() map[string][]string {
-	columns := map[string][]string{}
-	for _, template := range r.Templates {
-		list := slices.Sorted(slices.Values(template.Rule.Columns))
-		// Two rules may have the same template.
-		if have, ok := columns[template.ID()]; ok && (len(have) == 0 || len(list) == 0) {
-			list = nil
-		} else {
-			list = append(list, have...)
-		}
-		columns[template.ID()] = list
-	}
-	return columns
 }
 
 // restore takes over a checkpoint's unfinished work, and asks for a sweep of each template that it did not cover.
@@ -86,16 +71,16 @@ func (inv *Invalidator) restore(from *Checkpoint) {
 	}
 	inv.backlog.queued = from.Queued && inv.Queue != nil
 	if from.Queued && (inv.Queue == nil || !from.hasQueue(inv.Settings)) {
-		inv.sweepOutsideLog(FullSweeps(inv.Rules.Templates, CauseRetryGap, "deletes were left in a retry queue that is no longer configured"))
+		inv.sweepOutsideLog(rules.FullSweeps(inv.Rules.Templates, rules.CauseRetryGap, "deletes were left in a retry queue that is no longer configured"))
 	}
-	for cause, owed := range map[canal.Cause][]string{CauseReplica: from.OwedToReplicas, CauseNewRule: from.NewToReplicas} {
+	for cause, owed := range map[canal.Cause][]string{rules.CauseReplica: from.OwedToReplicas, rules.CauseNewRule: from.NewToReplicas} {
 		if lacksAny(inv.Replicas, owed) {
-			inv.sweepOutsideLog(FullSweeps(inv.Rules.Templates, cause, "rows may be cached from a replica that is no longer configured"))
+			inv.sweepOutsideLog(rules.FullSweeps(inv.Rules.Templates, cause, "rows may be cached from a replica that is no longer configured"))
 		}
 	}
 	for _, template := range inv.Rules.Templates {
 		if sweep := from.Sweeps[template.ID()]; sweep != nil {
-			inv.sweeper.requestFrom(progress{}, Sweeps{template: sweep})
+			inv.sweeper.requestFrom(progress{}, rules.Sweeps{template: sweep})
 		}
 	}
 	inv.newRuleSweeps = from.uncovered(inv.Rules, inv.Settings)
@@ -110,7 +95,7 @@ func (inv *Invalidator) checkpoint() *Checkpoint {
 	defer inv.mu.Unlock()
 	c := &Checkpoint{
 		ID: inv.id, ServerID: inv.serverID, Source: inv.ledger.done().state, Era: inv.era, Masters: inv.masters,
-		Shapes: inv.view.Load().shapes, Columns: inv.columns, SweepRequest: inv.lastSweepRequest, Sweeps: map[string]*Sweep{},
+		Shapes: inv.view.Load().shapes, Columns: inv.columns, SweepRequest: inv.lastSweepRequest, Sweeps: map[string]*rules.Sweep{},
 		Exclude: inv.exclude, Settings: &inv.Settings,
 	}
 	c.Acknowledged = inv.acknowledged
@@ -121,7 +106,7 @@ func (inv *Invalidator) checkpoint() *Checkpoint {
 	}
 	for template, sweep := range inv.sweeper.open() {
 		if twin := c.Sweeps[template.ID()]; twin != nil {
-			sweep.absorb(twin)
+			sweep.Absorb(twin)
 		}
 		c.Sweeps[template.ID()] = sweep
 	}

@@ -4,6 +4,9 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/sweep"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // EventKind says what an [Event] reports.
@@ -30,24 +33,15 @@ const (
 type Event struct {
 	Kind EventKind
 	// Keys were tried, and Failed are those of them that are still to be deleted.
-	Keys, Failed []string
-	Sweeps       Sweeps
+	Keys, Failed []target.Target
+	Sweeps       rules.Sweeps
 	Began        time.Time
-	Spared       []*Spared
+	Spared       []*sweep.Spared
 	Err          error
 	// Origins has an element for each of Keys.
-	Origins []Origin
-	Rows    []RowCount
+	Origins []rules.Origin
+	Rows    []rules.RowCount
 	// The rest are as in a [canal.Batch].
 	Transactions         []canal.Transaction
 	ReadAt, CompleteAsOf time.Time
-}
-
-// RowCount is a number of changes under one of [Rules.List].
-type RowCount struct{ Rule, Count int32 }
-
-// Origin says why a key is in a job.
-type Origin struct {
-	// Template is an index into [Rules.Templates], and Transaction into the event's.
-	Template, Transaction int32
 }

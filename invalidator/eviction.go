@@ -4,26 +4,21 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // A hit on a key does not touch its tag, so Redis evicts the tag first. Nothing then lists the key, and no delete or
 // sweep can find it. Only a reader that checks the tag at each hit is safe from that.
 
-// UncheckedTags returns the tag templates whose readers do not check them.
-func (r *Rules) UncheckedTags() []*Template {
-	return slices.DeleteFunc(slices.Clone(r.Templates), func(t *Template) bool { return t.Target != TagSet || t.Rule.ReadersCheckTags })
-}
-
 // tagSearch looks for an unchecked tag that Redis can evict. Under a volatile policy that is one with a TTL.
 type tagSearch struct {
-	tags    []*Template
-	matcher *Matcher
+	tags    []*rules.Template
+	matcher *rules.Matcher
 	// passes are by master's address.
 	passes map[string]*tagPass
 }
@@ -32,11 +27,11 @@ type tagSearch struct {
 type tagPass struct {
 	cursor uint64
 	// found is a tag with a TTL in this walk, and last one in the walk before.
-	found, last *Template
+	found, last *rules.Template
 }
 
-func newTagSearch(tags []*Template, shapes Shapes) *tagSearch {
-	return &tagSearch{tags, NewMatcher(tags, shapes), map[string]*tagPass{}}
+func newTagSearch(tags []*rules.Template, shapes rules.Shapes) *tagSearch {
+	return &tagSearch{tags, rules.NewMatcher(tags, shapes), map[string]*tagPass{}}
 }
 
 // look returns a problem if a tag can be evicted, and an error if that cannot be told. It takes up to so many steps
@@ -44,7 +39,7 @@ func newTagSearch(tags []*Template, shapes Shapes) *tagSearch {
 func (s *tagSearch) look(ctx context.Context, cache *redisstore.Store, steps int) (problem, err error) {
 	masters, err := cache.Masters(ctx)
 	for _, master := range masters {
-		var tag *Template
+		var tag *rules.Template
 		policy, masterErr := master.EvictionPolicy(ctx)
 		if strings.HasPrefix(policy, "allkeys-") {
 			tag = s.tags[0]
@@ -63,7 +58,7 @@ func (s *tagSearch) look(ctx context.Context, cache *redisstore.Store, steps int
 	return nil, err
 }
 
-func (s *tagSearch) scan(ctx context.Context, master *redisstore.Master, steps int) (*Template, error) {
+func (s *tagSearch) scan(ctx context.Context, master *redisstore.Master, steps int) (*rules.Template, error) {
 	pass := cmp.Or(s.passes[master.Addr], &tagPass{})
 	s.passes[master.Addr] = pass
 	for range steps {
@@ -84,7 +79,7 @@ func (s *tagSearch) scan(ctx context.Context, master *redisstore.Master, steps i
 
 // CheckEviction returns a problem if the cache can evict a tag that readers do not check, and an error if that
 // cannot be told.
-func (r *Rules) CheckEviction(ctx context.Context, cache *redisstore.Store, shapes Shapes) (problem, err error) {
+func CheckEviction(ctx context.Context, r *rules.Set, cache *redisstore.Store, shapes rules.Shapes) (problem, err error) {
 	const steps = 100
 	if tags := r.UncheckedTags(); len(tags) > 0 {
 		return newTagSearch(tags, shapes).look(ctx, cache, steps)
@@ -96,7 +91,7 @@ func (r *Rules) CheckEviction(ctx context.Context, cache *redisstore.Store, shap
 func (inv *Invalidator) watchEviction(ctx context.Context) {
 	search := newTagSearch(inv.Rules.UncheckedTags(), nil)
 	for len(search.tags) > 0 && pause.For(ctx, time.Second) == nil {
-		search.matcher = NewMatcher(search.tags, inv.view.Load().shapes)
+		search.matcher = rules.NewMatcher(search.tags, inv.view.Load().shapes)
 		if problem, err := search.look(ctx, inv.Cache, 1); err == nil {
 			inv.evictionTrouble.Set(problem)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 func TestTheLedgerWaitsForItsOldestBatchInBoundedMemory(t *testing.T) {
@@ -28,9 +29,9 @@ func TestTheLedgerWaitsForItsOldestBatchInBoundedMemory(t *testing.T) {
 }
 
 func resumed(t *testing.T, from Checkpoint, replicas ...string) *Invalidator {
-	rule, err := Rule{Table: "shop.users", Keys: []string{"user:{id}"}}.Compile()
+	rule, err := rules.Rule{Table: "shop.users", Keys: []string{"user:{id}"}}.Compile()
 	require.NoError(t, err)
-	return New(Config{Rules: NewRules(rule), Settings: Settings{Replicas: replicas}, Logger: slog.New(slog.DiscardHandler)}, &from)
+	return New(Config{Rules: rules.NewSet(rule), Settings: Settings{Replicas: replicas}, Logger: slog.New(slog.DiscardHandler)}, &from)
 }
 
 var knownRule = map[string][]string{"shop.users user:{id}": nil}
@@ -61,13 +62,13 @@ func TestJobsLeftWithOtherBrokersAreSweptFor(t *testing.T) {
 }
 
 func TestAFirstSweepIsNoLongerCarefulOnceRowsAreKnownToHaveGone(t *testing.T) {
-	template := &Template{}
-	for _, other := range []Sweep{{Cause: canal.CauseDDL}, {Cause: CauseCascade, Selective: true}} {
-		for _, order := range [][]Sweep{{{Cause: CauseNewRule}, other}, {other, {Cause: CauseNewRule}}} {
-			var sweeps Sweeps
-			sweeps.merge(Sweeps{template: &order[0]})
-			sweeps.merge(Sweeps{template: &order[1]})
-			require.Equal(t, &Sweep{Cause: other.Cause}, sweeps[template])
+	template := &rules.Template{}
+	for _, other := range []rules.Sweep{{Cause: canal.CauseDDL}, {Cause: rules.CauseCascade, Selective: true}} {
+		for _, order := range [][]rules.Sweep{{{Cause: rules.CauseNewRule}, other}, {other, {Cause: rules.CauseNewRule}}} {
+			var sweeps rules.Sweeps
+			sweeps.Merge(rules.Sweeps{template: &order[0]})
+			sweeps.Merge(rules.Sweeps{template: &order[1]})
+			require.Equal(t, &rules.Sweep{Cause: other.Cause}, sweeps[template])
 		}
 	}
 }

@@ -11,9 +11,12 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/mark"
 	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/internal/trouble"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/sweep"
 )
 
 // maxDrain bounds how long a stop waits for work in progress. What is left is done again after the next start.
@@ -27,12 +30,12 @@ var ErrHandOver = errors.New("handing over")
 type Config struct {
 	// Name is the pipeline's. It scopes the daemon's own Redis keys.
 	Name   string
-	Rules  *Rules
+	Rules  *rules.Set
 	Source *canal.Source
 	Cache  *redisstore.Store
 	Settings
 	// Examine is for sweeps. See [Pass].
-	Examine Examiner
+	Examine rules.Examiner
 	// Queue, if set, takes the deletes that fail. Without one they wait in memory, and so does the checkpoint.
 	Queue Queue
 	// SecondDelete is how long after a change became visible its keys are deleted again. Zero is never.
@@ -55,7 +58,7 @@ type Config struct {
 // Invalidator follows a source and deletes the keys that its rules name, at least once.
 type Invalidator struct {
 	Config
-	expander *Expander
+	expander *rules.Expander
 	ledger   *ledger
 	backlog  *backlog
 	second   *lane
@@ -65,11 +68,12 @@ type Invalidator struct {
 	// columns and exclude are the rules', as a checkpoint has them.
 	columns, exclude map[string][]string
 	// newRuleSweeps wait for the first batch, which tells the replicas' lanes what to wait for.
-	newRuleSweeps Sweeps
+	newRuleSweeps rules.Sweeps
 	// lastBatch is closed once the latest batch has been dealt with.
 	lastBatch chan struct{}
 
 	view                     atomic.Pointer[view]
+	deletes                  atomic.Uint64
 	streaming                atomic.Bool
 	completeAsOf             atomic.Pointer[time.Time]
 	saved                    atomic.Pointer[Checkpoint]
@@ -98,16 +102,22 @@ func New(config Config, from *Checkpoint) *Invalidator {
 		config.Observe = func(Event) {}
 	}
 	inv := &Invalidator{
-		Config: config, expander: NewExpander(config.Rules), second: newLane(),
-		columns: config.Rules.watchedColumns(), exclude: config.Rules.excluded(),
+		Config: config, expander: rules.NewExpander(config.Rules), second: newLane(),
+		columns: config.Rules.WatchedColumns(), exclude: config.Rules.Excluded(),
 		saveTrouble:     trouble.New(config.Logger, "cannot save the checkpoint", "the checkpoint is saved again"),
 		evictionTrouble: trouble.New(config.Logger, "tagged keys can stay stale", "Redis no longer evicts tags"),
 		connTrouble:     trouble.New(config.Logger, "waiting for MySQL", "following the binlog again"),
 	}
+	inv.Observe = func(event Event) {
+		if event.Kind != EventQueued && len(event.Failed) < len(event.Keys) {
+			inv.deletes.Add(1)
+		}
+		config.Observe(event)
+	}
 	inv.lastBatch = make(chan struct{})
 	close(inv.lastBatch)
 	inv.backlog = &backlog{Invalidator: inv, wake: make(chan struct{}, 1)}
-	inv.sweeper = &sweeper{Invalidator: inv, wake: make(chan struct{}, 1), peers: NewPeers(config.Name, config.Cache, config.Source)}
+	inv.sweeper = &sweeper{Invalidator: inv, wake: make(chan struct{}, 1), peers: sweep.NewPeers(config.Name, config.Cache, config.Source)}
 	if from == nil {
 		from = &Checkpoint{ID: rand.Text(), ServerID: canal.NewServerID(), Era: rand.Text(), Columns: inv.columns}
 		inv.ignoreSweepRequest = true // The first sweep covers any that is there.
@@ -149,7 +159,7 @@ func (inv *Invalidator) Run(ctx context.Context) error {
 	inv.streaming.Store(false)
 	if halt, ok := errors.AsType[*canal.HaltError](err); ok && halt.Doubt != nil {
 		inv.mu.Lock()
-		inv.sweepOutsideLog(FullSweeps(inv.Rules.Templates, halt.Doubt.Cause, halt.Doubt.Detail))
+		inv.sweepOutsideLog(rules.FullSweeps(inv.Rules.Templates, halt.Doubt.Cause, halt.Doubt.Detail))
 		inv.mu.Unlock()
 	}
 	handOver := errors.Is(context.Cause(ctx), ErrHandOver)
@@ -196,4 +206,11 @@ func (inv *Invalidator) follow(ctx, work context.Context) error {
 
 func (inv *Invalidator) awaitRoom(ctx context.Context) error {
 	return errors.Join(awaitRoom(ctx, inv.backlog.size), awaitRoom(ctx, inv.second.size))
+}
+
+func (inv *Invalidator) answerPeers(ctx context.Context) {
+	inv.sweeper.peers.Answer(ctx, inv.Rules.Templates, inv.Schema, func() []string {
+		source, _, _ := inv.names.state()
+		return cmp.Or(source, &mark.Source{}).Family
+	}, inv.Logger)
 }

@@ -2,14 +2,14 @@ package invalidator
 
 import (
 	"context"
-	"encoding/binary"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/pause"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // laneGrain is how late a delayed job may be, so that it can share a round trip with its neighbours.
@@ -23,10 +23,10 @@ const delayedOverhead = 512
 
 // delayed is a job that is to be done again.
 type delayed struct {
-	Job
+	rules.Job
 	// packed takes the place of Keys while the job is in a lane, at half the memory. A catch-up's first second_delete
 	// is a million keys.
-	packed string
+	packed []byte
 	count  int
 	// at is when the job is due or, in a replica's lane, when it arrived.
 	at      time.Time
@@ -35,26 +35,6 @@ type delayed struct {
 	size    int
 	// after, if set, is called once the job's sweeps are on record.
 	after func()
-}
-
-// pack writes each key after its length, as a uvarint.
-func pack(keys []string) string {
-	var packed strings.Builder
-	packed.Grow(keyBytes(keys) - len(keys)*(keyOverhead-1))
-	var length [binary.MaxVarintLen64]byte
-	for _, key := range keys {
-		packed.Write(binary.AppendUvarint(length[:0], uint64(len(key))))
-		packed.WriteString(key)
-	}
-	return packed.String()
-}
-
-func unpack(keys []string, packed string) []string {
-	for packed != "" {
-		length, start := binary.Uvarint([]byte(packed[:min(len(packed), binary.MaxVarintLen32)]))
-		keys, packed = append(keys, packed[start:start+int(length)]), packed[start+int(length):]
-	}
-	return keys
 }
 
 // lane is a line of delayed jobs, with one goroutine that serves it.
@@ -70,14 +50,14 @@ type lane struct {
 func newLane() *lane { return &lane{wake: make(chan struct{}, 1)} }
 
 func (l *lane) push(job delayed) {
-	if job.Keys != nil {
-		job.packed, job.count, job.Job = pack(job.Keys), len(job.Keys), Job{Sweeps: job.Sweeps}
+	if job.Targets != nil {
+		job.packed, job.count, job.Job = target.Pack(nil, job.Targets), len(job.Targets), rules.Job{Sweeps: job.Sweeps}
 	}
 	job.size = len(job.packed) + (1+len(job.Sweeps))*delayedOverhead
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.jobs, l.bytes, l.sweeps = append(l.jobs, job), l.bytes+job.size, l.sweeps+len(job.Sweeps)
-	signal(l.wake)
+	pause.Wake(l.wake)
 }
 
 // next waits for a job, and takes it with those that follow within laneGrain.
@@ -152,10 +132,10 @@ func (inv *Invalidator) deleteAgain(ctx context.Context, jobs []delayed) error {
 	for _, job := range jobs {
 		count += job.count
 	}
-	keys := make([]string, 0, count)
+	keys := make([]target.Target, 0, count)
 	var oldest *entry
 	for _, job := range jobs {
-		keys, oldest = unpack(keys, job.packed), inv.ledger.keepOldest(oldest, inv.ledger.hold(job.entry))
+		keys, oldest = target.Unpack(keys, job.packed), inv.ledger.keepOldest(oldest, inv.ledger.hold(job.entry))
 	}
 	inv.backlog.delete(ctx, Event{Kind: EventDeletedAgain, Keys: keys}, oldest)
 	inv.ledger.release(oldest)

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -13,6 +12,7 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/mark"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // abandonedMarkAge is when the mark of a daemon that has gone is removed.
@@ -52,19 +52,8 @@ type work struct {
 	deletes       uint64
 }
 
-// covers returns the prefixes of the key and tag templates.
-func (r *Rules) covers() (prefixes []string) {
-	for _, template := range r.Templates {
-		if template.Target != HashField {
-			prefixes = append(prefixes, template.Prefix)
-		}
-	}
-	slices.Sort(prefixes)
-	return slices.Compact(prefixes)
-}
-
 func (inv *Invalidator) newClaimer() *claimer {
-	c := &claimer{Invalidator: inv, covers: inv.Rules.covers()}
+	c := &claimer{Invalidator: inv, covers: inv.Rules.Covers()}
 	for _, serials := range inv.acknowledged.Serials {
 		for _, serial := range serials {
 			c.serial = max(c.serial, serial)
@@ -106,10 +95,10 @@ func (c *claimer) current(ctx context.Context) (*claim, error) {
 	if made.source, _, contested = c.names.state(); contested != nil {
 		made.fresh = time.Time{}
 	}
-	for template, sweep := range c.sweeper.open() {
-		applied = earlier(applied, sweep.floor)
-		if have, ok := made.behind[template.Prefix]; !ok || freshness(sweep.floor).Before(have) {
-			made.behind[template.Prefix] = freshness(sweep.floor)
+	for template, floor := range c.sweeper.floors() {
+		applied = earlier(applied, floor)
+		if have, ok := made.behind[template.Prefix]; !ok || freshness(floor).Before(have) {
+			made.behind[template.Prefix] = freshness(floor)
 		}
 	}
 	if done.sequence >= c.eraBegan {
@@ -119,7 +108,7 @@ func (c *claimer) current(ctx context.Context) (*claim, error) {
 		}
 	}
 	// The queue's deletes may be done by another process. An idle daemon keeps its serial, and so its checkpoint.
-	if now := (work{made.era, string(made.position), c.Cache.Deletes()}); now != c.work || queued {
+	if now := (work{made.era, string(made.position), c.deletes.Load()}); now != c.work || queued {
 		// By the clock, since a crash loses the last few serials.
 		c.work, c.serial = now, max(c.serial+1, time.Now().UnixMicro())
 	}
@@ -173,14 +162,14 @@ func (inv *Invalidator) takeSweepRequest(ctx context.Context) error {
 	defer inv.mu.Unlock()
 	if request.ID != "" && request.ID != inv.lastSweepRequest && !inv.ignoreSweepRequest {
 		inv.Logger.Warn("sweeping every rule, since the retry queue has lost deletes", "reason", request.Reason)
-		inv.sweepOutsideLog(FullSweeps(inv.Rules.Templates, CauseRetryGap, request.Reason))
+		inv.sweepOutsideLog(rules.FullSweeps(inv.Rules.Templates, rules.CauseRetryGap, request.Reason))
 	}
 	inv.lastSweepRequest, inv.ignoreSweepRequest = request.ID, false
 	return nil
 }
 
 // sweepOutsideLog asks for sweeps that no rewind would repeat, and so voids the older marks. The caller holds mu.
-func (inv *Invalidator) sweepOutsideLog(sweeps Sweeps) {
+func (inv *Invalidator) sweepOutsideLog(sweeps rules.Sweeps) {
 	inv.era = rand.Text()
 	inv.sweeper.requestFrom(progress{}, sweeps)
 	inv.saveSoon.Store(true)

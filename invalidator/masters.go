@@ -16,6 +16,7 @@ import (
 	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/internal/trouble"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // A Redis master can forget deletes that it acknowledged: by restarting from a snapshot, or by failing over to a
@@ -221,7 +222,7 @@ func (w *watcher) accept(visits []visit, layout string) {
 		trusted = append(trusted, v.master.Name(known[addr]))
 	}
 	if toSweep != "" {
-		sweeps := FullSweeps(w.Rules.Templates, CauseRedisChanged, toSweep)
+		sweeps := rules.FullSweeps(w.Rules.Templates, rules.CauseRedisChanged, toSweep)
 		for _, sweep := range sweeps {
 			sweep.Done, sweep.Layout = trusted, layout
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/internal/trouble"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // Readers take any mark or filter of their pipeline's name for their own database's. So each mark says which database
@@ -60,13 +61,13 @@ type namesakes struct {
 	apartSince map[string]time.Time
 }
 
-func newNamesakes(name string, rules *Rules, from *Checkpoint) *namesakes {
-	n := &namesakes{name: name, covers: rules.covers()}
+func newNamesakes(name string, set *rules.Set, from *Checkpoint) *namesakes {
+	n := &namesakes{name: name, covers: set.Covers()}
 	if from != nil {
 		n.id, n.twins = from.ID, from.Twins
 	}
 	n.own.Schemas = map[string][]int{}
-	for _, template := range rules.Templates {
+	for _, template := range set.Templates {
 		if i, covered := slices.BinarySearch(n.covers, template.Prefix); covered {
 			schema := template.Rule.Tables.Database()
 			n.own.Schemas[schema] = append(n.own.Schemas[schema], i)
@@ -172,7 +173,7 @@ func (n *namesakes) explain(id string, other namesake, running bool) error {
 
 // CheckName returns a problem if a daemon of another database has the pipeline's name on the cache. It returns nothing
 // where a server does not answer, which has a check of its own. checkpoint may be nil.
-func CheckName(ctx context.Context, name string, source *canal.Source, cache *redisstore.Store, rules *Rules, checkpoint *Checkpoint) error {
+func CheckName(ctx context.Context, name string, source *canal.Source, cache *redisstore.Store, set *rules.Set, checkpoint *Checkpoint) error {
 	marks, now, err := cache.Marks(ctx, name)
 	if err != nil || len(marks) == 0 {
 		return nil //nolint:nilerr // See above.
@@ -181,7 +182,7 @@ func CheckName(ctx context.Context, name string, source *canal.Source, cache *re
 	if err != nil {
 		return nil //nolint:nilerr // See above.
 	}
-	n := newNamesakes(name, rules, checkpoint)
+	n := newNamesakes(name, set, checkpoint)
 	n.setFamily(source.Addr(), family, nil)
 	return n.judge(marks, now)
 }

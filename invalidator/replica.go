@@ -11,6 +11,7 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/internal/trouble"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // replicaLane does each job again once one replica has applied it, since a reader may have cached the old row
@@ -66,18 +67,18 @@ func (r *replicaLane) offer(job delayed, obsolete bool) {
 	switch debt := r.debt; {
 	case r.unscheduled:
 		r.unscheduled = false
-		cause := CauseReplica
+		cause := rules.CauseReplica
 		if r.onlyNew {
-			cause = CauseNewRule
+			cause = rules.CauseNewRule
 		}
-		job.Job = Job{Sweeps: FullSweeps(r.Rules.Templates, cause, r.addr+" has caught up")}
+		job.Job = rules.Job{Sweeps: rules.FullSweeps(r.Rules.Templates, cause, r.addr+" has caught up")}
 		job.entry, job.after = nil, func() {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			r.paid = max(r.paid, debt)
 			r.owesNewRules.Store(false)
 		}
-	case len(job.Keys) == 0 && len(job.Sweeps) == 0:
+	case len(job.Targets) == 0 && len(job.Sweeps) == 0:
 		return
 	}
 	job.entry = r.ledger.hold(job.entry)

@@ -2,10 +2,11 @@ package invalidator
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // Settings are those, besides the rules' templates and columns, that decide which keys are meant and where. What was
@@ -28,21 +29,23 @@ func lacksAny(list, wanted []string) bool {
 }
 
 // uncovered returns the sweeps for the keys that the checkpoint's daemon did not keep fresh.
-func (c *Checkpoint) uncovered(rules *Rules, now Settings) (sweeps Sweeps) {
-	columns, was := rules.watchedColumns(), c.settingsOr(now)
-	for _, template := range rules.Templates {
-		add := func(cause canal.Cause, detail string) { sweeps.merge(FullSweeps([]*Template{template}, cause, detail)) }
+func (c *Checkpoint) uncovered(set *rules.Set, now Settings) (sweeps rules.Sweeps) {
+	columns, was := set.WatchedColumns(), c.settingsOr(now)
+	for _, template := range set.Templates {
+		add := func(cause canal.Cause, detail string) {
+			sweeps.Merge(rules.FullSweeps([]*rules.Template{template}, cause, detail))
+		}
 		if !c.followed(template, columns[template.ID()]) || lacksAny(template.Rule.Exclude, c.Exclude[template.ID()]) {
-			add(CauseNewRule, "the rule for "+template.Rule.Table+" is new or has changed")
+			add(rules.CauseNewRule, "the rule for "+template.Rule.Table+" is new or has changed")
 		}
 		if was.RedisDB != now.RedisDB {
-			add(CauseNewRule, fmt.Sprintf("redis.db has changed from %d to %d", was.RedisDB, now.RedisDB))
+			add(rules.CauseNewRule, fmt.Sprintf("redis.db has changed from %d to %d", was.RedisDB, now.RedisDB))
 		}
-		if was.TimeZone != now.TimeZone && c.Shapes.has(template, canal.KindTimestamp) {
-			add(CauseSettings, "mysql.time_zone has changed")
+		if was.TimeZone != now.TimeZone && c.Shapes.Has(template, canal.KindTimestamp) {
+			add(rules.CauseSettings, "mysql.time_zone has changed")
 		}
 		if lacksAny(now.IgnoreStatementsOn, was.IgnoreStatementsOn) {
-			add(CauseSettings, "a table has left mysql.ignore_statements_on")
+			add(rules.CauseSettings, "a table has left mysql.ignore_statements_on")
 		}
 	}
 	return sweeps
@@ -58,7 +61,7 @@ func (c *Checkpoint) settingsOr(today Settings) Settings {
 
 // followed reports whether the checkpoint's daemon deleted the template's keys for updates of all these columns.
 // None means all.
-func (c *Checkpoint) followed(template *Template, columns []string) bool {
+func (c *Checkpoint) followed(template *rules.Template, columns []string) bool {
 	was := slices.Clone(c.Columns[template.ID()])
 	if !c.Knows(template) || len(was) == 0 {
 		return c.Knows(template)
@@ -66,7 +69,7 @@ func (c *Checkpoint) followed(template *Template, columns []string) bool {
 	for _, p := range template.Placeholders {
 		was = append(was, p.Column)
 	}
-	return len(columns) > 0 && !slices.ContainsFunc(columns, func(name string) bool { return !containsFold(was, name) })
+	return len(columns) > 0 && !slices.ContainsFunc(columns, func(name string) bool { return !text.ContainsFold(was, name) })
 }
 
 // isNewReplica reports whether rows may be cached from the replica that no first sweep has covered.
@@ -78,18 +81,4 @@ func (c *Checkpoint) isNewReplica(addr string, now Settings) bool {
 func (c *Checkpoint) hasQueue(now Settings) bool {
 	was := c.settingsOr(now).Brokers
 	return len(was) == 0 || slices.ContainsFunc(now.Brokers, func(addr string) bool { return slices.Contains(was, addr) })
-}
-
-// excluded returns, by template ID, the patterns that every rule with that template excludes.
-func (r *Rules) excluded() map[string][]string {
-	patterns := map[string][]string{}
-	for _, template := range r.Templates {
-		own := slices.Clone(template.Rule.Exclude)
-		if have, ok := patterns[template.ID()]; ok {
-			own = slices.DeleteFunc(own, func(pattern string) bool { return !slices.Contains(have, pattern) })
-		}
-		patterns[template.ID()] = own
-	}
-	maps.DeleteFunc(patterns, func(_ string, list []string) bool { return len(list) == 0 })
-	return patterns
 }

@@ -3,51 +3,57 @@ package invalidator
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/internal/trouble"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/sweep"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // sweeper carries out sweep requests, one pass at a time. A request is met only by a pass that began after it.
 type sweeper struct {
 	*Invalidator
 	wake  chan struct{}
-	peers *Peers
+	peers *sweep.Peers
 
 	mu               sync.Mutex
-	pending, running Sweeps
+	pending, running rules.Sweeps
+	requests         []request
 }
 
 // request records sweeps that the log called for. The caller still has a hold on their batch.
-func (s *sweeper) request(sweeps Sweeps) {
+func (s *sweeper) request(sweeps rules.Sweeps) {
 	if len(sweeps) > 0 {
 		s.requestFrom(s.ledger.done(), sweeps)
 	}
 }
 
-func (s *sweeper) requestFrom(floor progress, sweeps Sweeps) {
-	var own Sweeps
-	own.merge(sweeps)
-	for _, sweep := range own {
-		if sweep.floor = floor; !repeatsWithLog(sweep.Cause) {
-			sweep.floor = progress{}
-		}
-	}
+func (s *sweeper) requestFrom(floor progress, sweeps rules.Sweeps) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.pending.merge(own)
-	signal(s.wake)
+	for template, sweep := range sweeps {
+		own := floor
+		if !sweep.Cause.InLog() || slices.Contains([]canal.Cause{rules.CauseNewRule, rules.CauseSettings, rules.CauseRedisChanged, rules.CauseReplica, rules.CauseRetryGap}, sweep.Cause) {
+			own = progress{}
+		}
+		s.requests = append(s.requests, request{template, own})
+	}
+	s.pending.Merge(sweeps)
+	pause.Wake(s.wake)
 }
 
 // open returns a copy of the requests that have not been met.
-func (s *sweeper) open() (all Sweeps) {
+func (s *sweeper) open() (all rules.Sweeps) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	all.merge(s.running)
-	all.merge(s.pending)
+	all.Merge(s.running)
+	all.Merge(s.pending)
 	return all
 }
 
@@ -76,13 +82,14 @@ func (s *sweeper) run(ctx context.Context) {
 			return
 		}
 		if s.view.Load().catalog == nil {
-			signal(s.wake)
+			pause.Wake(s.wake)
 			continue
 		}
-		var sweeps Sweeps
+		var sweeps rules.Sweeps
 		s.mu.Lock()
 		s.running, s.pending = s.pending, nil
-		sweeps.merge(s.running)
+		met := len(s.requests)
+		sweeps.Merge(s.running)
 		s.mu.Unlock()
 
 		began := time.Now()
@@ -90,8 +97,10 @@ func (s *sweeper) run(ctx context.Context) {
 		took := time.Since(began)
 		s.mu.Lock()
 		if s.running = nil; err != nil {
-			s.pending.merge(sweeps)
-			signal(s.wake)
+			s.pending.Merge(sweeps)
+			pause.Wake(s.wake)
+		} else {
+			s.requests = s.requests[met:]
 		}
 		s.mu.Unlock()
 		s.saveSoon.Store(true)
@@ -119,21 +128,21 @@ func (s *sweeper) awaitCache(ctx context.Context, longest time.Duration) {
 	}
 }
 
-func (s *sweeper) pass(ctx context.Context, sweeps Sweeps) error {
+func (s *sweeper) pass(ctx context.Context, sweeps rules.Sweeps) error {
 	if len(sweeps) == 0 {
 		return nil
 	}
-	templates := sweeps.templates()
+	templates := sweeps.Templates()
 	first := sweeps[templates[0]]
 	log := s.Logger.With("keys", listTemplates(templates), "cause", first.Cause)
 	log.Debug("sweeping", "detail", first.Detail)
 	began, deleted := time.Now(), 0
 	view := s.view.Load()
-	pass := Pass{
+	pass := sweep.Pass{
 		Cache: s.Cache, Source: s.Source, Catalog: view.catalog, Shapes: view.shapes,
-		Examine: s.Examine, Peers: s.peers, dropped: view.dropped,
+		Examine: s.Examine, Peers: s.peers, Dropped: view.dropped,
 		ScanRate: s.ScanRate, DeleteRate: s.DeleteRate,
-		OnStep: func(_ int, taken []string) error {
+		OnStep: func(_ int, taken []target.Target) error {
 			if deleted += len(taken); len(taken) > 0 {
 				s.Observe(Event{Kind: EventSwept, Keys: taken, Sweeps: sweeps})
 			}
@@ -152,7 +161,7 @@ func (s *sweeper) pass(ctx context.Context, sweeps Sweeps) error {
 	return nil
 }
 
-func listTemplates(templates []*Template) string {
+func listTemplates(templates []*rules.Template) string {
 	const shown = 4
 	var texts []string
 	for _, template := range templates[:min(len(templates), shown)] {
@@ -162,4 +171,22 @@ func listTemplates(templates []*Template) string {
 		texts = append(texts, fmt.Sprintf("and %d more", len(templates)-shown))
 	}
 	return strings.Join(texts, " ")
+}
+
+type request struct {
+	template *rules.Template
+	floor    progress
+}
+
+func (s *sweeper) floors() map[*rules.Template]progress {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	floors := map[*rules.Template]progress{}
+	for _, r := range s.requests {
+		if have, ok := floors[r.template]; ok {
+			r.floor = earlier(have, r.floor)
+		}
+		floors[r.template] = r.floor
+	}
+	return floors
 }

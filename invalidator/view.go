@@ -8,6 +8,7 @@ import (
 	"reflect"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // ThenReload ends a fix that edits the rules of a running daemon.
@@ -16,16 +17,16 @@ var ThenReload = fmt.Sprintf("then reload the daemon, where it runs, with kill -
 // view is what the latest catalog means for the rules. It is never modified.
 type view struct {
 	catalog *canal.Catalog
-	shapes  Shapes
+	shapes  rules.Shapes
 	// broken has the rules that a migration has taken a table or a column from.
-	broken map[*CompiledRule]error
+	broken map[*rules.CompiledRule]error
 	// dropped has the last tables of the rules that have none any more.
-	dropped map[*CompiledRule][]*canal.Table
+	dropped map[*rules.CompiledRule][]*canal.Table
 }
 
 // Schema returns the watched tables as the stream has them, and the shapes of the rules' keys. The catalog is nil
 // until the stream is in place.
-func (inv *Invalidator) Schema() (*canal.Catalog, Shapes) {
+func (inv *Invalidator) Schema() (*canal.Catalog, rules.Shapes) {
 	view := inv.view.Load()
 	return view.catalog, view.shapes
 }
@@ -42,11 +43,11 @@ func (inv *Invalidator) updateView(catalog *canal.Catalog) {
 		inv.view.Store(&view{catalog, old.shapes, old.broken, old.dropped})
 		return
 	}
-	next := &view{catalog, old.shapes.With(inv.Rules, catalog), map[*CompiledRule]error{}, map[*CompiledRule][]*canal.Table{}}
+	next := &view{catalog, old.shapes.With(inv.Rules, catalog), map[*rules.CompiledRule]error{}, map[*rules.CompiledRule][]*canal.Table{}}
 	inv.expander.SetShapes(next.shapes)
 	for _, rule := range inv.Rules.List {
 		var err error
-		for _, problem := range rule.problems(catalog, rule.Templates, rule.Columns) {
+		for _, problem := range rule.Problems(catalog, rule.Templates, rule.Columns) {
 			err = errors.Join(err, fmt.Errorf("%w; %s", problem, ThenReload))
 		}
 		if len(catalog.Matching(rule.Tables)) == 0 {

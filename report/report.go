@@ -12,6 +12,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 	"github.com/cachecanal/cachecanal/report/audit"
 )
 
@@ -142,17 +143,18 @@ func (r *run) recheck(ctx context.Context, wait bool) error {
 }
 
 func (r *run) record(ctx context.Context, findings []audit.Finding) (err error) {
-	var stuck, failed []string
+	var stuck, failed []target.Target
 	for _, finding := range findings {
 		if r.Repair && finding.Verdict == audit.Stuck {
-			stuck = append(stuck, finding.Key)
+			stuck = append(stuck, target.Key(finding.Key))
 		}
 	}
 	if len(stuck) > 0 {
-		failed, err = r.auditor.Cache.Delete(ctx, stuck)
+		failures := r.auditor.Cache.Delete(ctx, stuck)
+		failed, err = failures.Targets(), failures.Err()
 	}
 	for _, finding := range findings {
-		r.result.add(finding, r.Repair && !slices.Contains(failed, finding.Key))
+		r.result.add(finding, r.Repair && !slices.Contains(failed, target.Key(finding.Key)))
 	}
 	return err
 }

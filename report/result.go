@@ -9,7 +9,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/config"
 	"github.com/cachecanal/cachecanal/internal/text"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/report/audit"
 )
 
@@ -53,7 +53,7 @@ type Result struct {
 	looked int64
 	// partial is set if the rules have hash fields or tags.
 	partial    bool
-	byTemplate map[*invalidator.Template]*Template
+	byTemplate map[*rules.Template]*Template
 	stuck      map[audit.Target]bool
 	stuckBytes int
 }
@@ -121,7 +121,7 @@ func Begin(options Options) *Result {
 	return &Result{
 		Version: 1, Outcome: Running, Began: time.Now(), Wait: Seconds(options.Wait.Seconds()), options: options,
 		StaleKeys: []Key{}, Details: []Detail{}, Rules: []*Rule{}, Problems: []string{}, Notes: []string{},
-		byTemplate: map[*invalidator.Template]*Template{}, stuck: map[audit.Target]bool{},
+		byTemplate: map[*rules.Template]*Template{}, stuck: map[audit.Target]bool{},
 	}
 }
 

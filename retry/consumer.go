@@ -11,12 +11,13 @@ import (
 
 	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/internal/trouble"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // Cache is where the jobs are carried out.
 type Cache interface {
 	// Delete returns the keys that it could not delete, and why.
-	Delete(ctx context.Context, keys []string) (failed []string, err error)
+	Delete(ctx context.Context, targets []target.Target) target.Failures
 	// RequestSweep durably asks the pipeline's daemons to sweep, because deletes have been lost.
 	RequestSweep(ctx context.Context, pipeline, reason string) error
 }
@@ -167,7 +168,7 @@ func (c *consumer) requestSweep(ctx context.Context, reason string) error {
 }
 
 func (c *consumer) carryOut(ctx context.Context, expected int64, messages []kafka.Message) error {
-	var keys []string
+	var keys []target.Target
 	var dead []kafka.Message
 	lost := ""
 	for i, message := range messages {
@@ -175,8 +176,8 @@ func (c *consumer) carryOut(ctx context.Context, expected int64, messages []kafk
 			lost = fmt.Sprintf("partition %d of %s skips to offset %d", message.Partition, c.Topic(), message.Offset)
 		}
 		job, err := c.decode(message.Value)
-		if keys = append(keys, job.Keys...); err == nil {
-			if len(job.Keys) == 0 {
+		if keys = append(keys, job.Targets...); err == nil {
+			if len(job.Targets) == 0 {
 				lost = c.Topic() + " no longer has jobs that it had acknowledged"
 			}
 			continue
@@ -191,7 +192,8 @@ func (c *consumer) carryOut(ctx context.Context, expected int64, messages []kafk
 	// The deletes come first: a Redis that is full takes those, and no request.
 	err := c.persist(ctx, func() (err error) {
 		if len(keys) > 0 {
-			keys, err = c.cache.Delete(ctx, keys)
+			failures := c.cache.Delete(ctx, keys)
+			keys, err = failures.Targets(), failures.Err()
 		}
 		return err
 	})

@@ -10,6 +10,8 @@ import (
 
 	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/servertest"
+	"github.com/cachecanal/cachecanal/internal/trouble"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // These tests break the broker, so they always run on kfake.
@@ -26,8 +28,8 @@ func TestPublishNeedsEveryReplicasAcknowledgement(t *testing.T) {
 		Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.NotEnoughReplicas,
 		When: func(request kmsg.Request) bool { return request.(*kmsg.ProduceRequest).Acks == -1 },
 	})
-	err := r.Publish(t.Context(), []string{"a"})
-	require.ErrorIs(t, err, ErrUnreachable)
+	err := r.Publish(t.Context(), target.Keys("a"))
+	require.ErrorIs(t, err, trouble.ErrUnreachable)
 	require.ErrorContains(t, err, "Not Enough Replicas")
 }
 
@@ -35,8 +37,8 @@ func TestTheBrokerIsDownAtFirstAndRestartsLater(t *testing.T) {
 	r, broker := onFakeBroker(t)
 	broker.Kill()
 	r.consume()
-	require.ErrorIs(t, r.Check(t.Context()), ErrUnreachable)
-	require.ErrorIs(t, r.Publish(t.Context(), []string{"a"}), ErrUnreachable)
+	require.ErrorIs(t, r.Check(t.Context()), trouble.ErrUnreachable)
+	require.ErrorIs(t, r.Publish(t.Context(), target.Keys("a")), trouble.ErrUnreachable)
 	require.NoError(t, broker.Start())
 	r.publish("a")
 	r.expect(0, "a")
@@ -148,14 +150,14 @@ func TestRefusalsNameTheirFix(t *testing.T) {
 			broker.Fault(fault)
 			err := r.Check(t.Context())
 			require.ErrorContains(t, err, fix)
-			require.NotErrorIs(t, err, ErrUnreachable)
+			require.NotErrorIs(t, err, trouble.ErrUnreachable)
 
 			// An account need not be allowed to create topics that are there.
 			require.NoError(t, broker.CreateTopic(r.Topic(), 1, nil))
 			require.NoError(t, broker.CreateTopic(r.DeadTopic(), 1, nil))
 			r = newRig(t, r.config)
 			require.NoError(t, r.Check(t.Context()))
-			require.NoError(t, r.Publish(t.Context(), []string{"a"}))
+			require.NoError(t, r.Publish(t.Context(), target.Keys("a")))
 		})
 	}
 }

@@ -7,7 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"strconv"
+	"strings"
 	"time"
+
+	"github.com/cachecanal/cachecanal/internal/mark"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // A job is stored as: the magic, a version byte, the time as a uvarint of Unix milliseconds, the pipeline's name,
@@ -19,19 +24,49 @@ const (
 	maxJobBytes = 256 << 10
 )
 
+// A hash field is stored as fieldPrefix, its key's length, a colon, the key and the field. A tag is tagPrefix and its key.
+// No rule's key starts so.
+const (
+	fieldPrefix = mark.Prefix + "field:"
+	tagPrefix   = mark.Prefix + "tag:"
+)
+
+func encodeTarget(t target.Target) string {
+	switch t.Kind {
+	case target.HashField:
+		return fieldPrefix + strconv.Itoa(len(t.Key())) + ":" + t.Text
+	case target.TagSet:
+		return tagPrefix + t.Text
+	}
+	return t.Text
+}
+
+func decodeTarget(text string) target.Target {
+	if key, ok := strings.CutPrefix(text, tagPrefix); ok {
+		return target.Tag(key)
+	}
+	if rest, ok := strings.CutPrefix(text, fieldPrefix); ok {
+		digits, rest, _ := strings.Cut(rest, ":")
+		if length, err := strconv.Atoi(digits); err == nil && 0 <= length && length <= len(rest) {
+			return target.Field(rest[:length], rest[length:])
+		}
+	}
+	return target.Key(text)
+}
+
 // Job is keys that are still to be deleted. A key may hold any bytes. With no keys, it says that jobs were lost.
 type Job struct {
 	Pipeline string
 	Created  time.Time
-	Keys     []string
+	Targets  []target.Target
 }
 
 // Encode returns the job's stored form.
 func (j Job) Encode() []byte {
 	data := binary.AppendUvarint(append([]byte(jobMagic), jobVersion), uint64(j.Created.UnixMilli()))
 	data = appendText(data, j.Pipeline)
-	for _, key := range j.Keys {
-		data = appendText(data, key)
+	for _, key := range j.Targets {
+		data = appendText(data, encodeTarget(key))
 	}
 	return binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data))
 }
@@ -68,14 +103,18 @@ func DecodeJob(data []byte) (Job, error) {
 	if len(texts) == 0 {
 		return Job{}, errDamaged
 	}
-	return Job{Pipeline: texts[0], Created: time.UnixMilli(int64(created)), Keys: texts[1:]}, nil
+	job := Job{Pipeline: texts[0], Created: time.UnixMilli(int64(created)), Targets: make([]target.Target, len(texts)-1)}
+	for i, text := range texts[1:] {
+		job.Targets[i] = decodeTarget(text)
+	}
+	return job, nil
 }
 
 // splitKeys groups keys into jobs of at most maxJobBytes, or of one key if that is longer.
-func splitKeys(keys []string) (groups [][]string) {
+func splitKeys(keys []target.Target) (groups [][]target.Target) {
 	start, size := 0, 0
 	for i, key := range keys {
-		cost := len(key) + binary.MaxVarintLen32
+		cost := len(encodeTarget(key)) + binary.MaxVarintLen32
 		if size += cost; size > maxJobBytes && i > start {
 			groups, start, size = append(groups, keys[start:i]), i, cost
 		}

@@ -9,11 +9,13 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 var storedJob = Job{
 	Pipeline: "default", Created: time.UnixMilli(1_700_000_000_123),
-	Keys: []string{"user:1", "file:\xff\x00\n", "name:库存", "long:" + strings.Repeat("x", 130)},
+	Targets: target.Keys("user:1", "file:\xff\x00\n", "name:库存", "long:"+strings.Repeat("x", 130)),
 }
 
 // Jobs outlive the program that wrote them, so this file must never change.
@@ -40,10 +42,10 @@ func TestDamageIsNeverReadAsAJob(t *testing.T) {
 
 func TestSplitKeysKeepsEveryKeyAndTheBound(t *testing.T) {
 	keys := append(slices.Repeat([]string{strings.Repeat("k", 1000)}, 1000), strings.Repeat("l", maxJobBytes), "last")
-	groups := splitKeys(keys)
-	require.Equal(t, keys, slices.Concat(groups...))
+	groups := splitKeys(target.Keys(keys...))
+	require.Equal(t, target.Keys(keys...), slices.Concat(groups...))
 	for _, group := range groups {
-		require.Less(t, len(Job{Keys: group}.Encode()), maxJobBytes+100)
+		require.Less(t, len(Job{Targets: group}.Encode()), maxJobBytes+100)
 	}
 }
 
@@ -57,4 +59,16 @@ func FuzzDecodeJob(f *testing.F) {
 			require.Equal(t, job, again)
 		}
 	})
+}
+
+func TestFieldsAndTagsKeepTheirStoredForm(t *testing.T) {
+	for stored, want := range map[string]target.Target{
+		"cachecanal:field:3:h:1name": target.Field("h:1", "name"),
+		"cachecanal:field:1:h":       target.Field("h", ""),
+		"cachecanal:tag:user:1":      target.Tag("user:1"),
+		"cachecanal:field:9:short":   target.Key("cachecanal:field:9:short"),
+	} {
+		require.Equal(t, want, decodeTarget(stored))
+		require.Equal(t, stored, encodeTarget(want))
+	}
 }

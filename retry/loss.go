@@ -73,15 +73,18 @@ func (r *receipts) restoreLoss() {
 	r.lost = true
 }
 
-// Drained reports whether every job that was published before the call is done. It is for a caller that has
+// Backlog returns how many jobs wait, and whether every job that was published before the call is done. It is for a caller that has
 // published, in this process or an earlier one: if the jobs have vanished, it has a consumer ask for a sweep.
-func (q *Queue) Drained(ctx context.Context) (bool, error) {
+func (q *Queue) Backlog(ctx context.Context) (jobs int64, drained bool, _ error) {
 	earlier := q.receipts.snapshot()
 	partitions, err := q.offsets(ctx, q.Topic())
 	if err != nil {
-		return false, err
+		return 0, false, err
 	}
-	return q.receipts.settle(earlier, partitions), q.announceLoss(ctx)
+	for _, p := range partitions {
+		jobs += p.Waiting()
+	}
+	return jobs, q.receipts.settle(earlier, partitions), q.announceLoss(ctx)
 }
 
 func (q *Queue) announceLoss(ctx context.Context) error {

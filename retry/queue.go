@@ -15,10 +15,10 @@ import (
 
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/sasl"
-)
 
-// ErrUnreachable is wrapped by errors that waiting may cure, as opposed to those that need a person.
-var ErrUnreachable = errors.New("unavailable")
+	"github.com/cachecanal/cachecanal/internal/trouble"
+	"github.com/cachecanal/cachecanal/invalidator/target"
+)
 
 const (
 	// DefaultPartitions is how many consumers can share the backlog of a topic that the queue creates.
@@ -89,7 +89,7 @@ func (q *Queue) Topic() string { return "cachecanal." + q.config.Pipeline + ".re
 func (q *Queue) DeadTopic() string { return "cachecanal." + q.config.Pipeline + ".dead" }
 
 // Publish returns nil once every in-sync replica has the keys. After an error, some of them may be there.
-func (q *Queue) Publish(ctx context.Context, keys []string) error {
+func (q *Queue) Publish(ctx context.Context, keys []target.Target) error {
 	var messages []kafka.Message
 	for _, group := range splitKeys(keys) {
 		messages = append(messages, kafka.Message{Topic: q.Topic(), Value: Job{q.config.Pipeline, time.Now(), group}.Encode()})
@@ -207,9 +207,9 @@ func (q *Queue) explain(err error) error {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET):
 		// A broker that expects another protocol hangs up just as one that is stopping does.
 		return fmt.Errorf("Kafka at %s is %w: it hung up (%w); fix: if it is running, make kafka.tls and kafka.sasl "+
-			"match its listener", brokers, ErrUnreachable, err)
+			"match its listener", brokers, trouble.ErrUnreachable, err)
 	default:
-		return fmt.Errorf("Kafka at %s is %w: %w", brokers, ErrUnreachable, err)
+		return fmt.Errorf("Kafka at %s is %w: %w", brokers, trouble.ErrUnreachable, err)
 	}
 	return fmt.Errorf("Kafka at %s refuses: %w; fix: %s", brokers, err, fix)
 }

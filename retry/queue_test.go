@@ -11,6 +11,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/servertest"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // These tests run on any broker: see servertest.KafkaBrokers.
@@ -49,7 +50,7 @@ func TestAnOffsetIsCommittedOnlyAfterSuccess(t *testing.T) {
 
 func TestAJobIsNeverTooOld(t *testing.T) {
 	r := onAnyBroker(t, 1)
-	r.publishRaw(r.Topic(), Job{r.config.Pipeline, time.Now().AddDate(-5, 0, 0), []string{"a"}}.Encode())
+	r.publishRaw(r.Topic(), Job{r.config.Pipeline, time.Now().AddDate(-5, 0, 0), target.Keys("a")}.Encode())
 	r.consume()
 	r.expect(0, "a")
 }
@@ -94,7 +95,7 @@ func TestStatusAndCheckChangeNothing(t *testing.T) {
 }
 
 func TestAnUnreadableJobBecomesADeadLetterAndASweep(t *testing.T) {
-	newer := Job{Keys: []string{"x"}}.Encode()
+	newer := Job{Targets: target.Keys("x")}.Encode()
 	newer[len(jobMagic)]++
 	for reason, value := range map[string][]byte{
 		"not a cachecanal job": nil,
@@ -119,7 +120,7 @@ func TestAnUnreadableJobBecomesADeadLetterAndASweep(t *testing.T) {
 
 func TestAnotherPipelinesJobIsRefused(t *testing.T) {
 	r := onAnyBroker(t, 1)
-	r.publishRaw(r.Topic(), Job{Pipeline: "other", Keys: []string{"theirs"}}.Encode())
+	r.publishRaw(r.Topic(), Job{Pipeline: "other", Targets: target.Keys("theirs")}.Encode())
 	r.publish("ours")
 	r.consume()
 	r.expect(0, "ours")
@@ -138,7 +139,7 @@ func TestReplayMovesOnlyWhatCanBeRead(t *testing.T) {
 	}
 	replay(false, 0, 0, 0)
 	r.publishRaw(r.DeadTopic(), []byte("junk"))
-	r.publishRaw(r.DeadTopic(), Job{Pipeline: r.config.Pipeline, Keys: []string{"a"}}.Encode())
+	r.publishRaw(r.DeadTopic(), Job{Pipeline: r.config.Pipeline, Targets: target.Keys("a")}.Encode())
 	replay(false, 1, 1, 1)
 	replay(false, 0, 1, 1)
 	replay(true, 0, 1, 0)
@@ -158,14 +159,18 @@ func TestKcatReadsAndWritesTheTopic(t *testing.T) {
 		require.NoError(t, err)
 		return output
 	}
-	r.publish(storedJob.Keys...)
+	var stored []string
+	for _, key := range storedJob.Targets {
+		stored = append(stored, key.Text)
+	}
+	r.publish(stored...)
 	job, err := DecodeJob(kcat("", "-C", "-c", "1", "-e", "-f", "%s"))
 	require.NoError(t, err)
 	require.Equal(t, r.config.Pipeline, job.Pipeline)
-	require.Equal(t, storedJob.Keys, job.Keys)
+	require.Equal(t, storedJob.Targets, job.Targets)
 
-	job.Keys = []string{strings.Repeat("from kcat", 50)}
+	job.Targets = target.Keys(strings.Repeat("from kcat", 50))
 	kcat(string(job.Encode()), "-P", "-z", "gzip", "-D", "no such delimiter")
 	r.consume()
-	r.expect(0, append(job.Keys, storedJob.Keys...)...)
+	r.expect(0, append(stored, job.Targets[0].Text)...)
 }

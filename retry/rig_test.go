@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/internal/servertest"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // recorder is a cache that notes what it is asked, and refuses the keys that it is told to.
@@ -26,18 +27,18 @@ type recorder struct {
 	sweeps   []string
 }
 
-func (r *recorder) Delete(_ context.Context, keys []string) (failed []string, err error) {
+func (r *recorder) Delete(_ context.Context, keys []target.Target) (failures target.Failures) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, key := range keys {
-		if r.refused[key] {
-			failed, err = append(failed, key), errors.New("refused")
+		if r.refused[key.Text] {
+			failures = append(failures, target.Failure{Targets: []target.Target{key}, Err: errors.New("refused")})
 			r.refusals++
 		} else {
-			r.deleted[key]++
+			r.deleted[key.Text]++
 		}
 	}
-	return failed, err
+	return failures
 }
 
 func (r *recorder) RequestSweep(_ context.Context, _, reason string) error {
@@ -103,7 +104,7 @@ func (r *rig) consume() (stop func()) {
 // publish tries again as the daemon does, since a new topic takes a moment to have a leader.
 func (r *rig) publish(keys ...string) {
 	r.t.Helper()
-	servertest.Eventually(r.t, func() error { return r.Publish(r.t.Context(), keys) })
+	servertest.Eventually(r.t, func() error { return r.Publish(r.t.Context(), target.Keys(keys...)) })
 }
 
 func (r *rig) publishRaw(topic string, value []byte) {
@@ -114,7 +115,7 @@ func (r *rig) publishRaw(topic string, value []byte) {
 func (r *rig) awaitDrained() {
 	r.t.Helper()
 	servertest.Eventually(r.t, func() error {
-		if drained, err := r.Drained(r.t.Context()); !drained {
+		if _, drained, err := r.Backlog(r.t.Context()); !drained {
 			return errors.Join(errors.New("jobs are waiting"), err)
 		}
 		return nil

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cachecanal/cachecanal/internal/text"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/report/bigkeys"
 )
 
@@ -41,12 +41,12 @@ func newBigkeysCommand() *cobra.Command {
 			return err
 		}
 		defer clients.Close()
-		ctx, rules := command.Context(), clients.Config.Compiled
-		var shapes invalidator.Shapes
-		if catalog, err := clients.Source.Describe(ctx, rules.Watches()); err != nil {
+		ctx, set := command.Context(), clients.Config.Compiled
+		var shapes rules.Shapes
+		if catalog, err := clients.Source.Describe(ctx, set.Watches()); err != nil {
 			log.Warn("keys are not grouped by rule, since the tables cannot be read", "error", err)
 		} else {
-			shapes = shapes.With(rules, catalog)
+			shapes = shapes.With(set, catalog)
 		}
 		total, err := clients.Cache.Size(ctx)
 		if err != nil {
@@ -55,7 +55,7 @@ func newBigkeysCommand() *cobra.Command {
 		bar := newProgressBar(total, "measuring", true)
 		result, err := bigkeys.Find(ctx, clients.Cache, bigkeys.Options{
 			Bytes: int64(min(bytes, 1<<40)), Elements: int64(*elements), Top: int(*top), Rate: int(*perSecond),
-			Owners: rules.Owners(shapes), KeepTags: len(rules.UncheckedTags()) > 0,
+			Owners: set.Owners(shapes), KeepTags: len(set.UncheckedTags()) > 0,
 			OnStep: func(scanned int64) { _ = bar.Set64(min(scanned, total)) },
 		})
 		if _ = bar.Finish(); err != nil {

@@ -14,7 +14,8 @@ import (
 	"github.com/cachecanal/cachecanal/daemon"
 	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/invalidator"
-	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 func newCheckCommand() *cobra.Command {
@@ -119,20 +120,20 @@ func printFinding(out io.Writer, finding daemon.Finding) {
 func printSweepSample(ctx context.Context, out io.Writer, clients *daemon.Clients, findings daemon.Findings, checkpoint *invalidator.Checkpoint) error {
 	const keysToScan, keysToShow = 100_000, 10
 	enough := errors.New("enough")
-	var shown []string
+	var shown []target.Target
 	scanned, taken := 0, 0
 	pass := clients.Pass(findings.Catalog, checkpoint)
-	pass.DryRun, pass.OnStep = true, func(count int, keys []string) error {
+	pass.DryRun, pass.OnStep = true, func(count int, keys []target.Target) error {
 		scanned, taken = scanned+count, taken+len(keys)
 		if shown = append(shown, keys[:min(len(keys), keysToShow-len(shown))]...); scanned >= keysToScan {
 			return enough
 		}
 		return nil
 	}
-	sweeps := invalidator.FullSweeps(clients.Config.Compiled.Templates, invalidator.CauseManual, "")
+	sweeps := rules.FullSweeps(clients.Config.Compiled.Templates, rules.CauseManual, "")
 	for template, sweep := range sweeps {
 		if !checkpoint.Knows(template) {
-			sweep.Cause = invalidator.CauseNewRule
+			sweep.Cause = rules.CauseNewRule
 		}
 	}
 	err := pass.Run(ctx, sweeps)
@@ -144,9 +145,9 @@ func printSweepSample(ctx context.Context, out io.Writer, clients *daemon.Client
 		return err
 	}
 	fmt.Fprintf(out, "\nA sweep would take %s %s.\n", text.Count(taken, "key"), among)
-	slices.Sort(shown)
+	slices.SortFunc(shown, target.Compare)
 	for _, key := range shown {
-		fmt.Fprintf(out, "        %s\n", redisstore.Describe(key))
+		fmt.Fprintf(out, "        %s\n", key)
 	}
 	if taken > len(shown) {
 		fmt.Fprintln(out, "        ... (cachecanal sweep --dry-run lists all that the rules claim)")

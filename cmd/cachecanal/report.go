@@ -13,7 +13,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/daemon"
 	"github.com/cachecanal/cachecanal/internal/text"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/sweep"
 	"github.com/cachecanal/cachecanal/report"
 	"github.com/cachecanal/cachecanal/report/audit"
 )
@@ -139,7 +139,7 @@ func newAuditor(ctx context.Context, clients *daemon.Clients, tables []string, o
 	auditor, err := audit.New(ctx, audit.Config{
 		Source: clients.Source, Cache: clients.Cache, Templates: templates, Verify: c.Verify, Catalog: catalog,
 		Shapes: clients.Pass(catalog, checkpoint).Shapes, StatedZone: c.Source.TimeZone != nil,
-		Peers: invalidator.NewPeers(c.Name, clients.Cache, clients.Source), OnAnswer: onAnswer,
+		Peers: sweep.NewPeers(c.Name, clients.Cache, clients.Source), OnAnswer: onAnswer,
 	})
 	if err == nil && behind != nil {
 		auditor.Problems = append(auditor.Problems, fmt.Errorf("stale values can pass for right, since %w", behind))

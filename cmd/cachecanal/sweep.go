@@ -15,8 +15,9 @@ import (
 	"github.com/cachecanal/cachecanal/config"
 	"github.com/cachecanal/cachecanal/daemon"
 	"github.com/cachecanal/cachecanal/internal/text"
-	"github.com/cachecanal/cachecanal/invalidator"
-	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/sweep"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 func newSweepCommand() *cobra.Command {
@@ -45,25 +46,25 @@ func newSweepCommand() *cobra.Command {
 			return err
 		}
 		defer clients.Close()
-		return sweep(command, clients, args, *dryRun)
+		return runSweep(command, clients, args, *dryRun)
 	}
 	return command
 }
 
-func sweep(command *cobra.Command, clients *daemon.Clients, args []string, dryRun bool) error {
-	ctx, rules := command.Context(), clients.Config.Compiled
-	catalog, err := clients.Source.Describe(ctx, rules.Watches())
+func runSweep(command *cobra.Command, clients *daemon.Clients, args []string, dryRun bool) error {
+	ctx, set := command.Context(), clients.Config.Compiled
+	catalog, err := clients.Source.Describe(ctx, set.Watches())
 	if err != nil {
 		return err
 	}
-	templates, err := templatesFor(rules, args, catalog)
+	templates, err := templatesFor(set, args, catalog)
 	if err != nil {
 		return err
 	}
 	checkpoint, _ := clients.CheckState()
 	pass := clients.Pass(catalog, checkpoint)
 	for _, template := range templates {
-		if slices.ContainsFunc(pass.Shapes[template.ID()], func(shapes []invalidator.Shape) bool { return len(shapes) == 0 }) {
+		if slices.ContainsFunc(pass.Shapes[template.ID()], func(shapes []rules.Shape) bool { return len(shapes) == 0 }) {
 			return fmt.Errorf("cannot tell the keys of %s, since its table or a column is missing; fix: run cachecanal check", template.Text)
 		}
 	}
@@ -73,16 +74,16 @@ func sweep(command *cobra.Command, clients *daemon.Clients, args []string, dryRu
 	}
 	bar := newProgressBar(total, "sweeping", !dryRun || !term.IsTerminal(int(os.Stdout.Fd())))
 	began, scanned, taken := time.Now(), int64(0), 0
-	pass.DryRun, pass.OnStep = dryRun, func(count int, keys []string) error {
+	pass.DryRun, pass.OnStep = dryRun, func(count int, keys []target.Target) error {
 		scanned, taken = scanned+int64(count), taken+len(keys)
 		for _, key := range keys {
 			if dryRun {
-				fmt.Fprintln(command.OutOrStdout(), redisstore.Describe(key))
+				fmt.Fprintln(command.OutOrStdout(), key)
 			}
 		}
 		return bar.Set64(min(scanned, total))
 	}
-	err = pass.Run(ctx, invalidator.FullSweeps(templates, invalidator.CauseManual, ""))
+	err = pass.Run(ctx, rules.FullSweeps(templates, rules.CauseManual, ""))
 	_ = bar.Finish()
 	if errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted")
@@ -99,7 +100,7 @@ func sweep(command *cobra.Command, clients *daemon.Clients, args []string, dryRu
 	return nil
 }
 
-func printSpared(out io.Writer, spared []*invalidator.Spared) {
+func printSpared(out io.Writer, spared []*sweep.Spared) {
 	for _, keys := range spared {
 		fmt.Fprintf(out, "It spares %s\n", text.FixBelow(keys.String(), 2))
 	}

@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/sweep"
 	"github.com/cachecanal/cachecanal/report/audit"
 )
 
@@ -88,12 +90,12 @@ func TestOnlyAnIdleReplicasLagIsPutDownToItsHeartbeat(t *testing.T) {
 func TestOnlyATemplatesLastSweepSaysWhatIsSpared(t *testing.T) {
 	m := newMonitor(t, 1, "users", "carts")
 	templates := m.current.Load().config.Compiled.Templates
-	end := func(template int, err error, spared ...*invalidator.Spared) {
+	end := func(template int, err error, spared ...*sweep.Spared) {
 		m.Observe(invalidator.Event{
-			Kind: invalidator.EventSweepEnded, Sweeps: invalidator.Sweeps{templates[template]: {}}, Spared: spared, Err: err,
+			Kind: invalidator.EventSweepEnded, Sweeps: rules.Sweeps{templates[template]: {}}, Spared: spared, Err: err,
 		})
 	}
-	spared := &invalidator.Spared{Template: templates[0], Count: 2}
+	spared := &sweep.Spared{Template: templates[0], Count: 2}
 	end(0, nil, spared)
 	end(0, nil, spared)
 	end(0, errors.New("Redis is down"))

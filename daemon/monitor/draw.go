@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cachecanal/cachecanal/internal/mark"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 	"github.com/cachecanal/cachecanal/report/audit"
 )
 
@@ -36,8 +36,8 @@ func (d *drawer) draw(ctx context.Context, h *history, p *pipeline, auditor *aud
 	// The first look is after the second delete, when readers have filled the key again. The next is for a slow one.
 	for _, key := range h.draw(d.lastDrawn, (settings.Rate+2)/4) {
 		for _, delay := range []time.Duration{time.Second, time.Second + settings.Wait} {
-			if len(d.recent) < maxRecentKeys && !strings.HasPrefix(key, mark.Prefix) {
-				d.recent = append(d.recent, recentKey{strings.Clone(key), now.Add(p.config.SecondDelete + delay)})
+			if len(d.recent) < maxRecentKeys && key.Kind == target.WholeKey {
+				d.recent = append(d.recent, recentKey{strings.Clone(key.Text), now.Add(p.config.SecondDelete + delay)})
 			}
 		}
 	}

@@ -7,18 +7,19 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // record is one thing that was done to some keys. It shares their memory with the job, and is never modified.
 type record struct {
 	at           time.Time
 	stage        stage
-	keys, failed []string
+	keys, failed []target.Target
 	// origins, transactions and rules are those of a first delete.
-	origins      []invalidator.Origin
+	origins      []rules.Origin
 	transactions []canal.Transaction
-	rules        *invalidator.Rules
+	rules        *rules.Set
 	// note names the fields of a stuck key.
 	note  string
 	bytes int
@@ -40,10 +41,10 @@ func (h *history) setLimit(bytes int) {
 }
 
 func (h *history) add(r *record) {
-	const recordBytes, stringBytes, originBytes, transactionBytes = 208, 16, 8, 48
-	r.bytes = recordBytes + (cap(r.keys)+len(r.failed))*stringBytes + len(r.origins)*originBytes + len(r.transactions)*transactionBytes
+	const recordBytes, originBytes, transactionBytes = 208, 8, 48
+	r.bytes = recordBytes + (cap(r.keys)+len(r.failed))*target.Overhead + len(r.origins)*originBytes + len(r.transactions)*transactionBytes
 	for _, key := range r.keys {
-		r.bytes += len(key)
+		r.bytes += len(key.Text)
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -63,13 +64,13 @@ func (h *history) after(t time.Time) ([]*record, time.Time) {
 }
 
 // draw returns up to count of the keys that transactions have named since a time, at random.
-func (h *history) draw(since time.Time, count int) (keys []string) {
+func (h *history) draw(since time.Time, count int) (keys []target.Target) {
 	records, _ := h.after(since)
 	records = slices.DeleteFunc(records, func(r *record) bool { return r.stage != stageFirst })
 	for i := 0; i < count && len(records) > 0; i++ {
 		r := records[rand.N(len(records))]
 		keys = append(keys, r.keys[rand.N(len(r.keys))])
 	}
-	slices.Sort(keys)
+	slices.SortFunc(keys, target.Compare)
 	return slices.Compact(keys)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/config"
 	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/report/audit"
 	"github.com/cachecanal/cachecanal/retry"
 )
@@ -66,8 +67,8 @@ func New(c *config.Config, queue *retry.Queue, notReady func() error, log *slog.
 	// An alert on a counter's increase misses one that starts at 1.
 	for _, cause := range []canal.Cause{
 		canal.CauseFirstStart, canal.CauseLogLost, canal.CauseIncident, canal.CauseDDL, canal.CauseStatement, canal.CauseLayout,
-		canal.CauseXA, canal.CauseBarrier, invalidator.CauseUnknownValue, invalidator.CauseCascade, invalidator.CauseNewRule,
-		invalidator.CauseSettings, invalidator.CauseRedisChanged, invalidator.CauseReplica, invalidator.CauseRetryGap,
+		canal.CauseXA, canal.CauseBarrier, rules.CauseUnknownValue, rules.CauseCascade, rules.CauseNewRule,
+		rules.CauseSettings, rules.CauseRedisChanged, rules.CauseReplica, rules.CauseRetryGap,
 	} {
 		m.sweeps[cause] = 0
 	}

@@ -15,16 +15,18 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/config"
 	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 func configFor(t testing.TB, historyMB int, tables ...string) *config.Config {
-	var rules []*invalidator.CompiledRule
+	var list []*rules.CompiledRule
 	for _, table := range tables {
-		rule, err := invalidator.Rule{Table: "shop." + table, Keys: []string{table + ":{id}"}}.Compile()
+		rule, err := rules.Rule{Table: "shop." + table, Keys: []string{table + ":{id}"}}.Compile()
 		require.NoError(t, err)
-		rules = append(rules, rule)
+		list = append(list, rule)
 	}
-	return &config.Config{File: config.File{Audit: config.Audit{HistoryMB: historyMB}}, Compiled: invalidator.NewRules(rules...)}
+	return &config.Config{File: config.File{Audit: config.Audit{HistoryMB: historyMB}}, Compiled: rules.NewSet(list...)}
 }
 
 func newMonitor(t testing.TB, historyMB int, tables ...string) *Monitor {
@@ -33,10 +35,10 @@ func newMonitor(t testing.TB, historyMB int, tables ...string) *Monitor {
 
 // changed is a batch of the first rule's keys.
 func changed(first, keys, keysPerTransaction int) invalidator.Event {
-	event := invalidator.Event{ReadAt: time.Now(), Rows: []invalidator.RowCount{{Count: int32(keys)}}}
+	event := invalidator.Event{ReadAt: time.Now(), Rows: []rules.RowCount{{Count: int32(keys)}}}
 	for i := range keys {
-		event.Keys = append(event.Keys, "users:"+strconv.Itoa(first+i))
-		event.Origins = append(event.Origins, invalidator.Origin{Transaction: int32(i / keysPerTransaction)})
+		event.Keys = append(event.Keys, target.Key("users:"+strconv.Itoa(first+i)))
+		event.Origins = append(event.Origins, rules.Origin{Transaction: int32(i / keysPerTransaction)})
 		if i%keysPerTransaction == 0 {
 			event.Transactions = append(event.Transactions, canal.Transaction{
 				Start: canal.Point{File: "log.1", Offset: uint64(first + i)}, Committed: time.Now(),

@@ -8,6 +8,7 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 	"github.com/cachecanal/cachecanal/retry"
 )
 
@@ -173,11 +174,12 @@ type observedCache struct {
 	monitor *Monitor
 }
 
-func (c observedCache) Delete(ctx context.Context, keys []string) ([]string, error) {
-	failed, err := c.Cache.Delete(ctx, keys)
+func (c observedCache) Delete(ctx context.Context, keys []target.Target) target.Failures {
+	failures := c.Cache.Delete(ctx, keys)
+	failed := failures.Targets()
 	// An outage's tries would push all else off the record.
 	if len(failed) < len(keys) {
 		c.monitor.record(&record{at: time.Now(), stage: stageKafka, keys: slices.Clone(keys), failed: slices.Clone(failed)})
 	}
-	return failed, err
+	return failures
 }

@@ -17,6 +17,8 @@ import (
 	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/internal/trouble"
 	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/sweep"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 	"github.com/cachecanal/cachecanal/report/audit"
 )
 
@@ -84,7 +86,7 @@ func (p *patrol) use(ctx context.Context, pipeline *pipeline, work func(*audit.A
 		if p.auditor, err = audit.New(ctx, audit.Config{
 			Source: pipeline.inv.Source, Cache: pipeline.inv.Cache, Templates: c.Compiled.Templates, Verify: c.Verify,
 			Catalog: catalog, Shapes: shapes, StatedZone: c.Source.TimeZone != nil,
-			Peers: invalidator.NewPeers(c.Name, pipeline.inv.Cache, pipeline.inv.Source),
+			Peers: sweep.NewPeers(c.Name, pipeline.inv.Cache, pipeline.inv.Source),
 		}); err != nil {
 			return err
 		}
@@ -179,7 +181,7 @@ func (p *patrol) count(ctx context.Context, pipeline *pipeline, findings []audit
 	var keys []string
 	for _, f := range stuck {
 		if keys = append(keys, f.Key); p.remember(f) {
-			m.record(&record{at: time.Now(), stage: stageStuck, keys: []string{f.Key}, note: strings.Join(f.Fields(), ", ")})
+			m.record(&record{at: time.Now(), stage: stageStuck, keys: target.Keys(f.Key), note: strings.Join(f.Fields(), ", ")})
 		}
 		// The key itself may be private.
 		p.warnings.Do(func() {
@@ -190,9 +192,10 @@ func (p *patrol) count(ctx context.Context, pipeline *pipeline, findings []audit
 	if len(keys) == 0 || !pipeline.config.Audit.Repair {
 		return nil
 	}
-	failed, err := pipeline.inv.Cache.Delete(ctx, keys)
-	m.record(&record{at: time.Now(), stage: stageRepair, keys: keys, failed: failed})
-	p.drop(stuck, func(f audit.Finding) bool { return !slices.Contains(failed, f.Key) })
+	failures := pipeline.inv.Cache.Delete(ctx, target.Keys(keys...))
+	failed, err := failures.Targets(), failures.Err()
+	m.record(&record{at: time.Now(), stage: stageRepair, keys: target.Keys(keys...), failed: failed})
+	p.drop(stuck, func(f audit.Finding) bool { return !slices.Contains(failed, target.Key(f.Key)) })
 	return err
 }
 

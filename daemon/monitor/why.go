@@ -12,8 +12,8 @@ import (
 	"github.com/cachecanal/cachecanal/internal/mark"
 	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/internal/theme"
-	"github.com/cachecanal/cachecanal/invalidator"
-	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 	"github.com/cachecanal/cachecanal/report/audit"
 )
 
@@ -61,7 +61,7 @@ func (m *Monitor) why(ctx context.Context, key string) *Story {
 	if err := m.notReady(); err != nil {
 		story.Trouble = err.Error()
 	}
-	var shapes invalidator.Shapes
+	var shapes rules.Shapes
 	if p.inv != nil {
 		_, shapes = p.inv.Schema()
 	}
@@ -73,25 +73,25 @@ func (m *Monitor) why(ctx context.Context, key string) *Story {
 	fine := false
 	if len(owners) == 0 {
 		story.Unmatched = explainNoMatch(p.config.Compiled, key, shapes != nil) + hintAtCase(ownersOf, key)
-	} else if slices.ContainsFunc(owners, func(t *invalidator.Template) bool { return t.Target == invalidator.WholeKey }) {
+	} else if slices.ContainsFunc(owners, func(t *rules.Template) bool { return t.Kind == target.WholeKey }) {
 		story.Now, fine = m.look(ctx, p, key)
 	}
 	m.tell(story, key, owners, fine)
 	return story
 }
 
-func explainNoMatch(rules *invalidator.Rules, key string, knowsTables bool) string {
+func explainNoMatch(set *rules.Set, key string, knowsTables bool) string {
 	if strings.HasPrefix(key, mark.Prefix) {
 		return "This is one of cachecanal's own keys."
 	}
-	var nearest *invalidator.Template
-	for _, template := range rules.Templates {
+	var nearest *rules.Template
+	for _, template := range set.Templates {
 		if strings.HasPrefix(key, template.Prefix) && (nearest == nil || len(template.Prefix) > len(nearest.Prefix)) {
 			nearest = template
 		}
 	}
 	none := "No rule matches this key, so the daemon never deletes it."
-	if slices.ContainsFunc(rules.Templates, func(t *invalidator.Template) bool { return t.Target == invalidator.TagSet }) {
+	if slices.ContainsFunc(set.Templates, func(t *rules.Template) bool { return t.Kind == target.TagSet }) {
 		none = "No rule matches this key, so the daemon deletes it only while a tag lists it. Ask about the tag for those deletes."
 	}
 	switch {
@@ -106,7 +106,7 @@ func explainNoMatch(rules *invalidator.Rules, key string, knowsTables bool) stri
 }
 
 // hintAtCase spots an application that does not lower what a template does.
-func hintAtCase(ownersOf func(string) []*invalidator.Template, key string) string {
+func hintAtCase(ownersOf func(string) []*rules.Template, key string) string {
 	if owners := ownersOf(strings.ToLower(key)); len(owners) > 0 {
 		return fmt.Sprintf(" In lower case it would match %s: have the application spell it so.", text.Key(owners[0].Text))
 	}
@@ -144,12 +144,12 @@ func (m *Monitor) look(ctx context.Context, p *pipeline, key string) (now string
 	return "not cached", true
 }
 
-func (m *Monitor) tell(story *Story, key string, owners []*invalidator.Template, fine bool) {
+func (m *Monitor) tell(story *Story, key string, owners []*rules.Template, fine bool) {
 	var records []*record
 	records, story.Since = m.history.after(time.Time{})
 	for _, r := range slices.Backward(records) {
 		for i, named := range slices.Backward(r.keys) {
-			if named != key && (!strings.HasPrefix(named, mark.Prefix) || redisstore.KeyOf(named) != key) {
+			if named.Key() != key {
 				continue
 			}
 			if len(story.Events) < maxStoryEvents {
@@ -169,14 +169,14 @@ func (m *Monitor) tell(story *Story, key string, owners []*invalidator.Template,
 
 // sweepsOver returns the last few passes over these templates, which outlast the record of their keys. Spared keys
 // are not on record one by one, so withSpared tells of them all.
-func (m *Monitor) sweepsOver(templates []*invalidator.Template, withSpared bool) (events []Event) {
+func (m *Monitor) sweepsOver(templates []*rules.Template, withSpared bool) (events []Event) {
 	const shown = 5
 	m.mu.Lock()
 	passes := m.passes
 	m.mu.Unlock()
 	for _, pass := range passes {
 		for _, reason := range pass.Reasons {
-			i := slices.IndexFunc(templates, func(t *invalidator.Template) bool { return slices.Contains(reason.Templates, t.Text) })
+			i := slices.IndexFunc(templates, func(t *rules.Template) bool { return slices.Contains(reason.Templates, t.Text) })
 			if i >= 0 && pass.Err == nil {
 				events = append(events, Event{pass.Ended, fmt.Sprintf("a sweep of %s ended (%s: %s)",
 					text.Key(templates[i].Text), reason.Cause, text.Key(reason.Detail))})
@@ -185,7 +185,7 @@ func (m *Monitor) sweepsOver(templates []*invalidator.Template, withSpared bool)
 	}
 	events = events[max(len(events)-shown, 0):]
 	for _, spared := range lastSpared(passes) {
-		if withSpared && slices.ContainsFunc(templates, func(t *invalidator.Template) bool { return t.Text == spared.Template }) {
+		if withSpared && slices.ContainsFunc(templates, func(t *rules.Template) bool { return t.Text == spared.Template }) {
 			events = append(events, Event{spared.At, "that sweep spared " + spared.Text})
 		}
 	}
@@ -197,8 +197,8 @@ func (r *record) describe(i int) string {
 	outcome, failed := "deleted", slices.Contains(r.failed, key)
 	if failed {
 		outcome = "Redis did not take the delete"
-	} else if strings.HasPrefix(key, mark.Prefix) {
-		outcome += " " + redisstore.Describe(key)
+	} else if key.Kind != target.WholeKey {
+		outcome += " " + key.String()
 	}
 	switch r.stage {
 	case stageFirst:

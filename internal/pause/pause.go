@@ -29,3 +29,11 @@ func NewBackoff(first, longest time.Duration) Backoff {
 
 // Wait waits for the next pause.
 func (b Backoff) Wait(ctx context.Context) error { return For(ctx, b.NextBackOff()) }
+
+// Wake tells whoever waits on a channel with a buffer of one that there is work. It never blocks.
+func Wake(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -2,6 +2,7 @@
 package text
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -35,4 +36,9 @@ func Count[N int | int64 | uint64](n N, noun string) string {
 // FixBelow moves the fix of a "cause; fix: ..." message to a line of its own, indented by so many spaces.
 func FixBelow(message string, indent int) string {
 	return strings.Replace(message, "; fix: ", "\n"+strings.Repeat(" ", indent)+"fix: ", 1)
+}
+
+// ContainsFold reports whether one of the names is this one, in any letter case.
+func ContainsFold(names []string, name string) bool {
+	return slices.ContainsFunc(names, func(have string) bool { return strings.EqualFold(have, name) })
 }

@@ -2,6 +2,7 @@
 package trouble
 
 import (
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -48,3 +49,6 @@ func (l *Log) Err() error {
 	defer l.mu.Unlock()
 	return l.err
 }
+
+// ErrUnreachable is wrapped by errors that waiting may cure, as opposed to those that need a person.
+var ErrUnreachable = errors.New("unavailable")

@@ -14,7 +14,8 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 	"github.com/cachecanal/cachecanal/strategies/bloom"
 )
 
@@ -38,14 +39,14 @@ type Filter struct {
 // Compiled is a filter of one rule.
 type Compiled struct {
 	Filter
-	Template *invalidator.Template
+	Template *rules.Template
 }
 
 // Compile fits the filter to its rule.
-func (f Filter) Compile(rule *invalidator.CompiledRule) (*Compiled, error) {
+func (f Filter) Compile(rule *rules.CompiledRule) (*Compiled, error) {
 	f.MaxLag = cmp.Or(f.MaxLag, DefaultMaxLag)
-	i := slices.IndexFunc(rule.Templates, func(t *invalidator.Template) bool {
-		return t.Target == invalidator.WholeKey && (f.Key == "" || f.Key == t.Text)
+	i := slices.IndexFunc(rule.Templates, func(t *rules.Template) bool {
+		return t.Kind == target.WholeKey && (f.Key == "" || f.Key == t.Text)
 	})
 	switch {
 	case i < 0:

@@ -12,7 +12,7 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/internal/trouble"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/strategies/bloom"
 )
 
@@ -47,7 +47,7 @@ type keeper struct {
 	// rebuild, if set, is why own is to be replaced.
 	rebuild string
 	// plain is nil until it is first needed. It is known to fit plainFor.
-	plain    *invalidator.PlainKeys
+	plain    *rules.PlainKeys
 	plainFor *canal.Catalog
 	// othersPerRow is how many further keys a row had in the last build. Only keepBuilt's goroutine uses it.
 	othersPerRow float64
@@ -106,7 +106,7 @@ func (k *keeper) otherKeys(ctx context.Context, rows []canal.Row) ([]string, err
 
 // plainKeys returns those of the latest catalog, and the doubts so far. A change in their pattern is one, since the
 // filter then speaks for the wrong keys.
-func (k *keeper) plainKeys(ctx context.Context) (plain *invalidator.PlainKeys, doubts int, err error) {
+func (k *keeper) plainKeys(ctx context.Context) (plain *rules.PlainKeys, doubts int, err error) {
 	var outdated *bloom.Generation
 	defer func() { k.withdraw(ctx, outdated) }()
 	k.mu.Lock()
@@ -300,7 +300,7 @@ func (k *keeper) walk(ctx context.Context, columns []string, visit func([]canal.
 }
 
 // addRows returns how many keys it added besides each row's own.
-func (k *keeper) addRows(ctx context.Context, plain *invalidator.PlainKeys, rows []canal.Row, add func([]string) error) (int, error) {
+func (k *keeper) addRows(ctx context.Context, plain *rules.PlainKeys, rows []canal.Row, add func([]string) error) (int, error) {
 	var keys []string
 	for _, row := range rows {
 		switch key, state := k.Template.Render(nil, row); state {

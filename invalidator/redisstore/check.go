@@ -9,11 +9,12 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/cachecanal/cachecanal/internal/mark"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // Check returns a description of the cache, and what would keep keys like these from being deleted. samples says of
 // each whether it must be read too. It changes nothing.
-func (s *Store) Check(ctx context.Context, pipeline string, samples map[string]bool) (description string, problems []error) {
+func (s *Store) Check(ctx context.Context, pipeline string, samples map[target.Target]bool) (description string, problems []error) {
 	masters, err := s.Masters(ctx)
 	if err != nil {
 		return "", []error{err}
@@ -38,7 +39,7 @@ func (s *Store) Check(ctx context.Context, pipeline string, samples map[string]b
 	}
 }
 
-func (m *Master) check(ctx context.Context, pipeline string, samples map[string]bool) error {
+func (m *Master) check(ctx context.Context, pipeline string, samples map[target.Target]bool) error {
 	conn := m.Client.Conn()
 	defer conn.Close()
 	if _, err := m.Identify(ctx, conn); err != nil {
@@ -62,9 +63,9 @@ func (m *Master) check(ctx context.Context, pipeline string, samples map[string]
 		{"unlink", m.probeKey()}, {"time"}, {"hset", marks, "", ""}, {"hgetall", marks}, {"hmget", marks, ""},
 		{"get", request}, {"set", request, ""},
 	}
-	for _, target := range slices.Sorted(maps.Keys(samples)) {
-		commands = append(commands, commandsFor(target)...)
-		if key := KeyOf(target); samples[target] {
+	for _, sample := range slices.SortedFunc(maps.Keys(samples), target.Compare) {
+		commands = append(commands, commandsFor(sample)...)
+		if key := sample.Key(); samples[sample] {
 			commands = append(commands, [][]any{
 				{"type", key}, {"pttl", key}, {"strlen", key}, {"get", key}, {"hlen", key}, {"hgetall", key}, {"hget", key, ""},
 				{"llen", key}, {"lrange", key, 0, 0}, {"scard", key}, {"smembers", key}, {"zcard", key}, {"zrange", key, 0, 0},
@@ -79,6 +80,17 @@ func (m *Master) check(ctx context.Context, pipeline string, samples map[string]
 		}
 	}
 	return nil
+}
+
+// commandsFor returns the kinds of command that deleting the target takes.
+func commandsFor(t target.Target) [][]any {
+	switch t.Kind {
+	case target.HashField:
+		return [][]any{{"hdel", t.Key(), t.Field()}, {"hscan", t.Key(), 0}}
+	case target.TagSet:
+		return [][]any{{"sscan", t.Key(), 0}, {"srem", t.Key(), ""}}
+	}
+	return [][]any{{"unlink", t.Key()}}
 }
 
 // CheckScripts returns an error if the account may not run scripts, as a Bloom filter does.

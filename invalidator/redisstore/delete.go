@@ -1,12 +1,15 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"sync"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 const (
@@ -16,171 +19,155 @@ const (
 	keysPerTrip = 20_000
 )
 
-var errKnownDown = errors.New("known to be down")
-
-// Delete unlinks the keys, of which any may be a [Field] or a [Tag]. It returns what is still to be deleted, with
-// the reasons.
-func (s *Store) Delete(ctx context.Context, keys []string) (failed []string, err error) {
-	return s.delete(ctx, keys, false)
+// DeleteOptions change how [Store.DeleteWith] works.
+type DeleteOptions struct {
+	// SkipDown fails at once the targets of a master that is known to be down. [Store.Visit] finds out when that is over.
+	SkipDown bool
+	// SkipLargeTags stops after the first page of each tag.
+	SkipLargeTags bool
+	// Shard, in a ring, is the only one that keys and fields are deleted on.
+	Shard string
 }
 
-// DeleteUnlessDown is Delete, but fails at once the keys of a master that is known to be down. [Master.Probe]
-// finds out when that is over.
-func (s *Store) DeleteUnlessDown(ctx context.Context, keys []string) (failed []string) {
-	if len(keys) == 0 || s.topology.Load() == nil && s.isDown("") {
-		return keys
+// Delete deletes the targets, and returns those that are still to be deleted.
+func (s *Store) Delete(ctx context.Context, targets []target.Target) target.Failures {
+	failures, _ := s.DeleteWith(ctx, targets, DeleteOptions{})
+	return failures
+}
+
+// DeleteWith is Delete with options. It also returns the large tags that it has left unfinished.
+func (s *Store) DeleteWith(ctx context.Context, targets []target.Target, options DeleteOptions) (_ target.Failures, largeTags []target.Target) {
+	isTag := func(t target.Target) bool { return t.Kind == target.TagSet }
+	if !slices.ContainsFunc(targets, isTag) {
+		return s.onMasters(ctx, targets, options, unlink), nil
 	}
-	failed, _ = s.delete(ctx, keys, true)
-	return failed
+	failures := s.onMasters(ctx, slices.DeleteFunc(slices.Clone(targets), isTag), options, unlink)
+	tagFailures, largeTags := s.emptyTags(ctx, slices.DeleteFunc(slices.Clone(targets), func(t target.Target) bool { return !isTag(t) }), options)
+	return append(failures, tagFailures...), largeTags
 }
 
-// Retry is DeleteUnlessDown for keys that have failed before. In a ring it waits for every shard to be up, so as
-// not to keep deleting from the healthy ones.
-func (s *Store) Retry(ctx context.Context, keys []string) (failed []string) {
-	if s.config.Mode == Ring && len(s.Down()) > 0 {
-		return keys
-	}
-	return s.DeleteUnlessDown(ctx, keys)
-}
-
-// Deletes returns a number that grows whenever a master acknowledges some.
-func (s *Store) Deletes() uint64 { return s.deletes.Load() }
-
-// share is the keys that go to one master.
+// share is the targets that go to one master.
 type share struct {
-	addr   string
-	client redis.Cmdable
-	keys   []string
+	store   *Store
+	addr    string
+	client  redis.Cmdable
+	targets []target.Target
 	// perCommand is one in a cluster, where a command cannot span slots.
 	perCommand int
-	failed     []string
-	err        error
+	failures   target.Failures
 }
 
-func (s *Store) delete(ctx context.Context, keys []string, skipDown bool) ([]string, error) {
-	if !slices.ContainsFunc(keys, isTag) {
-		return s.deleteOnMasters(ctx, keys, skipDown)
+// fail records targets that the master answered with this error.
+func (s *share) fail(ctx context.Context, targets []target.Target, reply error) {
+	failure := target.Failure{Targets: targets, Master: s.addr, Refused: refusesTarget(reply), Err: s.store.Explain(s.addr, reply)}
+	if !failure.Refused {
+		s.store.report(ctx, s.addr, failure.Err)
 	}
-	failed, err := s.deleteOnMasters(ctx, slices.DeleteFunc(slices.Clone(keys), isTag), skipDown)
-	tags := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !isTag(key) })
-	failedTags, tagErr := s.emptyTags(ctx, tags, skipDown)
-	return slices.Concat(failed, failedTags), errors.Join(err, tagErr)
+	s.failures = append(s.failures, failure)
 }
 
-func (s *Store) deleteOnMasters(ctx context.Context, keys []string, skipDown bool) ([]string, error) {
-	if len(keys) == 0 {
-		return nil, nil
+// onMasters gives each master its share of the targets, in parallel.
+func (s *Store) onMasters(ctx context.Context, targets []target.Target, options DeleteOptions, send func(context.Context, *share)) target.Failures {
+	if len(targets) == 0 {
+		return nil
+	}
+	shares, err := s.split(ctx, targets, options)
+	if err != nil {
+		return target.Failures{{Targets: targets, Err: err}}
+	}
+	var group sync.WaitGroup
+	for i, part := range shares {
+		switch err := s.downErr(part.addr); {
+		case options.SkipDown && err != nil:
+			part.failures = target.Failures{{Targets: part.targets, Master: part.addr, Err: err}}
+		case i == len(shares)-1:
+			send(ctx, part)
+		default:
+			group.Go(func() { send(ctx, part) })
+		}
+	}
+	group.Wait()
+	var failures target.Failures
+	for _, part := range shares {
+		failures = append(failures, part.failures...)
+	}
+	return failures
+}
+
+func (s *Store) split(ctx context.Context, targets []target.Target, options DeleteOptions) (shares []*share, _ error) {
+	if t := s.topology.Load(); options.SkipDown && (t == nil || t.cluster != nil) {
+		if err := s.downErr(""); err != nil {
+			return nil, err
+		}
 	}
 	t, err := s.connect(ctx)
 	if err != nil {
-		return keys, err
+		return nil, err
 	}
-	if t.cluster != nil && skipDown && s.isDown("") {
-		return keys, errKnownDown
-	}
-	shares, err := t.split(ctx, keys)
-	if err != nil {
-		err = s.Explain(s.config.Addrs[0], err)
-		s.report(ctx, "", err)
-		return keys, err
-	}
-	send := func(part *share) {
-		if skipDown && s.isDown(part.addr) {
-			part.failed, part.err = part.keys, errKnownDown
-			return
-		}
-		part.failed, part.err = unlink(ctx, part.client, part.keys, part.perCommand)
-		if len(part.failed) < len(part.keys) {
-			s.deletes.Add(1)
-		}
-		part.err = s.noteReply(ctx, part.addr, part.err)
-	}
-	if len(shares) == 1 {
-		send(shares[0])
-		return shares[0].failed, shares[0].err
-	}
-	var group sync.WaitGroup
-	for _, part := range shares {
-		group.Go(func() { send(part) })
-	}
-	group.Wait()
-	var failed []string
-	for _, part := range shares {
-		failed, err = append(failed, part.failed...), errors.Join(err, part.err)
-	}
-	slices.Sort(failed)
-	return slices.Compact(failed), err
-}
-
-// noteReply records whether the master is down, and explains its error.
-func (s *Store) noteReply(ctx context.Context, addr string, reply error) error {
-	err := s.Explain(addr, reply)
-	if refusesKey(reply) {
-		s.refusals.Do(func() { s.config.Logger.Error("Redis refuses to delete some keys; they will be retried", "error", err) })
-	} else {
-		s.report(ctx, addr, err)
-	}
-	return err
-}
-
-func (t *topology) split(ctx context.Context, keys []string) (shares []*share, err error) {
 	for _, master := range t.masters {
-		shares = append(shares, &share{addr: master.Addr, client: master.Client, keys: keys, perCommand: keysPerCommand})
+		if master.Addr == cmp.Or(options.Shard, master.Addr) {
+			shares = append(shares, &share{store: s, addr: master.Addr, client: master.Client, targets: targets, perCommand: keysPerCommand})
+		}
 	}
 	if t.cluster == nil {
 		return shares, nil
 	}
 	byMaster := map[*redis.Client]*share{}
-	for _, key := range keys {
-		master, err := t.cluster.MasterForKey(ctx, KeyOf(key))
+	for _, one := range targets {
+		master, err := t.cluster.MasterForKey(ctx, one.Key())
 		if err != nil {
+			err = s.Explain(s.config.Addrs[0], err)
+			s.report(ctx, "", err)
 			return nil, err
 		}
 		part := byMaster[master]
 		if part == nil {
 			// The cluster's own client follows keys that have moved.
-			part = &share{addr: master.Options().Addr, client: t.cluster, perCommand: 1}
+			part = &share{store: s, addr: master.Options().Addr, client: t.cluster, perCommand: 1}
 			byMaster[master], shares = part, append(shares, part)
 		}
-		part.keys = append(part.keys, key)
+		part.targets = append(part.targets, one)
 	}
 	return shares, nil
 }
 
-func unlink(ctx context.Context, client redis.Cmdable, keys []string, perCommand int) (failed []string, err error) {
-	for start := 0; start < len(keys); start += keysPerTrip {
-		trip := keys[start:min(start+keysPerTrip, len(keys))]
-		refused, tripErr := unlinkOnce(ctx, client, trip, perCommand)
-		if refusesKey(tripErr) && perCommand > 1 {
+// unlink deletes a share of keys and fields.
+func unlink(ctx context.Context, part *share) {
+	for start := 0; start < len(part.targets); start += keysPerTrip {
+		trip := part.targets[start:min(start+keysPerTrip, len(part.targets))]
+		failed, err := unlinkOnce(ctx, part.client, trip, part.perCommand)
+		if refusesTarget(err) && part.perCommand > 1 {
 			// One forbidden key must not hold back the rest of its command.
-			refused, tripErr = unlinkOnce(ctx, client, refused, 1)
+			failed, err = unlinkOnce(ctx, part.client, failed, 1)
 		}
-		if failed = append(failed, refused...); tripErr == nil {
-			continue
-		}
-		if err = tripErr; !refusesKey(err) {
-			return append(failed, keys[start+len(trip):]...), err
+		switch {
+		case err == nil:
+			part.store.report(ctx, part.addr, nil)
+		case refusesTarget(err):
+			part.fail(ctx, failed, err)
+		default:
+			part.fail(ctx, slices.Concat(failed, part.targets[start+len(trip):]), err)
+			return
 		}
 	}
-	return failed, err
 }
 
-func unlinkOnce(ctx context.Context, client redis.Cmdable, keys []string, perCommand int) (failed []string, err error) {
+func unlinkOnce(ctx context.Context, client redis.Cmdable, targets []target.Target, perCommand int) (failed []target.Target, err error) {
 	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
 	defer cancel()
 	pipeline := client.Pipeline()
-	args := make([]any, 0, len(keys)+(len(keys)+perCommand-1)/perCommand)
-	// Command i is for the keys from bounds[i] to bounds[i+1].
+	args := make([]any, 0, len(targets)+(len(targets)+perCommand-1)/perCommand)
+	// Command i is for the targets from bounds[i] to bounds[i+1].
 	bounds := []int{0}
-	for next := 0; next < len(keys); bounds = append(bounds, next) {
+	for next := 0; next < len(targets); bounds = append(bounds, next) {
 		start := len(args)
-		if key, field, ok := CutField(keys[next]); ok {
-			args, next = append(args, "hdel", key, field), next+1
+		if first := targets[next]; first.Kind == target.HashField {
+			args, next = append(args, "hdel", first.Key(), first.Field()), next+1
 		} else {
-			args = append(args, "unlink", keys[next]) // A cluster's client routes by the first key, and needs it as a string.
-			end := min(next+perCommand, len(keys))
-			for next++; next < end && !isOwn(keys[next]); next++ {
-				args = append(args, &keys[next]) // A pointer goes into an interface without an allocation.
+			args = append(args, "unlink", first.Text) // A cluster's client routes by the first key, and needs it as a string.
+			end := min(next+perCommand, len(targets))
+			for next++; next < end && targets[next].Kind == target.WholeKey; next++ {
+				args = append(args, &targets[next].Text) // A pointer goes into an interface without an allocation.
 			}
 		}
 		_ = pipeline.Process(ctx, redis.NewIntCmd(ctx, args[start:len(args):len(args)]...))
@@ -192,15 +179,17 @@ func unlinkOnce(ctx context.Context, client redis.Cmdable, keys []string, perCom
 	for i, command := range commands {
 		// What is not a hash has no field to delete.
 		if command.Err() != nil && !isWrongType(command.Err()) {
-			failed = append(failed, keys[bounds[i]:bounds[i+1]]...)
-			if err == nil || refusesKey(err) {
+			failed = append(failed, targets[bounds[i]:bounds[i+1]]...)
+			if err == nil || refusesTarget(err) {
 				err = command.Err()
 			}
 		}
 	}
-	// Only a reply from the server shows that the commands with no error of their own were answered.
-	if err == nil && !isWrongType(execErr) || !errors.As(execErr, new(redis.Error)) {
-		return keys, execErr
+	if err == nil && !isWrongType(execErr) || !isReply(execErr) {
+		return targets, execErr
 	}
 	return failed, err
 }
+
+// isReply reports whether a pipeline's error came from the server. Only then were its other commands answered.
+func isReply(err error) bool { return errors.As(err, new(redis.Error)) }

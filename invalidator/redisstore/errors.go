@@ -9,10 +9,9 @@ import (
 	"syscall"
 
 	"github.com/redis/go-redis/v9"
-)
 
-// ErrUnreachable is wrapped by errors that waiting may cure, as opposed to those that need a person.
-var ErrUnreachable = errors.New("unavailable")
+	"github.com/cachecanal/cachecanal/internal/trouble"
+)
 
 // remedies has the fix for each way in which a server that is up can refuse writes for a while.
 var remedies = map[string]string{
@@ -52,7 +51,7 @@ func (s *Store) Explain(addr string, err error) error {
 	case redis.IsPermissionError(err):
 		fix = s.aclCommand()
 	case remedy(err) != "":
-		return fmt.Errorf("Redis at %s is %w: %w; fix: %s", addr, ErrUnreachable, err, remedy(err))
+		return fmt.Errorf("Redis at %s is %w: %w; fix: %s", addr, trouble.ErrUnreachable, err, remedy(err))
 	case redis.HasErrorPrefix(err, "unknown command"):
 		fix = "give redis.addrs the servers themselves and not a proxy, and do not rename their commands"
 	case errors.As(err, new(*tls.CertificateVerificationError)):
@@ -61,9 +60,9 @@ func (s *Store) Explain(addr string, err error) error {
 		fix = "correct redis.db"
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
 		// A server that expects TLS hangs up just as one that is stopping does.
-		return fmt.Errorf("Redis at %s is %w: it hung up (%w); fix: if it is up and this never worked, make redis.tls match it", addr, ErrUnreachable, err)
+		return fmt.Errorf("Redis at %s is %w: it hung up (%w); fix: if it is up and this never worked, make redis.tls match it", addr, trouble.ErrUnreachable, err)
 	default:
-		return fmt.Errorf("Redis at %s is %w: %w", addr, ErrUnreachable, err)
+		return fmt.Errorf("Redis at %s is %w: %w", addr, trouble.ErrUnreachable, err)
 	}
 	return fmt.Errorf("Redis at %s refuses: %w; fix: %s", addr, err, fix)
 }
@@ -71,7 +70,7 @@ func (s *Store) Explain(addr string, err error) error {
 // fromSentinels reports whether the master's address could not be found. go-redis has no type for that.
 func fromSentinels(err error) bool { return strings.Contains(err.Error(), "all sentinels") }
 
-// refusesKey reports whether the server objects to a key, and would take others.
-func refusesKey(err error) bool {
-	return err != nil && redis.IsPermissionError(err) && strings.Contains(err.Error(), "key")
+// refusesTarget reports whether the server forbids a key, or a command for fields or tags, and would unlink other keys.
+func refusesTarget(err error) bool {
+	return err != nil && redis.IsPermissionError(err) && !strings.Contains(err.Error(), "'unlink'")
 }

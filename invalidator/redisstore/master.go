@@ -166,7 +166,7 @@ func (m *Master) identity(ctx context.Context, conn *redis.Conn) (string, error)
 	}
 	if replication.Item("Replication", "role") == "slave" {
 		//nolint:staticcheck // Redis is a name.
-		return "", fmt.Errorf("Redis at %s is %w: it is a replica; fix: give redis.addrs the master's address", m.Addr, ErrUnreachable)
+		return "", fmt.Errorf("Redis at %s is %w: it is a replica; fix: give redis.addrs the master's address", m.Addr, trouble.ErrUnreachable)
 	}
 	return server.Item("Server", "run_id") + "/" + replication.Item("Replication", "master_replid"), nil
 }
@@ -174,7 +174,7 @@ func (m *Master) identity(ctx context.Context, conn *redis.Conn) (string, error)
 // Probe returns the master's identity, and records whether it is down. One that was is up once it takes a delete.
 func (m *Master) Probe(ctx context.Context, conn *redis.Conn) (string, error) {
 	identity, err := m.identity(ctx, conn)
-	if err == nil && !m.store.isDown(m.Addr) {
+	if err == nil && m.store.downErr(m.Addr) == nil {
 		return identity, nil
 	}
 	if err == nil {

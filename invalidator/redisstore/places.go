@@ -21,8 +21,8 @@ func (s *Store) Places() (places []func(context.Context) (redis.Cmdable, error))
 	t, _ := s.connect(context.Background()) // With the mode known, this neither dials nor fails.
 	for _, master := range t.masters {
 		places = append(places, func(context.Context) (redis.Cmdable, error) {
-			if s.isDown(master.Addr) {
-				return nil, s.Explain(master.Addr, errKnownDown)
+			if err := s.downErr(master.Addr); err != nil {
+				return nil, err
 			}
 			return master.Client, nil
 		})

@@ -65,9 +65,8 @@ type Store struct {
 	connecting sync.Mutex
 	topology   atomic.Pointer[topology]
 
-	refusals    rate.Sometimes
+	wrongTypes  rate.Sometimes
 	keyPrefixes atomic.Value // of []string
-	deletes     atomic.Uint64
 
 	mu sync.Mutex
 	// health is by master's address. The empty address is for the cache as a whole.
@@ -86,7 +85,7 @@ type topology struct {
 // Open prepares a store. It does not connect yet.
 func Open(config Config) *Store {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	return &Store{config: config, health: map[string]*trouble.Log{}, refusals: rate.Sometimes{Interval: time.Minute}}
+	return &Store{config: config, health: map[string]*trouble.Log{}, wrongTypes: rate.Sometimes{Interval: time.Minute}}
 }
 
 // Close closes all connections.
@@ -206,10 +205,14 @@ func (s *Store) report(ctx context.Context, addr string, err error) {
 	s.health[addr].Set(err)
 }
 
-func (s *Store) isDown(addr string) bool {
+// downErr returns why the master is known to take no deletes, or nil.
+func (s *Store) downErr(addr string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.health[addr] != nil && s.health[addr].Err() != nil
+	if s.health[addr] == nil {
+		return nil
+	}
+	return s.health[addr].Err()
 }
 
 // Down returns the last error of each master that is known to take no deletes.

@@ -8,6 +8,8 @@ import (
 
 	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/servertest"
+	"github.com/cachecanal/cachecanal/internal/trouble"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 func openForTest(t *testing.T, config Config) *Store {
@@ -32,7 +34,7 @@ func TestWaitingCannotCureTheseSetUps(t *testing.T) {
 		_, problems := openForTest(t, config).Check(t.Context(), "default", nil)
 		require.Len(t, problems, 1, fix)
 		require.ErrorContains(t, problems[0], fix)
-		require.NotErrorIs(t, problems[0], ErrUnreachable)
+		require.NotErrorIs(t, problems[0], trouble.ErrUnreachable)
 	}
 }
 
@@ -47,20 +49,24 @@ func TestASweepRequestIsFoundWhicheverShardIsAsked(t *testing.T) {
 }
 
 func TestAMasterThatIsKnownToBeDownIsLeftAloneUntilAProbe(t *testing.T) {
-	server, keys := servertest.Redis(t), []string{"a"}
+	server, keys := servertest.Redis(t), target.Keys("a")
 	link := servertest.Link(t, server.Addr)
 	store := openForTest(t, Config{Addrs: []string{link.Addr}})
 	masters, err := store.Masters(t.Context())
 	require.NoError(t, err)
+	failed := func() []target.Target {
+		failures, _ := store.DeleteWith(t.Context(), keys, DeleteOptions{SkipDown: true})
+		return failures.Targets()
+	}
 	link.Cut()
-	require.Equal(t, keys, store.DeleteUnlessDown(t.Context(), keys))
+	require.Equal(t, keys, failed())
 	link.Mend()
-	require.Equal(t, keys, store.DeleteUnlessDown(t.Context(), keys))
+	require.Equal(t, keys, failed())
 
 	conn := masters[0].Client.Conn()
 	defer conn.Close()
 	_, err = masters[0].Probe(t.Context(), conn)
 	require.NoError(t, err)
 	require.Empty(t, store.Down())
-	require.Empty(t, store.DeleteUnlessDown(t.Context(), keys))
+	require.Empty(t, failed())
 }

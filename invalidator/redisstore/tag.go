@@ -1,106 +1,140 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"maps"
 	"slices"
+	"strings"
+	"sync"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/cachecanal/cachecanal/internal/mark"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
-// One round reads about tagsPerRound*membersPerScan members at most.
+// One page of a round reads about tagsPerRound*membersPerPage members at most.
 const (
 	tagsPerRound   = 100
-	membersPerScan = 500
+	membersPerPage = 500
 )
 
-// emptyTags deletes the keys that each set lists. It returns the tags that it could not finish, and the keys that
-// it took off a set and could not delete.
-func (s *Store) emptyTags(ctx context.Context, tags []string, skipDown bool) (failed []string, err error) {
-	t, err := s.connect(ctx)
-	if err != nil {
-		return tags, err
-	}
-	if t.cluster != nil && skipDown && s.isDown("") {
-		return tags, errKnownDown
-	}
-	shares, err := t.split(ctx, tags)
-	if err != nil {
-		return tags, s.Explain(s.config.Addrs[0], err)
-	}
-	for _, part := range shares {
-		if skipDown && s.isDown(part.addr) {
-			failed, err = append(failed, part.keys...), errors.Join(err, errKnownDown)
-			continue
+// emptyTags deletes the keys that each set lists. It fails the tags that it could not finish, and the keys that it
+// took off a set and could not delete again.
+func (s *Store) emptyTags(ctx context.Context, tags []target.Target, options DeleteOptions) (_ target.Failures, large []target.Target) {
+	var mu sync.Mutex
+	options.Shard = "" // A tag on one shard lists keys on all.
+	failures := s.onMasters(ctx, tags, options, func(ctx context.Context, part *share) {
+		for start := 0; start < len(part.targets); start += tagsPerRound {
+			round := tagRound{share: part, options: options, cursors: map[string]uint64{}, failed: map[string]bool{}}
+			for _, tag := range part.targets[start:min(start+tagsPerRound, len(part.targets))] {
+				round.cursors[tag.Text] = 0
+			}
+			if err := round.run(ctx); err != nil {
+				part.fail(ctx, part.targets[start:], err)
+				return
+			}
+			mu.Lock()
+			for _, tag := range slices.Sorted(maps.Keys(round.cursors)) {
+				large = append(large, target.Tag(tag))
+			}
+			mu.Unlock()
 		}
-		for start := 0; start < len(part.keys); start += tagsPerRound {
-			round := part.keys[start:min(start+tagsPerRound, len(part.keys))]
-			left, roundErr := s.emptyRound(ctx, part, round, skipDown)
-			if failed, err = append(failed, left...), errors.Join(err, roundErr); roundErr != nil && !refusesKey(roundErr) {
-				failed = append(failed, part.keys[start+len(round):]...)
-				break
+	})
+	return failures, large
+}
+
+// tagRound empties some of one master's tags, a page of each at a time.
+type tagRound struct {
+	*share
+	options DeleteOptions
+	// cursors has the tags with pages left.
+	cursors map[string]uint64
+	// failed has the tags that are among the share's failures already.
+	failed map[string]bool
+}
+
+// run returns an error if the master has failed as a whole.
+func (r *tagRound) run(ctx context.Context) error {
+	for len(r.cursors) > 0 {
+		listed, err := r.nextPages(ctx)
+		if err == nil {
+			err = r.deleteListed(ctx, listed)
+		}
+		if err != nil || r.options.SkipLargeTags {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *tagRound) deleteListed(ctx context.Context, listed map[string][]string) error {
+	var members []target.Target
+	for _, keys := range listed {
+		for _, key := range keys {
+			if !strings.HasPrefix(key, mark.Prefix) {
+				members = append(members, target.Key(key))
 			}
 		}
 	}
-	slices.Sort(failed)
-	return slices.Compact(failed), err
-}
-
-func (s *Store) emptyRound(ctx context.Context, part *share, tags []string, skipDown bool) (failed []string, err error) {
-	cursors := map[string]uint64{}
-	for _, tag := range tags {
-		cursors[KeyOf(tag)] = 0
-	}
-	for len(cursors) > 0 {
-		listed, err := s.scanTags(ctx, part.client, cursors)
-		if err != nil {
-			return tags, s.noteReply(ctx, part.addr, err)
+	// A key leaves its set only once it is deleted, so a crash loses nothing.
+	failures, kept := r.store.onMasters(ctx, members, r.options, unlink), map[string]*target.Failure{}
+	for i := range failures {
+		for _, member := range failures[i].Targets {
+			kept[member.Text] = &failures[i]
 		}
-		var members []string
-		removal := part.client.Pipeline()
-		for tag, keys := range listed {
-			members = append(members, slices.DeleteFunc(slices.Clone(keys), isOwn)...)
+	}
+	removal := r.client.Pipeline()
+	for tag, keys := range listed {
+		var failure *target.Failure
+		keys = slices.DeleteFunc(keys, func(key string) bool {
+			failure = cmp.Or(failure, kept[key])
+			return kept[key] != nil
+		})
+		if failure != nil && !r.failed[tag] {
+			r.failed[tag] = true
+			r.failures = append(r.failures, target.Failure{
+				Targets: []target.Target{target.Tag(tag)}, Master: failure.Master, Refused: failure.Refused, Err: failure.Err,
+			})
+		}
+		if len(keys) > 0 {
 			removal.SRem(ctx, tag, keys)
 		}
-		// A key leaves its set only once it is deleted, so a crash loses nothing.
-		if _, err := s.deleteOnMasters(ctx, members, skipDown); err != nil {
-			return tags, err
-		}
-		if _, err := removal.Exec(ctx); err != nil {
-			return slices.Concat(tags, members), s.noteReply(ctx, part.addr, err)
-		}
-		// One that was filled between those two steps would be cached and in no set.
-		if left, err := s.deleteOnMasters(ctx, members, skipDown); err != nil {
-			return slices.Concat(tags, left), err
-		}
 	}
-	return nil, nil
+	_, err := removal.Exec(ctx)
+	// One that was filled between those two steps would be cached and in no set.
+	members = slices.DeleteFunc(slices.Clone(members), func(member target.Target) bool { return kept[member.Text] != nil })
+	r.failures = append(r.failures, r.store.onMasters(ctx, members, r.options, unlink)...)
+	return err
 }
 
-// scanTags moves each cursor on, drops those that have ended, and returns the members that it saw by set.
-func (s *Store) scanTags(ctx context.Context, client redis.Cmdable, cursors map[string]uint64) (map[string][]string, error) {
-	pipeline, scans := client.Pipeline(), map[string]*redis.ScanCmd{}
-	for key, cursor := range cursors {
-		scans[key] = pipeline.SScan(ctx, key, cursor, "", membersPerScan)
+// nextPages moves each cursor on, drops those that have ended, and returns the members that it saw by set.
+func (r *tagRound) nextPages(ctx context.Context) (map[string][]string, error) {
+	pipeline, scans := r.client.Pipeline(), map[string]*redis.ScanCmd{}
+	for tag, cursor := range r.cursors {
+		scans[tag] = pipeline.SScan(ctx, tag, cursor, "", membersPerPage)
 	}
-	if _, err := pipeline.Exec(ctx); err != nil && !isWrongType(err) {
+	if _, err := pipeline.Exec(ctx); err != nil && !isWrongType(err) && !refusesTarget(err) {
 		return nil, err
 	}
 	listed := map[string][]string{}
-	for key, scan := range scans {
+	for tag, scan := range scans {
 		members, cursor, err := scan.Result()
-		if isWrongType(err) {
-			s.refusals.Do(func() {
-				s.config.Logger.Error("a rule's tag is not a set, so it lists no keys; fix: correct the rule's tags", "key", Describe(key))
+		switch {
+		case isWrongType(err):
+			r.store.wrongTypes.Do(func() {
+				r.store.config.Logger.Error("a rule's tag is not a set, so it lists no keys; fix: correct the rule's tags", "key", target.Key(tag))
 			})
-		} else if err != nil {
+		case refusesTarget(err):
+			r.fail(ctx, []target.Target{target.Tag(tag)}, err)
+		case err != nil:
 			return nil, err
+		case len(members) > 0:
+			listed[tag] = members
 		}
-		if len(members) > 0 {
-			listed[key] = members
-		}
-		if cursors[key] = cursor; cursor == 0 {
-			delete(cursors, key)
+		if r.cursors[tag] = cursor; cursor == 0 {
+			delete(r.cursors, tag)
 		}
 	}
 	return listed, nil

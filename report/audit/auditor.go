@@ -1,3 +1,5 @@
+// Package audit compares cached values with the database, and tells a delete in flight from a value that is stuck.
+// It reads both servers itself, and trusts nothing that the daemon says.
 package audit
 
 import (
@@ -6,9 +8,12 @@ import (
 	"slices"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/config"
 	"github.com/cachecanal/cachecanal/internal/text"
-	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/sweep"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 	"github.com/cachecanal/cachecanal/strategies"
 )
 
@@ -20,14 +25,14 @@ type Config struct {
 	Source *canal.Source
 	Cache  *redisstore.Store
 	// Templates are those whose keys are audited.
-	Templates []*invalidator.Template
-	Verify    map[*invalidator.Template]Verify
+	Templates []*rules.Template
+	Verify    map[*rules.Template]config.Verify
 	Catalog   *canal.Catalog
-	Shapes    invalidator.Shapes
+	Shapes    rules.Shapes
 	// StatedZone is set if the source's time zone was configured.
 	StatedZone bool
 	// Peers, if set, is asked about keys that have no row.
-	Peers *invalidator.Peers
+	Peers *sweep.Peers
 	// OnAnswer, if set, is called as the servers answer, which tells a slow check from one that hangs.
 	OnAnswer func()
 }
@@ -41,8 +46,8 @@ type Auditor struct {
 	// LeftOut has the templates of hash fields and tags, which are not compared.
 	LeftOut []string
 
-	matcher *invalidator.Matcher
-	plans   map[*invalidator.Template]*plan
+	matcher *rules.Matcher
+	plans   map[*rules.Template]*plan
 	// touches is set once Redis has refused to leave the keys' idle times alone.
 	touches bool
 }
@@ -50,13 +55,13 @@ type Auditor struct {
 // New works out how to check each template.
 func New(ctx context.Context, config Config) (*Auditor, error) {
 	var leftOut []string
-	config.Templates = slices.DeleteFunc(slices.Clone(config.Templates), func(t *invalidator.Template) bool {
-		if t.Target != invalidator.WholeKey {
+	config.Templates = slices.DeleteFunc(slices.Clone(config.Templates), func(t *rules.Template) bool {
+		if t.Kind != target.WholeKey {
 			leftOut = append(leftOut, text.Key(t.Text))
 		}
-		return t.Target != invalidator.WholeKey
+		return t.Kind != target.WholeKey
 	})
-	a := &Auditor{Config: config, LeftOut: leftOut, plans: map[*invalidator.Template]*plan{}, matcher: invalidator.NewMatcher(config.Templates, config.Shapes)}
+	a := &Auditor{Config: config, LeftOut: leftOut, plans: map[*rules.Template]*plan{}, matcher: rules.NewMatcher(config.Templates, config.Shapes)}
 	zone, err := a.Source.TimeZone(ctx)
 	if err != nil {
 		return nil, err
@@ -118,7 +123,7 @@ func (a *Auditor) Check(ctx context.Context, targets []Target) ([]Finding, error
 type question struct {
 	*plan
 	content
-	matches []invalidator.Match
+	matches []rules.Match
 	// miss is set for a cached miss.
 	miss bool
 	answer
@@ -193,7 +198,7 @@ func newQuestion(p *plan, e *entry) *question {
 
 // doubtful reports whether the key is the template's only if a row says so.
 func (q *question) doubtful() bool {
-	return !slices.ContainsFunc(q.matches, func(m invalidator.Match) bool { return !m.Doubtful })
+	return !slices.ContainsFunc(q.matches, func(m rules.Match) bool { return !m.Doubtful })
 }
 
 // conclude weighs the templates' answers. Only the best informed count, and a field is wrong only if none of them

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 )
 
 // The bounds on one value, and on the values that are in memory together.
@@ -23,10 +21,7 @@ const (
 // entry is what Redis holds under a key.
 type entry struct {
 	Target
-	// isField is set for one field of the hash at Key, which is read as a string.
-	isField bool
-	field   string
-	client  *redis.Client
+	client *redis.Client
 	// kind is Redis's name for the type, and "none" for a key that is not there.
 	kind string
 	ttl  time.Duration
@@ -95,8 +90,7 @@ func (a *Auditor) locate(ctx context.Context, targets []Target) ([]*entry, error
 	cluster, _ := client.(*redis.ClusterClient)
 	entries := make([]*entry, len(targets))
 	for i, target := range targets {
-		e := &entry{Target: Target{redisstore.KeyOf(target.Key), target.Shard}, client: masters[0].Client}
-		_, e.field, e.isField = redisstore.CutField(target.Key)
+		e := &entry{Target: target, client: masters[0].Client}
 		for _, master := range masters {
 			if master.Addr == target.Shard {
 				e.client = master.Client
@@ -234,7 +228,7 @@ func (a *Auditor) Targets(ctx context.Context, keys ...string) (targets []Target
 	}
 	for _, key := range keys {
 		for _, shard := range shards {
-			targets = append(targets, Target{key, shard})
+			targets = append(targets, Target{Key: key, Shard: shard})
 		}
 	}
 	return targets, nil
@@ -253,7 +247,7 @@ func (a *Auditor) Select(ctx context.Context, master string, keys []string) (tar
 	}
 	for _, key := range keys {
 		if len(a.matcher.Match(key)) > 0 {
-			targets = append(targets, Target{key, master})
+			targets = append(targets, Target{Key: key, Shard: master})
 		}
 	}
 	return targets

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/config"
 )
 
 func TestValuesAreComparedByTheirColumnsType(t *testing.T) {
@@ -107,7 +108,7 @@ func TestNumbersAreEqualExactlyWhenTheirFractionsAre(t *testing.T) {
 }
 
 func TestAFieldThatFitsTwoColumnsNeedsItsExactName(t *testing.T) {
-	names := newNamer([]canal.Column{{Name: "user_name"}, {Name: "username"}, {Name: "created_at"}}, Verify{})
+	names := newNamer([]canal.Column{{Name: "user_name"}, {Name: "username"}, {Name: "created_at"}}, config.Verify{})
 	for field, want := range map[string]int{"user_name": 0, "username": 1, "UserName": noColumn, "CreatedAt": 2, "created-at": 2} {
 		assert.Equal(t, want, names.column(field), field)
 	}

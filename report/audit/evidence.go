@@ -15,29 +15,31 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/config"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 	"github.com/cachecanal/cachecanal/strategies"
 )
 
 // Examiner returns what a sweep uses to tell the copy of a deleted row from someone else's key. It is for one
 // goroutine at a time.
-func Examiner(cache *redisstore.Store, source *canal.Source, verify map[*invalidator.Template]Verify) invalidator.Examiner {
+func Examiner(cache *redisstore.Store, source *canal.Source, verify map[*rules.Template]config.Verify) rules.Examiner {
 	a := &Auditor{Config: Config{Cache: cache, Source: source}}
-	return func(ctx context.Context, master string, tables []*canal.Table, candidates []invalidator.Candidate) ([]invalidator.Evidence, error) {
+	return func(ctx context.Context, master string, tables []*canal.Table, candidates []rules.Candidate) ([]rules.Evidence, error) {
 		template := candidates[0].Matches[0].Template
 		p := &plan{Verify: verify[template], template: template, oneRow: true}
 		for _, table := range tables {
 			p.tables = append(p.tables, p.planTable(table))
 		}
 		if p.Query != "" {
-			p.sql, p.parameters, _ = p.statement(template) // The configuration has been validated.
+			p.sql, p.parameters, _ = p.Statement(template) // The configuration has been validated.
 		}
 		targets := make([]Target, len(candidates))
 		for i, candidate := range candidates {
-			targets[i] = Target{candidate.Target, master}
+			targets[i] = Target{Key: candidate.Target.Key(), Shard: master, field: candidate.Target.Field(), isField: candidate.Target.Kind == target.HashField}
 		}
-		var found []invalidator.Evidence
+		var found []rules.Evidence
 		err := a.inChunks(ctx, targets, func(entries []*entry) error {
 			for _, e := range entries {
 				evidence, err := a.examine(ctx, p, e, candidates[len(found)].Matches)
@@ -51,17 +53,17 @@ func Examiner(cache *redisstore.Store, source *canal.Source, verify map[*invalid
 	}
 }
 
-func (a *Auditor) examine(ctx context.Context, p *plan, e *entry, matches []invalidator.Match) (found invalidator.Evidence, err error) {
+func (a *Auditor) examine(ctx context.Context, p *plan, e *entry, matches []rules.Match) (found rules.Evidence, err error) {
 	if e.kind == kindNone {
 		return found, nil
 	}
 	q := newQuestion(p, e)
 	q.matches = matches
-	found = invalidator.Evidence{Encoding: encodingOf(e), Miss: q.miss}
+	found = rules.Evidence{Encoding: encodingOf(e), Miss: q.miss}
 	switch {
 	case strategies.KindOf(e.text) == strategies.KindLease: // Its holder may have read the row before it went.
 		found.Copy, found.Miss = true, true
-	case p.template.Target == invalidator.TagSet:
+	case p.template.Kind == target.TagSet:
 		found.Copy, err = a.listsKeys(ctx, e)
 	case q.miss, q.reason != "":
 	case p.Query != "" && len(p.tables) > 0 && p.misfit(p.tables[0].Table) == nil:
@@ -217,7 +219,7 @@ func (q *question) namesItsRow(fields []field) (says, agrees bool) {
 // columns in it, and their values.
 func (q *question) mentionsItsRow() bool {
 	text := fold(q.value.text)
-	return slices.ContainsFunc(q.matches, func(m invalidator.Match) bool {
+	return slices.ContainsFunc(q.matches, func(m rules.Match) bool {
 		for i, p := range m.Template.Placeholders {
 			if !strings.Contains(text, fold(p.Column)) || !strings.Contains(text, fold(string(m.Values[i].Text))) {
 				return false

@@ -3,7 +3,7 @@ package audit
 import (
 	"time"
 
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // Target is a key to check.
@@ -11,6 +11,9 @@ type Target struct {
 	Key string
 	// Shard is the server that holds it, in a ring. There, each can have a copy of its own.
 	Shard string
+	// isField is set for one field of the hash at Key, which is read as a string.
+	isField bool
+	field   string
 }
 
 // Verdict is what became of a key.
@@ -38,7 +41,7 @@ func (v Verdict) String() string {
 type Finding struct {
 	Target
 	// Template is nil for a key that no rule matches.
-	Template *invalidator.Template
+	Template *rules.Template
 	Verdict  Verdict
 	// Reason says why a key is unverifiable. It comes from a small set, and holds no value.
 	Reason      string

@@ -11,13 +11,14 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/config"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // plan is how one template's keys are checked.
 type plan struct {
-	Verify
-	template *invalidator.Template
+	config.Verify
+	template *rules.Template
 	comparer comparer
 	tables   []*tablePlan
 	// oneRow is set if a key names one row at most.
@@ -50,7 +51,7 @@ func (p *plan) rank() int {
 	return 0
 }
 
-func (a *Auditor) addPlan(ctx context.Context, template *invalidator.Template, catalog *canal.Catalog, clock clock) error {
+func (a *Auditor) addPlan(ctx context.Context, template *rules.Template, catalog *canal.Catalog, clock clock) error {
 	p := &plan{Verify: a.Verify[template], template: template, oneRow: template.NamesOneRow(catalog)}
 	p.comparer, a.plans[template] = comparer{clock, p.NullAsZero}, p
 	problem := func(err error) {
@@ -175,7 +176,7 @@ func fold(name string) string {
 	}, strings.ToLower(name))
 }
 
-func newNamer(columns []canal.Column, verify Verify) namer {
+func newNamer(columns []canal.Column, verify config.Verify) namer {
 	n := namer{map[string]int{}, map[string]int{}, map[string]bool{}}
 	for _, name := range verify.Ignore {
 		n.ignored[fold(name)] = true

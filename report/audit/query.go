@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // result is what a verify query returned.
@@ -37,7 +37,7 @@ func (a *Auditor) readOnly(ctx context.Context, p *plan, use func(*sql.Tx) error
 
 // prepareQuery has the server check the query, without running it.
 func (a *Auditor) prepareQuery(ctx context.Context, p *plan) (err error) {
-	if p.sql, p.parameters, err = p.statement(p.template); err != nil {
+	if p.sql, p.parameters, err = p.Statement(p.template); err != nil {
 		return err
 	}
 	return a.readOnly(ctx, p, func(tx *sql.Tx) error {
@@ -95,7 +95,7 @@ func (p *plan) argument(column *canal.Column, v canal.Value) any {
 	return text
 }
 
-func (p *plan) query(ctx context.Context, tx *sql.Tx, match invalidator.Match) (r result, err error) {
+func (p *plan) query(ctx context.Context, tx *sql.Tx, match rules.Match) (r result, err error) {
 	var arguments []any
 	for _, i := range p.parameters {
 		arguments = append(arguments, p.argument(p.tables[0].Column(p.template.Placeholders[i].Column), match.Values[i]))

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // binding is a cached object's fields, paired with one table's columns.
@@ -41,7 +41,7 @@ func (p *plan) bind(table *tablePlan, fields []field) (b binding) {
 	}
 	b.telling = b.telling || onlyColumns && onlyKey
 	// Under a key that many rows can share, an object may as well be their parent, or their total.
-	holdsKey := !slices.ContainsFunc(p.template.Placeholders, func(placeholder invalidator.Placeholder) bool {
+	holdsKey := !slices.ContainsFunc(p.template.Placeholders, func(placeholder rules.Placeholder) bool {
 		return !slices.Contains(held, table.Column(placeholder.Column).Name)
 	})
 	b.identified = p.oneRow || p.Column != "" || table.Identifies(held) && (holdsKey || onlyColumns)

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // maxRowsPerKey is how many rows with a key's values are compared with it.
@@ -17,13 +17,13 @@ const maxRowsPerKey = 10
 type search struct {
 	canal.Lookup
 	source   *canal.Source
-	template *invalidator.Template
+	template *rules.Template
 	tuples   []canal.Row
 	found    func(tuple int, row canal.Row)
 	answered func()
 }
 
-func newSearch(source *canal.Source, template *invalidator.Template, table *canal.Table) *search {
+func newSearch(source *canal.Source, template *rules.Template, table *canal.Table) *search {
 	s := &search{source: source, template: template, Lookup: canal.Lookup{Table: table, By: template.TracedColumns()}}
 	for _, p := range template.Placeholders {
 		if p.ChangesCase() {

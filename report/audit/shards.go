@@ -4,14 +4,16 @@ import (
 	"context"
 	"slices"
 
-	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/sweep"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // leaveToPeers withdraws the verdicts on keys that have no row here, where another pipeline has one or cannot say.
 // judged has the indexes of the findings that may rest on a missing row.
 func (a *Auditor) leaveToPeers(ctx context.Context, findings []Finding, judged []int) error {
-	byTemplate := map[*invalidator.Template][]*Finding{}
+	byTemplate := map[*rules.Template][]*Finding{}
 	for _, i := range judged {
 		byTemplate[findings[i].Template] = append(byTemplate[findings[i].Template], &findings[i])
 	}
@@ -29,8 +31,8 @@ func (a *Auditor) leaveToPeers(ctx context.Context, findings []Finding, judged [
 		for i, f := range findings {
 			keys[i] = f.Key
 		}
-		for i, owner := range a.Peers.Owners(ctx, pipelines, template, a.plans[template].tables[0].Table, keys) {
-			if owner.Claim != invalidator.NoClaim {
+		for i, owner := range a.Peers.Owners(ctx, pipelines, template, a.plans[template].tables[0].Table, target.Keys(keys...)) {
+			if owner.Claim != sweep.NoClaim {
 				findings[i].Verdict, findings[i].Differences, findings[i].Reason = Unverifiable, nil, reasonPeer(owner)
 			}
 		}
@@ -38,8 +40,8 @@ func (a *Auditor) leaveToPeers(ctx context.Context, findings []Finding, judged [
 	return nil
 }
 
-func (a *Auditor) withoutRows(ctx context.Context, template *invalidator.Template, findings []*Finding) ([]*Finding, error) {
-	var matches []invalidator.Match
+func (a *Auditor) withoutRows(ctx context.Context, template *rules.Template, findings []*Finding) ([]*Finding, error) {
+	var matches []rules.Match
 	var owners []*Finding
 	for _, f := range findings {
 		for _, match := range a.matcher.Match(f.Key) {
@@ -56,8 +58,8 @@ func (a *Auditor) withoutRows(ctx context.Context, template *invalidator.Templat
 	return slices.DeleteFunc(findings, func(f *Finding) bool { return hasRow[f] }), err
 }
 
-func reasonPeer(owner invalidator.Owner) string {
-	if owner.Claim == invalidator.ClaimUnknown {
+func reasonPeer(owner sweep.Owner) string {
+	if owner.Claim == sweep.ClaimUnknown {
 		return "it has no row here, and the pipeline " + owner.Pipeline + ", which has the same template, did not say whether it has; " +
 			"fix: start that daemon and let this account write to cachecanal:*, or if it is retired, run " +
 			"HDEL " + redisstore.PipelinesKey + " " + owner.Pipeline

@@ -55,7 +55,7 @@ func (w *Watch) Add(findings []Finding) []Finding {
 	now := time.Now()
 	return slices.DeleteFunc(findings, func(f Finding) bool {
 		if f.Verdict == Mismatch && !w.watched[f.Target] {
-			s := &suspect{Target: Target{strings.Clone(f.Key), f.Shard}, since: now, due: now.Add(min(firstPause, w.Wait/2)), looks: 1}
+			s := &suspect{Target: Target{Key: strings.Clone(f.Key), Shard: f.Shard}, since: now, due: now.Add(min(firstPause, w.Wait/2)), looks: 1}
 			for _, d := range f.Differences {
 				s.marks = append(s.marks, d.mark)
 			}

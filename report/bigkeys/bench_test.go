@@ -8,6 +8,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/internal/servertest"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // BenchmarkDeleteMillionElements reports for how long Redis serves nobody else, by its own slow log, when a hash of
@@ -33,6 +34,6 @@ func BenchmarkDeleteMillionElements(b *testing.B) {
 	}
 	for b.Loop() {
 		b.ReportMetric(stall(func() error { return server.Client.Del(ctx, "big").Err() }).Seconds()*1000, "DEL-stall-ms")
-		b.ReportMetric(stall(func() error { _, err := store.Delete(ctx, []string{"big"}); return err }).Seconds()*1000, "daemon-stall-ms")
+		b.ReportMetric(stall(func() error { return store.Delete(ctx, target.Keys("big")).Err() }).Seconds()*1000, "daemon-stall-ms")
 	}
 }

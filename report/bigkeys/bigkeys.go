@@ -11,8 +11,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/report/audit"
 )
 
@@ -25,7 +25,7 @@ type Options struct {
 	// Rate is in keys a second. Zero is no limit.
 	Rate int
 	// Owners tells whose a key is.
-	Owners func(key string) []*invalidator.Template
+	Owners func(key string) []*rules.Template
 	// KeepTags is for [MemoryNotes].
 	KeepTags bool
 	// OnStep, if set, is told how many keys have been measured.

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // binding says which column, through which filters, gives a slot of a shape.
@@ -30,11 +30,11 @@ var filterChains sync.Map
 func (b binding) render(r row) (string, bool) {
 	chain, known := filterChains.Load(b.filters)
 	if !known {
-		chain, _ = invalidator.ParseTemplate("-{column" + b.filters + "}") // The filters are those that bindings names.
+		chain, _ = rules.ParseTemplate("-{column" + b.filters + "}") // The filters are those that bindings names.
 		filterChains.Store(b.filters, chain)
 	}
 	value, present := r[b.column.Name]
-	text, state := chain.(*invalidator.Template).Render(nil, canal.Row{{State: canal.Known, Text: []byte(value)}})
+	text, state := chain.(*rules.Template).Render(nil, canal.Row{{State: canal.Known, Text: []byte(value)}})
 	if !present || state != canal.Known {
 		return "", false
 	}

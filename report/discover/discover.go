@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/config"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
-	"github.com/cachecanal/cachecanal/report/audit"
 )
 
 // DefaultKeys is how many keys are sampled unless the caller says otherwise, and MaxKeys the most that it may say.
@@ -49,7 +49,7 @@ type Proposal struct {
 	// Exclude has keys that the template matches and that are someone else's.
 	Exclude []string
 	// Verify tells the report how to compare the values, where it could not tell by itself.
-	Verify audit.Verify
+	Verify config.Verify
 	// Keys counts the sampled keys of the shape.
 	Keys int
 	// Evidence says, in sentences, why the template is proposed and what to know about it.

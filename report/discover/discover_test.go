@@ -22,8 +22,7 @@ import (
 	"github.com/cachecanal/cachecanal/daemon"
 	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/servertest"
-	"github.com/cachecanal/cachecanal/invalidator"
-	"github.com/cachecanal/cachecanal/report/audit"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/report/discover"
 )
 
@@ -42,7 +41,7 @@ const (
 	dashed  = "LOWER(INSERT(INSERT(INSERT(INSERT(HEX(id), 21, 0, '-'), 17, 0, '-'), 13, 0, '-'), 9, 0, '-'))"
 )
 
-var rules = []keys{
+var wanted = []keys{
 	{"shop.users user:{id}", "set", "CONCAT('user:', id), IF(id = 7, 'null', " + user + ") FROM users"},
 	{"shop.users user:{id}", "set", "'user:999', JSON_OBJECT('id', 999, 'name', 'Deleted', 'email', 'x@y', 'active', 1)"},
 	{"shop.admins a:{id}", "set", "CONCAT('a:', id), " + user + " FROM admins"},
@@ -224,9 +223,9 @@ func TestDiscover(t *testing.T) {
 		MySQL: config.MySQL{Addr: database.Addr, User: servers.User, Password: servers.Password},
 		Redis: config.Redis{Addrs: []string{cache.Addr}, Username: "reader", Password: "redis-pw"},
 	}
-	cached, foreign := fill(t, database, cache, rules), fill(t, database, cache, others)
-	allow := func(rules ...string) {
-		require.NoError(t, cache.Client.ACLSetUser(t.Context(), "reader", rules...).Err())
+	cached, foreign := fill(t, database, cache, wanted), fill(t, database, cache, others)
+	allow := func(wanted ...string) {
+		require.NoError(t, cache.Client.ACLSetUser(t.Context(), "reader", wanted...).Err())
 	}
 	allow("on", ">redis-pw", "~*", "+info", "+scan", "+dbsize", "+type", "+getrange", "+hscan", "+lrange", "+sscan", "+zrange")
 	_, err = database.Root.Exec("FLUSH TABLE_STATISTICS")
@@ -236,7 +235,7 @@ func TestDiscover(t *testing.T) {
 
 	t.Run("places each shape", func(t *testing.T) {
 		want := map[string]bool{}
-		for _, kind := range append(rules, others...) {
+		for _, kind := range append(wanted, others...) {
 			want[kind.want] = true
 		}
 		for _, got := range outcomes(result) {
@@ -268,17 +267,17 @@ func TestDiscover(t *testing.T) {
 		clients := open(t, c)
 		findings := clients.Check(t.Context(), nil)
 		require.Empty(t, findings.Problems())
-		verified := map[string]audit.Verify{}
+		verified := map[string]config.Verify{}
 		for template, verify := range c.Verify {
 			verified[template.Text] = verify
 		}
-		assert.Equal(t, map[string]audit.Verify{
+		assert.Equal(t, map[string]config.Verify{
 			"user:email:{email|lower}": {Column: "id"}, "user:spelt:{email}": {Column: "id"}, "by_handle_{handle|lower}": {Column: "id"},
 			"{{user:{id}}}:name": {Column: "name"}, `name#$"${id}`: {Column: "label"}, "sku:{sku|upper}": {Path: "data"},
 			"friends:{user_id}": {Query: "SELECT `friend_id` FROM `follows` WHERE `user_id` = {user_id}"},
 		}, verified)
 		pass := clients.Pass(findings.Catalog, nil)
-		require.NoError(t, pass.Run(t.Context(), invalidator.FullSweeps(c.Compiled.Templates, invalidator.CauseManual, "")))
+		require.NoError(t, pass.Run(t.Context(), rules.FullSweeps(c.Compiled.Templates, rules.CauseManual, "")))
 		left := cache.Client.Keys(t.Context(), "*").Val()
 		for _, key := range left {
 			require.False(t, cached[key], "%s was not swept", key)
@@ -294,9 +293,9 @@ func TestDiscover(t *testing.T) {
 	t.Run("samples a part of every shard", func(t *testing.T) {
 		require.NoError(t, cache.Client.FlushAll(t.Context()).Err())
 		second := servertest.Redis(t)
-		fill(t, database, cache, rules[:1])
+		fill(t, database, cache, wanted[:1])
 		fill(t, database, cache, []keys{{"", "set", "CONCAT('hits:', id), 1 FROM events LIMIT 3000"}})
-		fill(t, database, second, rules[2:3])
+		fill(t, database, second, wanted[2:3])
 		file.Redis = config.Redis{Addrs: []string{cache.Addr, second.Addr}, Mode: "ring"}
 		result := run(t, file, 2000, "shop.*")
 		assert.Equal(t, []string{"shop.admins a:{id}", "shop.users user:{id}", "hits:<number>"}, outcomes(result))

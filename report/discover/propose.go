@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/config"
 	"github.com/cachecanal/cachecanal/internal/text"
-	"github.com/cachecanal/cachecanal/report/audit"
 )
 
 // propose puts a fit into words. rival, if there is one, fits just as well.
@@ -41,21 +41,21 @@ func propose(f, rival *fit) *Proposal {
 	return p
 }
 
-func (f *fit) verify() audit.Verify {
+func (f *fit) verify() config.Verify {
 	if slices.ContainsFunc(f.bound, binding.hashed) {
-		return audit.Verify{} // The report cannot find such a key's row.
+		return config.Verify{} // The report cannot find such a key's row.
 	}
 	if f.family.Identifies(f.keyColumns()) {
-		return audit.Verify{Column: f.layout.column, Path: f.layout.path}
+		return config.Verify{Column: f.layout.column, Path: f.layout.path}
 	}
 	if f.layout.selects == "" || len(f.family.shards) > 1 {
-		return audit.Verify{}
+		return config.Verify{}
 	}
 	var terms []string
 	for _, column := range f.keyColumns() {
 		terms = append(terms, canal.QuoteName(column)+" = {"+column+"}")
 	}
-	return audit.Verify{Query: fmt.Sprintf("SELECT %s FROM %s WHERE %s", f.layout.selects, canal.QuoteName(f.family.Name.Table), strings.Join(terms, " AND "))}
+	return config.Verify{Query: fmt.Sprintf("SELECT %s FROM %s WHERE %s", f.layout.selects, canal.QuoteName(f.family.Name.Table), strings.Join(terms, " AND "))}
 }
 
 // doubt says why keys that hold a row may still be the only copy of something.

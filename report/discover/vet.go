@@ -7,7 +7,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/text"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 const (
@@ -28,7 +28,7 @@ func (e *explorer) vet(ctx context.Context, result *Result, keys []key) error {
 		if p.Doubt != "" {
 			continue
 		}
-		rule, err := invalidator.Rule{Table: p.Tables[0], Keys: []string{p.Template}}.Compile()
+		rule, err := rules.Rule{Table: p.Tables[0], Keys: []string{p.Template}}.Compile()
 		if err != nil {
 			p.Doubt = err.Error()
 			continue
@@ -41,7 +41,7 @@ func (e *explorer) vet(ctx context.Context, result *Result, keys []key) error {
 			p.Doubt = fmt.Sprintf("check would refuse it: %v.", review.Problems[0])
 			continue
 		}
-		strangers, err := e.strangers(ctx, p.fit, invalidator.NewRules(rule), keys)
+		strangers, err := e.strangers(ctx, p.fit, rules.NewSet(rule), keys)
 		if err != nil {
 			return err
 		}
@@ -67,13 +67,13 @@ func (p *Proposal) spare(strangers group) {
 
 // strangers returns the keys that a rule's one template would sweep and that may not be its own, as user:{name}
 // would the counter user:count.
-func (e *explorer) strangers(ctx context.Context, f *fit, rules *invalidator.Rules, keys []key) (strangers group, err error) {
+func (e *explorer) strangers(ctx context.Context, f *fit, set *rules.Set, keys []key) (strangers group, err error) {
 	own := map[string]bool{}
 	for _, k := range f.group {
 		own[k.name] = true
 	}
 	freeText := slices.ContainsFunc(f.bound, func(b binding) bool { return f.group[0].parts[b.position].class == anyText })
-	matcher := invalidator.NewMatcher(rules.Templates, invalidator.Shapes{}.With(rules, e.db.catalog))
+	matcher := rules.NewMatcher(set.Templates, rules.Shapes{}.With(set, e.db.catalog))
 	var others, alike []claim
 	var taken []key
 	for _, k := range keys {
@@ -109,7 +109,7 @@ func (e *explorer) strangers(ctx context.Context, f *fit, rules *invalidator.Rul
 // claim is a key, and the values that a template reads from it.
 type claim struct {
 	key
-	invalidator.Match
+	rules.Match
 }
 
 // rowless returns the names of the keys that no row gives.
@@ -128,7 +128,7 @@ func (e *explorer) rowless(ctx context.Context, f *fit, claims []claim) (map[str
 		for i, c := range chunk {
 			rowless[c.name] = true
 			for _, column := range f.index {
-				at := slices.IndexFunc(template.Placeholders, func(p invalidator.Placeholder) bool { return p.Column == column })
+				at := slices.IndexFunc(template.Placeholders, func(p rules.Placeholder) bool { return p.Column == column })
 				lookup.Tuples[i] = append(lookup.Tuples[i], c.Values[at])
 			}
 		}

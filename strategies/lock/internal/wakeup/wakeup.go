@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/cachecanal/cachecanal/internal/pause"
 )
 
 // linger is how often unused subscriptions are dropped. Keeping them that long spares a busy lock from subscribing
@@ -40,10 +42,10 @@ func (l *Listener) Watch(channel string, wake chan<- struct{}) (stop func()) {
 	if l.watchers[channel] == nil {
 		l.watchers[channel] = map[chan<- struct{}]struct{}{}
 		l.pending = append(l.pending, channel)
-		signal(l.added)
+		pause.Wake(l.added)
 	}
 	l.watchers[channel][wake] = struct{}{}
-	signal(wake)
+	pause.Wake(wake)
 	return func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -111,15 +113,8 @@ func (l *Listener) dispatch(events <-chan any) {
 		}
 		l.mu.Lock()
 		for wake := range l.watchers[channel] {
-			signal(wake)
+			pause.Wake(wake)
 		}
 		l.mu.Unlock()
-	}
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
 	}
 }

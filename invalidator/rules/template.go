@@ -1,4 +1,4 @@
-package invalidator
+package rules
 
 import (
 	"errors"
@@ -11,6 +11,7 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/mark"
 	"github.com/cachecanal/cachecanal/internal/suggest"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // The limits of a template.
@@ -27,8 +28,8 @@ type Template struct {
 	Prefix       string
 	Placeholders []Placeholder
 	// Rule is nil for a template that is not part of one.
-	Rule   *CompiledRule
-	Target Target
+	Rule *CompiledRule
+	Kind target.Kind
 
 	// hash and field are the two parts of a HashField template, which itself has the text of both.
 	hash, field *Template
@@ -150,12 +151,18 @@ func parsePlaceholder(text string) (Placeholder, error) {
 	return p, nil
 }
 
+// Separator returns the character that sets the template's keys apart from longer ones with the same prefix.
+func (t *Template) Separator() byte { return t.separator }
+
+// IsHashOfFields reports whether this is the [Template.KeyTemplate] of a hash field's template.
+func (t *Template) IsHashOfFields() bool { return t.whole != nil }
+
 // ID identifies the template across restarts.
 func (t *Template) ID() string {
 	if t.whole != nil {
 		return t.whole.ID()
 	}
-	return t.Rule.Tables.String() + targetWords[t.Target] + t.Text
+	return t.Rule.Tables.String() + targetWords[t.Kind] + t.Text
 }
 
 // Render appends the key for a row of the rule's [CompiledRule.KeyColumns]. The state is Null if the row has no
@@ -228,4 +235,13 @@ func (t *Template) TracedColumns() (columns []string) {
 		}
 	}
 	return columns
+}
+
+// Outline is the same for templates that differ only in their placeholders.
+func (t *Template) Outline() string {
+	parts := []string{targetWords[t.Kind] + t.Prefix}
+	for _, p := range t.Placeholders {
+		parts = append(parts, p.suffix)
+	}
+	return strings.Join(parts, "{}")
 }

@@ -1,10 +1,12 @@
-package invalidator
+package sweep
 
 import (
 	"context"
 	"slices"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // lookupSize is how many keys the database is asked about at once.
@@ -15,39 +17,39 @@ const lookupSize = 500
 type chooser struct {
 	pass   *Pass
 	master string
-	plans  map[*Template]*choice
-	taken  []string
+	plans  map[*rules.Template]*choice
+	taken  []target.Target
 }
 
 // choice is how one template's keys are chosen.
 type choice struct {
-	template *Template
-	sweep    *Sweep
+	template *rules.Template
+	sweep    *rules.Sweep
 	// selective sweeps spare the keys whose rows are untouched.
 	selective bool
 	// careful ones take a key with no row only on the evidence of its value.
 	careful bool
-	waiting []Candidate
+	waiting []rules.Candidate
 	// shards are the other pipelines whose keys a selective sweep spares, once knowsShards is set.
 	shards      []string
 	knowsShards bool
 }
 
-func newChooser(pass *Pass, master string, sweeps Sweeps) *chooser {
-	c := &chooser{pass: pass, master: master, plans: map[*Template]*choice{}}
+func newChooser(pass *Pass, master string, sweeps rules.Sweeps) *chooser {
+	c := &chooser{pass: pass, master: master, plans: map[*rules.Template]*choice{}}
 	for template, sweep := range sweeps {
 		c.plans[template] = &choice{
 			template: template, sweep: sweep,
-			selective: sweep.Selective && template.canSpare(pass.Catalog, sweep.Grouped),
-			careful:   sweep.isFirst() && pass.Examine != nil && template.HasFreeText(pass.Shapes),
+			selective: sweep.Selective && template.CanSpare(pass.Catalog, sweep.Grouped),
+			careful:   sweep.IsFirst() && pass.Examine != nil && template.HasFreeText(pass.Shapes),
 		}
 	}
 	return c
 }
 
-func (c *chooser) add(candidate Candidate) {
+func (c *chooser) add(candidate rules.Candidate) {
 	plan := c.plans[candidate.Matches[0].Template]
-	if plan.selective || candidate.doubtful() || plan.careful && !candidate.claimed() {
+	if plan.selective || candidate.Doubtful() || plan.careful && !candidate.Claimed() {
 		plan.waiting = append(plan.waiting, candidate)
 	} else {
 		c.taken = append(c.taken, candidate.Target)
@@ -55,19 +57,19 @@ func (c *chooser) add(candidate Candidate) {
 }
 
 // candidatesOf returns a candidate for each template among a target's matches.
-func candidatesOf(target string, matches []Match) (candidates []Candidate) {
+func candidatesOf(found target.Target, matches []rules.Match) (candidates []rules.Candidate) {
 	for len(matches) > 0 {
 		count := 1
 		for count < len(matches) && matches[count].Template == matches[0].Template {
 			count++
 		}
-		candidates, matches = append(candidates, Candidate{target, matches[:count]}), matches[count:]
+		candidates, matches = append(candidates, rules.Candidate{Target: found, Matches: matches[:count]}), matches[count:]
 	}
 	return candidates
 }
 
 // take returns the keys that have been chosen so far. At the end it leaves none waiting.
-func (c *chooser) take(ctx context.Context, end bool) ([]string, error) {
+func (c *chooser) take(ctx context.Context, end bool) ([]target.Target, error) {
 	for _, plan := range c.plans {
 		if len(plan.waiting) > 0 && (end || len(plan.waiting) >= lookupSize) {
 			if err := c.decide(ctx, plan); err != nil {
@@ -78,14 +80,14 @@ func (c *chooser) take(ctx context.Context, end bool) ([]string, error) {
 	}
 	taken := c.taken
 	c.taken = nil
-	slices.Sort(taken)
+	slices.SortFunc(taken, target.Compare)
 	return slices.Compact(taken), nil
 }
 
 // examined is a candidate with what its value says, if that was needed.
 type examined struct {
-	Candidate
-	Evidence
+	rules.Candidate
+	rules.Evidence
 }
 
 func (c *chooser) decide(ctx context.Context, plan *choice) error {
@@ -95,7 +97,7 @@ func (c *chooser) decide(ctx context.Context, plan *choice) error {
 	}
 	// A look-up can read a whole table, so a key that goes with or without a row gets none.
 	var open []examined
-	var matches []Match
+	var matches []rules.Match
 	for _, key := range all {
 		if !plan.selective && plan.goesWithoutRow(key) {
 			c.choose(plan, key)
@@ -103,11 +105,11 @@ func (c *chooser) decide(ctx context.Context, plan *choice) error {
 			open, matches = append(open, key), append(matches, key.Matches...)
 		}
 	}
-	var selective *Sweep
+	var selective *rules.Sweep
 	if plan.selective {
 		selective = plan.sweep
 	}
-	states, err := plan.template.findRows(ctx, c.pass.Source, c.pass.Catalog.Matching(plan.template.Rule.Tables), matches, selective)
+	states, err := plan.template.FindRows(ctx, c.pass.Source, c.pass.Catalog.Matching(plan.template.Rule.Tables), matches, selective)
 	if err != nil {
 		return err
 	}
@@ -116,11 +118,11 @@ func (c *chooser) decide(ctx context.Context, plan *choice) error {
 		own := states[:len(key.Matches)]
 		states = states[len(key.Matches):]
 		switch {
-		case slices.Max(own) == noRow:
+		case slices.Max(own) == rules.NoRow:
 			rowless = append(rowless, key)
-		case !plan.selective, slices.Max(own) == hasSuspectRow:
+		case !plan.selective, slices.Max(own) == rules.HasSuspectRow:
 			c.choose(plan, key)
-		case slices.Min(own) == noRow && plan.goesWithoutRow(key): // It may be the copy of its other reading.
+		case slices.Min(own) == rules.NoRow && plan.goesWithoutRow(key): // It may be the copy of its other reading.
 			c.choose(plan, key)
 		}
 	}
@@ -129,9 +131,9 @@ func (c *chooser) decide(ctx context.Context, plan *choice) error {
 
 func (c *chooser) examine(ctx context.Context, plan *choice) ([]examined, error) {
 	var all []examined
-	var asked []Candidate
+	var asked []rules.Candidate
 	for _, candidate := range plan.waiting {
-		if c.pass.Examine != nil && (plan.careful || candidate.doubtful()) {
+		if c.pass.Examine != nil && (plan.careful || candidate.Doubtful()) {
 			asked = append(asked, candidate)
 		} else {
 			all = append(all, examined{Candidate: candidate})
@@ -154,7 +156,7 @@ func (p *choice) goesWithoutRow(key examined) bool {
 	switch {
 	case key.Copy:
 		return true
-	case key.doubtful():
+	case key.Doubtful():
 		return false
 	}
 	return !p.careful || key.Miss || slices.Contains(p.sweep.Encodings, key.Encoding)
@@ -163,13 +165,13 @@ func (p *choice) goesWithoutRow(key examined) bool {
 func (c *chooser) choose(plan *choice, key examined) {
 	c.taken = append(c.taken, key.Target)
 	// The encoding of a tag is always that of any other set.
-	if plan.careful && !key.Miss && plan.template.Target != TagSet && !slices.Contains(plan.sweep.Encodings, key.Encoding) {
+	if plan.careful && !key.Miss && plan.template.Kind != target.TagSet && !slices.Contains(plan.sweep.Encodings, key.Encoding) {
 		plan.sweep.Encodings = append(plan.sweep.Encodings, key.Encoding)
 	}
 }
 
 func (c *chooser) decideRowless(ctx context.Context, plan *choice, rowless []examined) error {
-	var gone []string
+	var gone []target.Target
 	for _, key := range rowless {
 		if plan.goesWithoutRow(key) {
 			gone = append(gone, key.Target)
@@ -198,14 +200,14 @@ func (c *chooser) decideRowless(ctx context.Context, plan *choice, rowless []exa
 }
 
 // tablesOf returns the template's tables or, once they have all been dropped, the last that it had.
-func (p *Pass) tablesOf(template *Template) []*canal.Table {
+func (p *Pass) tablesOf(template *rules.Template) []*canal.Table {
 	if tables := p.Catalog.Matching(template.Rule.Tables); len(tables) > 0 {
 		return tables
 	}
-	return p.dropped[template.Rule]
+	return p.Dropped[template.Rule]
 }
 
-func (p *Pass) spare(template *Template, key examined) {
+func (p *Pass) spare(template *rules.Template, key examined) {
 	i := slices.IndexFunc(p.Spared, func(s *Spared) bool { return s.Template == template })
 	if i < 0 {
 		i, p.Spared = len(p.Spared), append(p.Spared, &Spared{Template: template, kinds: map[string]*sparedKind{}})

@@ -1,4 +1,5 @@
-package invalidator
+// Package sweep walks over a cache and deletes the keys of some templates, where a change's own keys are not known.
+package sweep
 
 import (
 	"cmp"
@@ -6,11 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // The default pace of a sweep, in keys a second. Each deleted key may become a database read.
@@ -31,10 +35,10 @@ type Pass struct {
 	// Source is asked about keys that may be someone else's, and about those that a selective sweep may spare.
 	Source  *canal.Source
 	Catalog *canal.Catalog
-	Shapes  Shapes
+	Shapes  rules.Shapes
 	// Examine, if set, tells which keys with no row are copies of one. Without it, those that hold their template's
 	// separator are spared, and the others taken.
-	Examine Examiner
+	Examine rules.Examiner
 	// Peers, if set, lets a selective sweep spare the keys of other shards.
 	Peers *Peers
 	// ScanRate and DeleteRate are in keys a second. Zero is the default.
@@ -43,18 +47,31 @@ type Pass struct {
 	DryRun bool
 	// OnStep, if set, is told after each step roughly how many keys it looked at, and which it took.
 	// Its error ends the pass.
-	OnStep func(scanned int, taken []string) error
+	OnStep func(scanned int, taken []target.Target) error
 	// Spared is set by Run.
 	Spared []*Spared
+	// Failed has, after Run, the reason for each template whose sweep must be run again.
+	Failed map[*rules.Template]error
+	// Scanning is how long Run was busy with Redis, without its waits for the database.
+	Scanning time.Duration
 	// TakenLater counts the keys that a dry run would have taken in a second walk, and did not give to OnStep.
 	TakenLater int
 
-	// dropped has the last tables of the rules that have none any more.
-	dropped map[*CompiledRule][]*canal.Table
+	// Dropped has the last tables of the rules that have none any more.
+	Dropped map[*rules.CompiledRule][]*canal.Table
 }
 
 // Run carries out the sweeps. After an error they can be run again, and have noted the masters that are done.
-func (p *Pass) Run(ctx context.Context, sweeps Sweeps) error {
+func (p *Pass) Run(ctx context.Context, sweeps rules.Sweeps) (err error) {
+	began := time.Now()
+	defer func() {
+		p.Scanning, p.Failed = time.Since(began), map[*rules.Template]error{}
+		for template := range sweeps {
+			if err != nil {
+				p.Failed[template] = err
+			}
+		}
+	}()
 	for {
 		p.Spared = nil
 		err := p.walk(ctx, sweeps)
@@ -63,7 +80,7 @@ func (p *Pass) Run(ctx context.Context, sweeps Sweeps) error {
 		p.Spared = slices.DeleteFunc(p.Spared, func(s *Spared) bool {
 			sweep := sweeps[s.Template]
 			early := s.drop(sweep.Encodings)
-			if early > 0 || err != nil && sweep.isFirst() {
+			if early > 0 || err != nil && sweep.IsFirst() {
 				sweep.Done, again = nil, true
 			}
 			if p.DryRun {
@@ -77,7 +94,7 @@ func (p *Pass) Run(ctx context.Context, sweeps Sweeps) error {
 	}
 }
 
-func (p *Pass) walk(ctx context.Context, sweeps Sweeps) error {
+func (p *Pass) walk(ctx context.Context, sweeps rules.Sweeps) error {
 	layout, err := p.Cache.Layout(ctx)
 	if err != nil {
 		return err
@@ -121,14 +138,14 @@ type walk struct {
 	scans, deletes *rate.Limiter
 }
 
-func (w walk) master(ctx context.Context, master *redisstore.Master, sweeps Sweeps) (identity string, err error) {
+func (w walk) master(ctx context.Context, master *redisstore.Master, sweeps rules.Sweeps) (identity string, err error) {
 	// A cursor means nothing to another process, and a connection cannot outlive its server.
 	conn := master.Client.Conn()
 	defer conn.Close()
 	if identity, err = master.Identify(ctx, conn); err != nil {
 		return "", err
 	}
-	templates := slices.DeleteFunc(sweeps.templates(), func(t *Template) bool { return slices.Contains(sweeps[t].Done, identity) })
+	templates := slices.DeleteFunc(sweeps.Templates(), func(t *rules.Template) bool { return slices.Contains(sweeps[t].Done, identity) })
 	if len(templates) > 0 {
 		if err := newScan(w, master.Addr, conn, templates, sweeps).run(ctx); err != nil {
 			return "", fmt.Errorf("sweep Redis at %s: %w", master.Addr, err)

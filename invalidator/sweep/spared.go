@@ -1,7 +1,6 @@
-package invalidator
+package sweep
 
 import (
-	"bytes"
 	"fmt"
 	"maps"
 	"regexp"
@@ -9,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // maxExamples is how many keys of one kind a [Spared] names.
@@ -16,7 +16,7 @@ const maxExamples = 20
 
 // Spared counts a template's keys with no row that a pass left alone, since their values are not those of a copy.
 type Spared struct {
-	Template *Template
+	Template *rules.Template
 	Count    int
 	// kinds are by the values' encoding. Keys that hold the template's separator are under the empty one.
 	kinds map[string]*sparedKind
@@ -30,9 +30,9 @@ type sparedKind struct {
 }
 
 func (s *Spared) add(key examined) {
-	example := matchText(key.Target)
-	if key.doubtful() {
-		key.Encoding, example = "", s.Template.hideForeignPart(example, key.Matches[0])
+	example := rules.MatchText(key.Target)
+	if key.Doubtful() {
+		key.Encoding, example = "", s.Template.HideForeignPart(example, key.Matches[0])
 	}
 	if s.kinds[key.Encoding] == nil {
 		s.kinds[key.Encoding] = &sparedKind{}
@@ -46,17 +46,6 @@ func (s *Spared) add(key examined) {
 	default:
 		kind.more = true
 	}
-}
-
-// hideForeignPart puts a * for what follows the separator in a value, since that may be a session's secret.
-func (t *Template) hideForeignPart(key string, match Match) string {
-	for i, value := range match.Values {
-		end, start := bytes.IndexByte(value.Text, t.separator), strings.Index(key[len(t.Prefix):], string(value.Text))
-		if end >= 0 && start >= 0 && t.Placeholders[i].mayHoldSeparator() {
-			return key[:len(t.Prefix)+start+end+1] + "*"
-		}
-	}
-	return key
 }
 
 // drop forgets the keys of these encodings, and returns their number.
@@ -82,7 +71,7 @@ func (s *Spared) String() string {
 		kind := s.kinds[encoding]
 		first := text.Key(slices.Min(kind.examples))
 		if encoding == "" {
-			reasons = append(reasons, fmt.Sprintf("%s with a further '%c', such as %s", text.Number(kind.count), s.Template.separator, first))
+			reasons = append(reasons, fmt.Sprintf("%s with a further '%c', such as %s", text.Number(kind.count), s.Template.Separator(), first))
 		} else {
 			reasons = append(reasons, fmt.Sprintf("%s of an encoding (%s) that no key with a row has, such as %s", text.Number(kind.count), encoding, first))
 		}

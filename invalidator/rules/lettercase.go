@@ -1,4 +1,4 @@
-package invalidator
+package rules
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package invalidator_test
+package rules_test
 
 import (
 	"fmt"
@@ -13,16 +13,16 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/mark"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // formOf returns what tells whether the one form of a template has a key, when each placeholder has this column.
-func formOf(t *testing.T, rules *invalidator.Rules, column canal.Column) func(key string) bool {
+func formOf(t *testing.T, set *rules.Set, column canal.Column) func(key string) bool {
 	table := &canal.Table{Name: users.Name}
-	for _, column.Name = range rules.List[0].KeyColumns {
+	for _, column.Name = range set.List[0].KeyColumns {
 		table.Columns = append(table.Columns, column)
 	}
-	forms := rules.Forms(&canal.Catalog{Tables: map[string]*canal.Table{users.Name.Quoted(): table}})
+	forms := set.Forms(&canal.Catalog{Tables: map[string]*canal.Table{users.Name.Quoted(): table}})
 	require.Len(t, forms, 1)
 	rest, except := regexp.MustCompile(`(?s)^(?:`+forms[0].Rest+`)$`), regexp.MustCompile(`(?s)^(?:`+strings.Join(forms[0].Except, "|")+`)$`)
 	return func(key string) bool {
@@ -75,21 +75,23 @@ var formCases = []struct {
 func TestAFormHasTheKeysThatARuleNames(t *testing.T) {
 	for _, c := range formCases {
 		t.Run(c.template+" of "+c.column.Type, func(t *testing.T) {
-			rules := compile(t, invalidator.Rule{Keys: []string{c.template}})
-			has := formOf(t, rules, c.column)
+			set := compile(t, rules.Rule{Keys: []string{c.template}})
+			has := formOf(t, set, c.column)
 			var named []string
 			for value := range strings.SplitSeq(c.values, "|") {
-				named = append(named, expandWith(rules, c.column, value, value).Keys...)
+				for _, key := range expandWith(set, c.column, value, value).Targets {
+					named = append(named, key.Text)
+				}
 			}
 			for _, key := range named {
 				assert.True(t, has(key), "%q", key)
 			}
 			for rest := range strings.SplitSeq(c.others, "|") {
-				assert.False(t, has(rules.Templates[0].Prefix+rest), "%q", rest)
+				assert.False(t, has(set.Templates[0].Prefix+rest), "%q", rest)
 			}
 
 			// A sweep is sure of every key that it has.
-			matcher := invalidator.NewMatcher(rules.Templates, shapesWith(rules, c.column))
+			matcher := rules.NewMatcher(set.Templates, shapesWith(set, c.column))
 			random := rand.New(rand.NewPCG(1, 1))
 			for range 2000 {
 				key := []byte(named[random.IntN(len(named))])
@@ -97,7 +99,7 @@ func TestAFormHasTheKeysThatARuleNames(t *testing.T) {
 				at := random.IntN(len(key) + 1)
 				key = slices.Replace(key, at, min(at+random.IntN(2), len(key)), []byte{edits[random.IntN(len(edits))]}[:random.IntN(2)]...)
 				if has(string(key)) {
-					require.True(t, slices.ContainsFunc(matcher.Match(string(key)), func(m invalidator.Match) bool { return !m.Doubtful }), "%q", key)
+					require.True(t, slices.ContainsFunc(matcher.Match(string(key)), func(m rules.Match) bool { return !m.Doubtful }), "%q", key)
 				}
 			}
 		})
@@ -105,14 +107,14 @@ func TestAFormHasTheKeysThatARuleNames(t *testing.T) {
 }
 
 func BenchmarkForms(b *testing.B) {
-	rule := invalidator.Rule{Table: "shop.users"}
+	rule := rules.Rule{Table: "shop.users"}
 	for i := range 2500 {
 		rule.Keys = append(rule.Keys, fmt.Sprintf("kind%d:{id}", i), fmt.Sprintf("name%d:{name|lower}", i))
 	}
 	compiled, err := rule.Compile()
 	require.NoError(b, err)
-	rules := invalidator.NewRules(compiled)
+	set := rules.NewSet(compiled)
 	for b.Loop() {
-		b.ReportMetric(float64(len(mark.Pack(rules.Forms(catalog)))), "packed-bytes")
+		b.ReportMetric(float64(len(mark.Pack(set.Forms(catalog)))), "packed-bytes")
 	}
 }

@@ -1,16 +1,17 @@
-// Package invalidator turns committed changes into cache deletes: at once, again after a delay, through a retry
-// queue where Redis refuses them, and as sweeps where the rows are not known.
-package invalidator
+// Package rules says which cache keys a changed row names, and which row a key stands for. It does no I/O.
+package rules
 
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/glob"
 	"github.com/cachecanal/cachecanal/internal/mark"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // Rule names the cache keys that depend on a table's rows.
@@ -96,15 +97,15 @@ func (r *CompiledRule) Excludes(key string) bool {
 		slices.ContainsFunc(r.Exclude, func(pattern string) bool { return glob.Match(pattern, key) })
 }
 
-// Rules is a set of rules that work together.
-type Rules struct {
+// Set is a set of rules that work together.
+type Set struct {
 	List      []*CompiledRule
 	Templates []*Template
 }
 
-// NewRules puts compiled rules in a set. Each can be in one set only.
-func NewRules(rules ...*CompiledRule) *Rules {
-	set := &Rules{List: rules}
+// NewSet puts compiled rules in a set. Each can be in one set only.
+func NewSet(rules ...*CompiledRule) *Set {
+	set := &Set{List: rules}
 	for _, rule := range rules {
 		for _, template := range rule.Templates {
 			template.index, set.Templates = len(set.Templates), append(set.Templates, template)
@@ -114,21 +115,67 @@ func NewRules(rules ...*CompiledRule) *Rules {
 }
 
 // KeyPrefixes returns how the keys start that the rules can have deleted.
-func (r *Rules) KeyPrefixes() (prefixes []string) {
+func (r *Set) KeyPrefixes() (prefixes []string) {
 	for _, template := range r.Templates {
-		if template.Target == TagSet {
+		if template.Kind == target.TagSet {
 			return []string{""} // A tag can list any key.
 		}
-		prefixes = append(prefixes, template.keyTemplate().Prefix)
+		prefixes = append(prefixes, template.KeyTemplate().Prefix)
 	}
 	return prefixes
 }
 
 // Watches returns a watch for each rule, in order.
-func (r *Rules) Watches() []canal.Watch {
+func (r *Set) Watches() []canal.Watch {
 	watches := make([]canal.Watch, len(r.List))
 	for i, rule := range r.List {
 		watches[i] = canal.Watch{Tables: rule.Tables, Columns: rule.KeyColumns, OnlyIfChanged: rule.Columns}
 	}
 	return watches
+}
+
+// WatchedColumns returns, by template ID, the columns whose updates count. None means all.
+func (r *Set) WatchedColumns() map[string][]string {
+	columns := map[string][]string{}
+	for _, template := range r.Templates {
+		list := slices.Sorted(slices.Values(template.Rule.Columns))
+		// Two rules may have the same template.
+		if have, ok := columns[template.ID()]; ok && (len(have) == 0 || len(list) == 0) {
+			list = nil
+		} else {
+			list = append(list, have...)
+		}
+		columns[template.ID()] = list
+	}
+	return columns
+}
+
+// Excluded returns, by template ID, the patterns that every rule with that template excludes.
+func (r *Set) Excluded() map[string][]string {
+	patterns := map[string][]string{}
+	for _, template := range r.Templates {
+		own := slices.Clone(template.Rule.Exclude)
+		if have, ok := patterns[template.ID()]; ok {
+			own = slices.DeleteFunc(own, func(pattern string) bool { return !slices.Contains(have, pattern) })
+		}
+		patterns[template.ID()] = own
+	}
+	maps.DeleteFunc(patterns, func(_ string, list []string) bool { return len(list) == 0 })
+	return patterns
+}
+
+// Covers returns the prefixes of the key and tag templates.
+func (r *Set) Covers() (prefixes []string) {
+	for _, template := range r.Templates {
+		if template.Kind != target.HashField {
+			prefixes = append(prefixes, template.Prefix)
+		}
+	}
+	slices.Sort(prefixes)
+	return slices.Compact(prefixes)
+}
+
+// UncheckedTags returns the tag templates whose readers do not check them.
+func (r *Set) UncheckedTags() []*Template {
+	return slices.DeleteFunc(slices.Clone(r.Templates), func(t *Template) bool { return t.Kind != target.TagSet || t.Rule.ReadersCheckTags })
 }

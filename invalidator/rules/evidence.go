@@ -1,11 +1,13 @@
-package invalidator
+package rules
 
 import (
 	"bytes"
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // A key that fits a template and has no row is either the copy of a row that is gone, or someone else's: under
@@ -13,8 +15,7 @@ import (
 
 // Candidate is a key, a hash field or a tag that fits a template.
 type Candidate struct {
-	// Target is in the form that the store takes.
-	Target string
+	Target target.Target
 	// Matches are the ways in which it fits.
 	Matches []Match
 }
@@ -32,13 +33,13 @@ type Evidence struct {
 // Examiner reads the values of candidates that one master listed for one template, and returns evidence for each.
 type Examiner func(ctx context.Context, master string, tables []*canal.Table, candidates []Candidate) ([]Evidence, error)
 
-// doubtful reports whether every reading of the key holds the separator.
-func (c Candidate) doubtful() bool {
+// Doubtful reports whether every reading of the key holds the separator.
+func (c Candidate) Doubtful() bool {
 	return !slices.ContainsFunc(c.Matches, func(m Match) bool { return !m.Doubtful })
 }
 
-// claimed reports whether the key holds the separator where the template says any.
-func (c Candidate) claimed() bool {
+// Claimed reports whether the key holds the separator where the template says any.
+func (c Candidate) Claimed() bool {
 	return slices.ContainsFunc(c.Matches, func(m Match) bool {
 		for i, p := range m.Template.Placeholders {
 			if p.anything && !m.Doubtful && bytes.IndexByte(m.Values[i].Text, m.Template.separator) >= 0 {
@@ -59,4 +60,15 @@ func (t *Template) HasFreeText(shapes Shapes) bool {
 		}
 	}
 	return false
+}
+
+// HideForeignPart puts a * for what follows the separator in a value, since that may be a session's secret.
+func (t *Template) HideForeignPart(key string, match Match) string {
+	for i, value := range match.Values {
+		end, start := bytes.IndexByte(value.Text, t.separator), strings.Index(key[len(t.Prefix):], string(value.Text))
+		if end >= 0 && start >= 0 && t.Placeholders[i].mayHoldSeparator() {
+			return key[:len(t.Prefix)+start+end+1] + "*"
+		}
+	}
+	return key
 }

@@ -1,4 +1,4 @@
-package invalidator
+package sweep
 
 import (
 	"context"
@@ -6,7 +6,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // scan is a pass over one master.
@@ -15,17 +16,17 @@ type scan struct {
 	conn    *redis.Conn
 	chooser *chooser
 	// keys matches what SCAN returns, and fields a hash's key with one of its fields.
-	keys, fields *Matcher
+	keys, fields *rules.Matcher
 }
 
-func newScan(w walk, master string, conn *redis.Conn, templates []*Template, sweeps Sweeps) *scan {
-	var keys, fields []*Template
+func newScan(w walk, master string, conn *redis.Conn, templates []*rules.Template, sweeps rules.Sweeps) *scan {
+	var keys, fields []*rules.Template
 	for _, template := range templates {
-		if keys = append(keys, template.keyTemplate()); template.Target == HashField {
+		if keys = append(keys, template.KeyTemplate()); template.Kind == target.HashField {
 			fields = append(fields, template)
 		}
 	}
-	return &scan{w, conn, newChooser(w.Pass, master, sweeps), NewMatcher(keys, w.Shapes), NewMatcher(fields, w.Shapes)}
+	return &scan{w, conn, newChooser(w.Pass, master, sweeps), rules.NewMatcher(keys, w.Shapes), rules.NewMatcher(fields, w.Shapes)}
 }
 
 func (s *scan) run(ctx context.Context) error {
@@ -52,12 +53,12 @@ func (s *scan) run(ctx context.Context) error {
 func (s *scan) addKeys(ctx context.Context, keys []string) error {
 	for _, key := range keys {
 		isHash := false
-		for _, candidate := range candidatesOf(key, s.keys.Match(key)) {
+		for _, candidate := range candidatesOf(target.Key(key), s.keys.Match(key)) {
 			switch template := candidate.Matches[0].Template; {
-			case template.whole != nil:
+			case template.IsHashOfFields():
 				isHash = true
-			case template.Target == TagSet:
-				s.chooser.add(Candidate{redisstore.Tag(key), candidate.Matches})
+			case template.Kind == target.TagSet:
+				s.chooser.add(rules.Candidate{Target: target.Tag(key), Matches: candidate.Matches})
 			default:
 				s.chooser.add(candidate)
 			}
@@ -79,8 +80,8 @@ func (s *scan) addFields(ctx context.Context, key string) error {
 			return err
 		}
 		for pair := range slices.Chunk(pairs, 2) {
-			field := redisstore.Field(key, pair[0])
-			for _, candidate := range candidatesOf(field, s.fields.Match(matchText(field))) {
+			field := target.Field(key, pair[0])
+			for _, candidate := range candidatesOf(field, s.fields.Match(rules.MatchText(field))) {
 				s.chooser.add(candidate)
 			}
 		}
@@ -109,7 +110,7 @@ func (s *scan) deleteChosen(ctx context.Context, scanned int, end bool) error {
 		if err := s.deletes.WaitN(ctx, len(chunk)); err != nil {
 			return err
 		}
-		if _, err := s.Cache.Delete(ctx, chunk); err != nil {
+		if err := s.Cache.Delete(ctx, chunk).Err(); err != nil {
 			return err
 		}
 	}

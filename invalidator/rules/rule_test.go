@@ -1,4 +1,4 @@
-package invalidator_test
+package rules_test
 
 import (
 	"testing"
@@ -6,8 +6,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/invalidator"
-	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 var users = &canal.Table{
@@ -20,11 +20,11 @@ var users = &canal.Table{
 
 var catalog = &canal.Catalog{Tables: map[string]*canal.Table{users.Name.Quoted(): users}}
 
-func compile(t *testing.T, rule invalidator.Rule) *invalidator.Rules {
+func compile(t *testing.T, rule rules.Rule) *rules.Set {
 	rule.Table = "shop.users"
 	compiled, err := rule.Compile()
 	require.NoError(t, err)
-	return invalidator.NewRules(compiled)
+	return rules.NewSet(compiled)
 }
 
 // row takes NULL and ? for those states.
@@ -54,38 +54,38 @@ func TestTemplates(t *testing.T) {
 		{"u:{name|null:}", "NULL", "u:"},
 		{"u:{name}", "NULL", ""},
 	} {
-		key, _ := compile(t, invalidator.Rule{Keys: []string{c.template}}).Templates[0].Render(nil, row(c.value))
+		key, _ := compile(t, rules.Rule{Keys: []string{c.template}}).Templates[0].Render(nil, row(c.value))
 		require.Equal(t, c.want, string(key), c.template)
 	}
 	for _, text := range []string{"{id}", "u:{id", "u:id}", "u:{}", "u:{id|nope}", "cachecanal:{id}"} {
-		_, err := invalidator.ParseTemplate(text)
+		_, err := rules.ParseTemplate(text)
 		require.ErrorContains(t, err, "; fix: ", text)
 	}
 }
 
 func TestExpand(t *testing.T) {
-	rules := compile(t, invalidator.Rule{
+	set := compile(t, rules.Rule{
 		Keys: []string{"u:{id}", "c{name}"}, Tags: []string{"tag:{name}"},
-		HashFields: []invalidator.HashFieldRule{{Key: "h:{name}", Field: "f{id}"}},
+		HashFields: []rules.HashFieldRule{{Key: "h:{name}", Field: "f{id}"}},
 	})
-	expand := func(changes ...canal.Change) invalidator.Job {
-		return invalidator.NewExpander(rules).Expand(&canal.Batch{Changes: changes})
+	expand := func(changes ...canal.Change) rules.Job {
+		return rules.NewExpander(set).Expand(&canal.Batch{Changes: changes})
 	}
 	job := expand(canal.Change{Before: row("1", "a"), After: row("1", "b field c")})
-	require.Equal(t, []string{
-		"u:1", "ca", "cb field c", redisstore.Field("h:a", "f1"), redisstore.Field("h:b field c", "f1"),
-		redisstore.Tag("tag:a"), redisstore.Tag("tag:b field c"),
-	}, job.Keys)
+	require.Equal(t, []target.Target{
+		target.Key("u:1"), target.Key("ca"), target.Key("cb field c"), target.Field("h:a", "f1"), target.Field("h:b field c", "f1"),
+		target.Tag("tag:a"), target.Tag("tag:b field c"),
+	}, job.Targets)
 	require.Empty(t, job.Sweeps)
-	require.Equal(t, "h:b field c", redisstore.KeyOf(job.Keys[4]))
+	require.Equal(t, "h:b field c", job.Targets[4].Key())
 
-	require.Equal(t, []string{"u:1"}, expand(canal.Change{After: row("1", "NULL")}).Keys)
-	require.NotContains(t, expand(canal.Change{After: row("1", "achecanal:tag:x")}).Keys, "cachecanal:tag:x", "a value became an order")
+	require.Equal(t, target.Keys("u:1"), expand(canal.Change{After: row("1", "NULL")}).Targets)
+	require.NotContains(t, expand(canal.Change{After: row("1", "achecanal:tag:x")}).Targets, target.Key("cachecanal:tag:x"), "a value reached one of the daemon's keys")
 
 	job = expand(canal.Change{Before: row("1", "?")})
-	require.Equal(t, []string{"u:1"}, job.Keys)
+	require.Equal(t, target.Keys("u:1"), job.Targets)
 	require.Len(t, job.Sweeps, 3)
-	require.NotContains(t, job.Sweeps, rules.Templates[0])
+	require.NotContains(t, job.Sweeps, set.Templates[0])
 }
 
 func TestASweepTakesOnlyWhatATemplateCanMake(t *testing.T) {
@@ -99,8 +99,8 @@ func TestASweepTakesOnlyWhatATemplateCanMake(t *testing.T) {
 		"u*[{plan}]{born}": {"u*[pro]2020-01-02": taken, "u*[gold]2020-01-02": spared, "ux[pro]2020-01-02": spared},
 		"count":            {"count": taken, "counter": spared},
 	} {
-		rules := compile(t, invalidator.Rule{Keys: []string{template}, Exclude: []string{"u:?3"}})
-		matcher := invalidator.NewMatcher(rules.Templates, invalidator.Shapes{}.With(rules, catalog))
+		set := compile(t, rules.Rule{Keys: []string{template}, Exclude: []string{"u:?3"}})
+		matcher := rules.NewMatcher(set.Templates, rules.Shapes{}.With(set, catalog))
 		for key, want := range keys {
 			got := spared
 			if matches := matcher.Match(key); len(matches) > 0 {
@@ -112,7 +112,7 @@ func TestASweepTakesOnlyWhatATemplateCanMake(t *testing.T) {
 }
 
 func TestAFixKeepsAPlaceholdersFilters(t *testing.T) {
-	template, err := invalidator.ParseTemplate("u:{ email |md5|null:none}")
+	template, err := rules.ParseTemplate("u:{ email |md5|null:none}")
 	require.NoError(t, err)
 	require.Equal(t, "{email|lower|md5|null:none}", template.Placeholders[0].With("lower"))
 }

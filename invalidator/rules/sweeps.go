@@ -1,4 +1,4 @@
-package invalidator
+package rules
 
 import (
 	"cmp"
@@ -39,13 +39,10 @@ type Sweep struct {
 	// Done lists the masters that need no sweeping, for as long as the cluster keeps this Layout.
 	Done   []string `json:"done,omitempty"`
 	Layout string   `json:"layout,omitempty"`
-
-	// floor is the progress that the sweep holds back until it is done.
-	floor progress
 }
 
-// isFirst reports whether the sweep only takes over keys that no daemon has kept, with no sign that a row has gone.
-func (s *Sweep) isFirst() bool { return s.Cause == canal.CauseFirstStart || s.Cause == CauseNewRule }
+// IsFirst reports whether the sweep only takes over keys that no daemon has kept, with no sign that a row has gone.
+func (s *Sweep) IsFirst() bool { return s.Cause == canal.CauseFirstStart || s.Cause == CauseNewRule }
 
 // Sweeps has at most one request for each template.
 type Sweeps map[*Template]*Sweep
@@ -81,11 +78,11 @@ func (s *Sweeps) addChange(template *Template, change *canal.Change) {
 			sweep.Suspects = map[string]map[string]bool{trace.Column: {suspectText(trace.Value): true}}
 		}
 	}
-	s.merge(Sweeps{template: sweep})
+	s.Merge(Sweeps{template: sweep})
 }
 
-// merge adds the other requests. It keeps nothing of theirs that could be modified.
-func (s *Sweeps) merge(other Sweeps) {
+// Merge adds the other requests. It keeps nothing of theirs that could be modified.
+func (s *Sweeps) Merge(other Sweeps) {
 	for template, added := range other {
 		if *s == nil {
 			*s = Sweeps{}
@@ -95,17 +92,17 @@ func (s *Sweeps) merge(other Sweeps) {
 			have = new(*added)
 			have.Suspects, (*s)[template] = nil, have
 		}
-		have.absorb(added)
+		have.Absorb(added)
 	}
 }
 
-func (s *Sweep) absorb(other *Sweep) {
-	s.floor = earlier(s.floor, other.floor)
+// Absorb makes the request cover the other too.
+func (s *Sweep) Absorb(other *Sweep) {
 	s.Done = slices.DeleteFunc(slices.Clone(s.Done), func(master string) bool {
 		return s.Layout != other.Layout || !slices.Contains(other.Done, master)
 	})
 	// The cause is that of the request that takes the most keys with no row.
-	if !other.isFirst() && (s.isFirst() || s.Selective && !other.Selective) {
+	if !other.IsFirst() && (s.IsFirst() || s.Selective && !other.Selective) {
 		s.Cause, s.Detail = other.Cause, other.Detail
 	}
 	s.Selective = s.Selective && other.Selective
@@ -126,11 +123,7 @@ func (s *Sweep) absorb(other *Sweep) {
 	}
 }
 
-func (s Sweeps) templates() []*Template {
+// Templates returns those with a request, in the order of their rules.
+func (s Sweeps) Templates() []*Template {
 	return slices.SortedFunc(maps.Keys(s), func(a, b *Template) int { return a.index - b.index })
-}
-
-// repeatsWithLog reports whether reading the log again asks for the sweep again.
-func repeatsWithLog(cause canal.Cause) bool {
-	return cause.InLog() && !slices.Contains([]canal.Cause{CauseNewRule, CauseSettings, CauseRedisChanged, CauseReplica, CauseRetryGap}, cause)
 }

@@ -1,4 +1,4 @@
-package invalidator
+package rules
 
 import (
 	"cmp"
@@ -7,7 +7,7 @@ import (
 
 // Owners returns a function that tells which templates can have made a Redis key: as a whole key, as a hash that
 // holds their fields, or as a tag.
-func (r *Rules) Owners(shapes Shapes) func(key string) []*Template {
+func (r *Set) Owners(shapes Shapes) func(key string) []*Template {
 	var keyed []*Template
 	for _, template := range r.Templates {
 		keyed = append(keyed, cmp.Or(template.hash, template))

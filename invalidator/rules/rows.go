@@ -1,4 +1,4 @@
-package invalidator
+package rules
 
 import (
 	"context"
@@ -7,32 +7,33 @@ import (
 	"slices"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/text"
 )
 
-// rowState is what the database has for a match.
-type rowState uint8
+// RowState is what the database has for a match.
+type RowState uint8
 
 const (
-	noRow rowState = iota
-	hasRow
-	// hasSuspectRow is a row with a value that a selective sweep suspects.
-	hasSuspectRow
+	NoRow RowState = iota
+	HasRow
+	// HasSuspectRow is a row with a value that a selective sweep suspects.
+	HasSuspectRow
 )
 
 // HasRows reports, for each of the template's matches, whether one of the tables has a row with its values.
 func (t *Template) HasRows(ctx context.Context, source *canal.Source, tables []*canal.Table, matches []Match) ([]bool, error) {
-	states, err := t.findRows(ctx, source, tables, matches, nil)
+	states, err := t.FindRows(ctx, source, tables, matches, nil)
 	found := make([]bool, len(matches))
 	for i, state := range states {
-		found[i] = state != noRow
+		found[i] = state != NoRow
 	}
 	return found, err
 }
 
-// findRows looks the matches up. For a selective sweep, a row counts only if it is spelled as the key is.
-func (t *Template) findRows(
+// FindRows looks the matches up. For a selective sweep, a row counts only if it is spelled as the key is.
+func (t *Template) FindRows(
 	ctx context.Context, source *canal.Source, tables []*canal.Table, matches []Match, selective *Sweep,
-) ([]rowState, error) {
+) ([]RowState, error) {
 	if len(matches) == 0 {
 		return nil, nil
 	}
@@ -59,7 +60,7 @@ func (t *Template) findRows(
 		return string(id)
 	}
 
-	found := map[string]rowState{}
+	found := map[string]RowState{}
 	for _, lookup.Table = range tables {
 		var suspected []string
 		if selective != nil {
@@ -71,16 +72,16 @@ func (t *Template) findRows(
 			return nil, err
 		}
 		for _, row := range rows {
-			state, id := hasRow, fingerprint(row)
+			state, id := HasRow, fingerprint(row)
 			for i, name := range suspected {
 				if value := row[len(traced)+i]; value.State == canal.Unknown || selective.Suspects[name][suspectText(value)] {
-					state = hasSuspectRow
+					state = HasSuspectRow
 				}
 			}
 			found[id] = max(found[id], state)
 		}
 	}
-	states := make([]rowState, len(matches))
+	states := make([]RowState, len(matches))
 	for i, tuple := range lookup.Tuples {
 		states[i] = found[fingerprint(tuple)]
 	}
@@ -119,11 +120,11 @@ func (t *Template) mergesRows(table *canal.Table) bool {
 // tracesAll reports whether there are columns, and a key gives the value of each.
 func (t *Template) tracesAll(columns []string) bool {
 	traced := t.TracedColumns()
-	return len(columns) > 0 && !slices.ContainsFunc(columns, func(name string) bool { return !containsFold(traced, name) })
+	return len(columns) > 0 && !slices.ContainsFunc(columns, func(name string) bool { return !text.ContainsFold(traced, name) })
 }
 
-// canSpare reports whether a key is known to be untouched once a row is found for it that is no suspect.
-func (t *Template) canSpare(catalog *canal.Catalog, grouped bool) bool {
+// CanSpare reports whether a key is known to be untouched once a row is found for it that is no suspect.
+func (t *Template) CanSpare(catalog *canal.Catalog, grouped bool) bool {
 	tables := catalog.Matching(t.Rule.Tables)
 	// Shards hold different keys. Tables that are not alike, such as user_profiles and user_settings, share theirs.
 	if slices.ContainsFunc(tables, func(table *canal.Table) bool {

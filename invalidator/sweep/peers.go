@@ -1,12 +1,12 @@
-package invalidator
+package sweep
 
 import (
 	"context"
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +15,8 @@ import (
 	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/internal/trouble"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // The shards of one database are pipelines of their own that share a template. A key that has no row in one may
@@ -64,15 +66,6 @@ type peerQuestion struct {
 	Targets [][]byte `json:"targets"`
 }
 
-// outline is the same for templates that differ only in their placeholders.
-func (t *Template) outline() string {
-	parts := []string{targetWords[t.Target] + t.Prefix}
-	for _, p := range t.Placeholders {
-		parts = append(parts, p.suffix)
-	}
-	return strings.Join(parts, "{}")
-}
-
 // Peers asks the other pipelines on a cache about keys. It can be shared between goroutines.
 type Peers struct {
 	name   string
@@ -90,14 +83,14 @@ func NewPeers(name string, cache *redisstore.Store, source *canal.Source) *Peers
 
 // Sharing returns the other pipelines that have the template. It leaves out those on the very same table, such as
 // this one under an earlier name.
-func (p *Peers) Sharing(ctx context.Context, template *Template) (pipelines []string, err error) {
+func (p *Peers) Sharing(ctx context.Context, template *rules.Template) (pipelines []string, err error) {
 	announcements, err := p.cache.Pipelines(ctx)
 	for _, name := range slices.Sorted(maps.Keys(announcements)) {
 		var other announcement
 		if name == p.name || json.Unmarshal([]byte(announcements[name]), &other) != nil {
 			continue
 		}
-		tables := other.Tables[template.outline()]
+		tables := other.Tables[template.Outline()]
 		if len(tables) > 0 && (!slices.Equal(tables, []string{template.Rule.Tables.String()}) || !canal.Related(other.Family, p.ownFamily(ctx))) {
 			pipelines = append(pipelines, name)
 		}
@@ -118,10 +111,10 @@ func (p *Peers) ownFamily(ctx context.Context) []string {
 }
 
 // Owners asks the pipelines which of a template's targets they have a row for. table is one of the template's own.
-func (p *Peers) Owners(ctx context.Context, pipelines []string, template *Template, table *canal.Table, targets []string) []Owner {
-	question := peerQuestion{Outline: template.outline(), Columns: table.ColumnNames()}
+func (p *Peers) Owners(ctx context.Context, pipelines []string, template *rules.Template, table *canal.Table, targets []target.Target) []Owner {
+	question := peerQuestion{Outline: template.Outline(), Columns: table.ColumnNames()}
 	for _, target := range targets {
-		question.Targets = append(question.Targets, []byte(target))
+		question.Targets = append(question.Targets, []byte(rules.MatchText(target)))
 	}
 	answers := make([][]byte, len(pipelines))
 	var group sync.WaitGroup
@@ -156,16 +149,16 @@ func (p *Peers) ask(ctx context.Context, pipeline string, question peerQuestion)
 
 // otherShards returns the pipelines that have the template for other rows. One that also has rows for this one's
 // keys is no shard: those keys are made from both.
-func (p *Peers) otherShards(ctx context.Context, template *Template, table *canal.Table) ([]string, error) {
+func (p *Peers) otherShards(ctx context.Context, template *rules.Template, table *canal.Table) ([]string, error) {
 	pipelines, err := p.Sharing(ctx, template)
 	if len(pipelines) == 0 {
 		return nil, err
 	}
 	rows, err := p.source.Sample(ctx, table, template.Rule.KeyColumns, lookupSize)
-	var own []string
+	var own []target.Target
 	for _, row := range rows {
-		if target, state := template.renderTarget(nil, row); state == canal.Known {
-			own = append(own, string(target))
+		if target, state := template.TargetOf(row); state == canal.Known {
+			own = append(own, target)
 		}
 	}
 	return slices.DeleteFunc(pipelines, func(name string) bool {
@@ -173,34 +166,38 @@ func (p *Peers) otherShards(ctx context.Context, template *Template, table *cana
 	}), err
 }
 
-// answerPeers announces this pipeline's templates, and answers questions about them.
-func (inv *Invalidator) answerPeers(ctx context.Context) {
-	failing := trouble.New(inv.Logger, "cannot talk to other pipelines on this Redis; a shard may take this one's keys for its own",
+// Answer announces this pipeline's templates, and answers questions about them until ctx ends. schema returns the
+// latest tables, which are nil at first, and family the database's, as in a mark.
+func (p *Peers) Answer(
+	ctx context.Context, templates []*rules.Template, schema func() (*canal.Catalog, rules.Shapes), family func() []string, log *slog.Logger,
+) {
+	failing := trouble.New(log, "cannot talk to other pipelines on this Redis; a shard may take this one's keys for its own",
 		"other pipelines are answered again")
-	byOutline, own := map[string][]*Template{}, announcement{Tables: map[string][]string{}}
-	for _, template := range inv.Rules.Templates {
-		outline := template.outline()
+	byOutline, own := map[string][]*rules.Template{}, announcement{Tables: map[string][]string{}}
+	for _, template := range templates {
+		outline := template.Outline()
 		byOutline[outline], own.Tables[outline] = append(byOutline[outline], template), append(own.Tables[outline], template.Rule.Tables.String())
 	}
 	text, _ := json.Marshal(own)
 	var lastAsked time.Time
 	for announced, period := false, time.Duration(0); pause.For(ctx, period) == nil; {
-		if source, _, _ := inv.names.state(); source != nil && !slices.Equal(source.Family, own.Family) {
-			own.Family, announced = source.Family, false
+		if names := family(); names != nil && !slices.Equal(names, own.Family) {
+			own.Family, announced = names, false
 			text, _ = json.Marshal(own)
 		}
-		err := inv.Cache.Announce(ctx, inv.Name, text, announced)
+		err := p.cache.Announce(ctx, p.name, text, announced)
 		announced = announced || err == nil
-		questions, readErr := inv.Cache.Questions(ctx, inv.Name)
+		questions, readErr := p.cache.Questions(ctx, p.name)
 		err = errors.Join(err, readErr)
 		for id, asked := range questions {
 			lastAsked = time.Now()
 			var question peerQuestion
 			_ = json.Unmarshal([]byte(asked), &question) // An empty answer tells the asker that it was not understood.
-			answer, lookupErr := inv.claims(ctx, byOutline[question.Outline], question)
-			err = errors.Join(err, lookupErr, inv.Cache.Answer(ctx, inv.Name, id, answer))
+			catalog, shapes := schema()
+			answer, lookupErr := p.claims(ctx, catalog, shapes, byOutline[question.Outline], question)
+			err = errors.Join(err, lookupErr, p.cache.Answer(ctx, p.name, id, answer))
 		}
-		if ctx.Err() == nil && len(inv.Cache.Down()) == 0 { // An outage has its own message.
+		if ctx.Err() == nil && len(p.cache.Down()) == 0 { // An outage has its own message.
 			failing.Set(err)
 		}
 		// A sweep's questions come one after the other.
@@ -211,22 +208,21 @@ func (inv *Invalidator) answerPeers(ctx context.Context) {
 }
 
 // claims returns a claim for each of the question's targets, or nothing if it cannot tell.
-func (inv *Invalidator) claims(ctx context.Context, templates []*Template, question peerQuestion) ([]byte, error) {
-	view := inv.view.Load()
-	if view.catalog == nil {
+func (p *Peers) claims(ctx context.Context, catalog *canal.Catalog, shapes rules.Shapes, templates []*rules.Template, question peerQuestion) ([]byte, error) {
+	if catalog == nil {
 		return nil, nil
 	}
 	claims := make([]byte, len(question.Targets))
 	for _, template := range templates {
-		tables, matcher := view.catalog.Matching(template.Rule.Tables), NewMatcher([]*Template{template}, view.shapes)
-		var matches []Match
+		tables, matcher := catalog.Matching(template.Rule.Tables), rules.NewMatcher([]*rules.Template{template}, shapes)
+		var matches []rules.Match
 		var places []int
 		for i, target := range question.Targets {
-			for _, match := range matcher.Match(matchText(string(target))) {
+			for _, match := range matcher.Match(string(target)) {
 				matches, places = append(matches, match), append(places, i)
 			}
 		}
-		found, err := template.HasRows(ctx, inv.Source, tables, matches)
+		found, err := template.HasRows(ctx, p.source, tables, matches)
 		if err != nil {
 			return nil, err
 		}

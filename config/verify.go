@@ -1,6 +1,4 @@
-// Package audit compares cached values with the database, and tells a delete in flight from a value that is stuck.
-// It reads both servers itself, and trusts nothing that the daemon says.
-package audit
+package config
 
 import (
 	"errors"
@@ -10,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/cachecanal/cachecanal/internal/suggest"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // Verify says how to compare one template's values. The zero value compares a JSON object or a hash with its row.
@@ -38,7 +36,7 @@ var (
 )
 
 // Validate returns what is wrong with the settings, as far as that can be told without the database.
-func (v Verify) Validate(template *invalidator.Template) error {
+func (v Verify) Validate(template *rules.Template) error {
 	switch {
 	case v.Column != "" && v.Query != "":
 		return errors.New("it has both a column and a query; fix: keep one")
@@ -49,15 +47,15 @@ func (v Verify) Validate(template *invalidator.Template) error {
 	case !readsOnly.MatchString(v.Query):
 		return errors.New("its query is not a SELECT; fix: write one, as in SELECT COUNT(*) FROM orders WHERE user_id = {user_id}")
 	}
-	_, _, err := v.statement(template)
+	_, _, err := v.Statement(template)
 	return err
 }
 
-// statement returns the query with a ? for each value, and the index of that value's placeholder in the template.
-func (v Verify) statement(template *invalidator.Template) (text string, parameters []int, err error) {
+// Statement returns the query with a ? for each value, and the index of that value's placeholder in the template.
+func (v Verify) Statement(template *rules.Template) (text string, parameters []int, err error) {
 	text = queryPlaceholder.ReplaceAllStringFunc(strings.TrimRight(v.Query, "; \t\r\n"), func(found string) string {
 		name := queryPlaceholder.FindStringSubmatch(found)[1]
-		i := slices.IndexFunc(template.Placeholders, func(p invalidator.Placeholder) bool {
+		i := slices.IndexFunc(template.Placeholders, func(p rules.Placeholder) bool {
 			return strings.EqualFold(p.Column, name) && !p.Hashed()
 		})
 		if parameters = append(parameters, i); i < 0 {

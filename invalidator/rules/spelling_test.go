@@ -1,4 +1,4 @@
-package invalidator_test
+package rules_test
 
 import (
 	"strings"
@@ -7,22 +7,22 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/invalidator"
-	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // shapesWith gives every placeholder of the rules this column's shape.
-func shapesWith(rules *invalidator.Rules, column canal.Column) invalidator.Shapes {
+func shapesWith(set *rules.Set, column canal.Column) rules.Shapes {
 	table := &canal.Table{Name: users.Name}
-	for _, column.Name = range rules.List[0].KeyColumns {
+	for _, column.Name = range set.List[0].KeyColumns {
 		table.Columns = append(table.Columns, column)
 	}
-	return invalidator.Shapes{}.With(rules, &canal.Catalog{Tables: map[string]*canal.Table{users.Name.Quoted(): table}})
+	return rules.Shapes{}.With(set, &canal.Catalog{Tables: map[string]*canal.Table{users.Name.Quoted(): table}})
 }
 
-func expandWith(rules *invalidator.Rules, column canal.Column, values ...string) invalidator.Job {
-	expander := invalidator.NewExpander(rules)
-	expander.SetShapes(shapesWith(rules, column))
+func expandWith(set *rules.Set, column canal.Column, values ...string) rules.Job {
+	expander := rules.NewExpander(set)
+	expander.SetShapes(shapesWith(set, column))
 	return expander.Expand(&canal.Batch{Changes: []canal.Change{{Before: row(values...), After: row(values...)}}})
 }
 
@@ -60,34 +60,34 @@ func TestEachSpellingIsDeletedAndSwept(t *testing.T) {
 		{"k:{a}", canal.Column{Type: "year"}, "0", "k:0 k:0000"},
 		{"k:{a|uuid}", utf8Text, "0A1B2C3D4E5F40718293A4B5C6D7E8F9", "k:0a1b2c3d-4e5f-4071-8293-a4b5c6d7e8f9"},
 	} {
-		rules := compile(t, invalidator.Rule{Keys: []string{c.template}})
-		job := expandWith(rules, c.column, c.value)
-		require.ElementsMatch(t, strings.Fields(c.want), job.Keys, "%s of %s", c.template, c.value)
+		set := compile(t, rules.Rule{Keys: []string{c.template}})
+		job := expandWith(set, c.column, c.value)
+		require.ElementsMatch(t, target.Keys(strings.Fields(c.want)...), job.Targets, "%s of %s", c.template, c.value)
 		require.Empty(t, job.Sweeps)
-		matcher := invalidator.NewMatcher(rules.Templates, shapesWith(rules, c.column))
-		for _, key := range job.Keys {
-			require.NotEmpty(t, matcher.Match(key), "a sweep of %s spares %q", c.template, key)
+		matcher := rules.NewMatcher(set.Templates, shapesWith(set, c.column))
+		for _, key := range job.Targets {
+			require.NotEmpty(t, matcher.Match(key.Text), "a sweep of %s spares %q", c.template, key)
 		}
 	}
 }
 
 func TestFieldsAndTagsHaveSpellings(t *testing.T) {
-	rules := compile(t, invalidator.Rule{Tags: []string{"t:{a}"}, HashFields: []invalidator.HashFieldRule{{Key: "h:{a}", Field: "f{b}"}}})
-	require.ElementsMatch(t, []string{
-		redisstore.Tag("t:1234"), redisstore.Field("h:1234", "f7"), redisstore.Field("h:1234", "f0007"),
-	}, expandWith(rules, zerofill, "1234", "7").Keys)
-	require.Contains(t, expandWith(rules, zerofill, "1", "1234").Keys, redisstore.Tag("t:0001"))
+	set := compile(t, rules.Rule{Tags: []string{"t:{a}"}, HashFields: []rules.HashFieldRule{{Key: "h:{a}", Field: "f{b}"}}})
+	require.ElementsMatch(t, []target.Target{
+		target.Tag("t:1234"), target.Field("h:1234", "f7"), target.Field("h:1234", "f0007"),
+	}, expandWith(set, zerofill, "1234", "7").Targets)
+	require.Contains(t, expandWith(set, zerofill, "1", "1234").Targets, target.Tag("t:0001"))
 }
 
 func TestTooManySpellingsSweep(t *testing.T) {
-	rules := compile(t, invalidator.Rule{Keys: []string{"k" + strings.Repeat(":{a}", 40)}})
-	job := expandWith(rules, zerofill, "7")
-	require.Len(t, job.Keys, 1)
+	set := compile(t, rules.Rule{Keys: []string{"k" + strings.Repeat(":{a}", 40)}})
+	job := expandWith(set, zerofill, "7")
+	require.Len(t, job.Targets, 1)
 	require.Len(t, job.Sweeps, 1)
 }
 
 func TestASCIIKeysCostNoAllocationForSpellings(t *testing.T) {
-	rules := compile(t, invalidator.Rule{Keys: []string{"k:{a|lower}"}})
-	speller, ann := rules.Templates[0].Speller(shapesWith(rules, latin1Text)), row("Ann")
+	set := compile(t, rules.Rule{Keys: []string{"k:{a|lower}"}})
+	speller, ann := set.Templates[0].Speller(shapesWith(set, latin1Text)), row("Ann")
 	require.Zero(t, testing.AllocsPerRun(10, func() { speller.Others(ann) }))
 }

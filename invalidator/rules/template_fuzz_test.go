@@ -1,4 +1,4 @@
-package invalidator
+package rules
 
 import (
 	"slices"
@@ -23,7 +23,7 @@ func FuzzTemplate(f *testing.F) {
 			require.ErrorContains(t, err, "fix: ")
 			return
 		}
-		template := NewRules(rule).Templates[0]
+		template := NewSet(rule).Templates[0]
 		key, state := template.Render(nil, slices.Repeat(canal.Row{{State: canal.Known, Text: value}}, len(rule.KeyColumns)))
 		// Four times hex make sixteen bytes of one, and a hash 64 of none.
 		require.LessOrEqual(t, len(key), len(text)+len(template.Placeholders)*16*max(len(value), 64))

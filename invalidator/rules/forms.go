@@ -1,4 +1,4 @@
-package invalidator
+package rules
 
 import (
 	"fmt"
@@ -8,6 +8,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/mark"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // multibytePattern is a character of UTF-8 that is not ASCII.
@@ -16,7 +17,7 @@ const multibytePattern = `(?:[\xc2-\xdf]|\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x8
 
 // Forms describes the keys and tags that the rules name under these tables, and that a sweep would take without a
 // look at their value. Those are the ones that a mark can vouch for.
-func (r *Rules) Forms(catalog *canal.Catalog) (forms []mark.Form) {
+func (r *Set) Forms(catalog *canal.Catalog) (forms []mark.Form) {
 	type literal struct{ prefix, text string }
 	uses := map[literal]int{}
 	for _, t := range r.Templates {
@@ -26,7 +27,7 @@ func (r *Rules) Forms(catalog *canal.Catalog) (forms []mark.Form) {
 	}
 	known := patternCache{}
 	for _, t := range r.Templates {
-		if t.Target == HashField { // The library reads whole keys.
+		if t.Kind == target.HashField { // The library reads whole keys.
 			continue
 		}
 		clue := ""
@@ -37,7 +38,7 @@ func (r *Rules) Forms(catalog *canal.Catalog) (forms []mark.Form) {
 		}
 		first := len(forms)
 		for _, columns := range t.columnSets(catalog) {
-			form := mark.Form{Prefix: t.Prefix, Clue: clue, Exclude: t.Rule.Exclude, Tag: t.Target == TagSet}
+			form := mark.Form{Prefix: t.Prefix, Clue: clue, Exclude: t.Rule.Exclude, Tag: t.Kind == target.TagSet}
 			form.Rest, form.Except = t.restPattern(columns, known)
 			if !slices.ContainsFunc(forms[first:], func(have mark.Form) bool { return have.Rest == form.Rest }) {
 				forms = append(forms, form)

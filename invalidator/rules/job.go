@@ -1,49 +1,57 @@
-package invalidator
+package rules
 
 import (
 	"bytes"
 	"slices"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // Job is the work that a batch of changes calls for.
 type Job struct {
-	// Keys may also be hash fields and tags, in the form that [redisstore.Store.Delete] takes.
-	Keys []string
-	// Origins has an element for each key.
+	Targets []target.Target
+	// Origins has an element for each target.
 	Origins []Origin
 	Sweeps  Sweeps
 	// Rows counts the changes. A rule may come more than once.
 	Rows []RowCount
 }
 
-// keyOverhead is what a key takes in memory besides its text.
-const keyOverhead = 16
+// RowCount is a number of changes under one of [Set.List].
+type RowCount struct{ Rule, Count int32 }
 
-func keyBytes(keys []string) int {
-	size := len(keys) * keyOverhead
-	for _, key := range keys {
-		size += len(key)
-	}
-	return size
+// Origin says why a target is in a job.
+type Origin struct {
+	// Template is an index into [Set.Templates], and Transaction into the batch's.
+	Template, Transaction int32
 }
 
 // Expander turns batches into jobs. It does no I/O, and is for one goroutine at a time.
 type Expander struct {
-	rules   *Rules
+	rules   *Set
 	text    []byte
-	ends    []int
+	ends    []targetEnd
 	origins []Origin
 	// latest is where each template's last key of this batch lies in text.
 	latest   []span
 	spellers []Speller
 }
 
-type span struct{ start, end int }
+type span struct {
+	start int
+	targetEnd
+}
 
-// NewExpander returns an expander for changes that came from the rules' [Rules.Watches].
-func NewExpander(rules *Rules) *Expander {
+// targetEnd is where a target ends in the expander's text.
+type targetEnd struct {
+	end         int
+	fieldLength uint32
+	kind        target.Kind
+}
+
+// NewExpander returns an expander for changes that came from the rules' [Set.Watches].
+func NewExpander(rules *Set) *Expander {
 	e := &Expander{rules: rules, latest: make([]span, len(rules.Templates))}
 	e.SetShapes(nil)
 	return e
@@ -84,14 +92,14 @@ func (e *Expander) Expand(batch *canal.Batch) Job {
 		if doubt.Watch != canal.AllWatches {
 			templates = e.rules.List[doubt.Watch].Templates
 		}
-		job.Sweeps.merge(FullSweeps(templates, doubt.Cause, doubt.Detail))
+		job.Sweeps.Merge(FullSweeps(templates, doubt.Cause, doubt.Detail))
 	}
 
 	// All the keys share one string.
 	text, start := string(e.text), 0
-	job.Keys, job.Origins = make([]string, len(e.ends)), slices.Clone(e.origins)
-	for i, end := range e.ends {
-		job.Keys[i], start = text[start:end], end
+	job.Targets, job.Origins = make([]target.Target, len(e.ends)), slices.Clone(e.origins)
+	for i, t := range e.ends {
+		job.Targets[i], start = target.Target{Text: text[start:t.end], FieldLength: t.fieldLength, Kind: t.kind}, t.end
 	}
 	return job
 }
@@ -102,13 +110,15 @@ func (e *Expander) addKey(template *Template, change *canal.Change, row canal.Ro
 		return true
 	}
 	start, latest := len(e.text), &e.latest[template.index]
-	text, state := template.renderTarget(e.text, row)
+	text, fieldLength, state := template.appendTarget(e.text, row)
 	if state != canal.Known {
 		return state == canal.Null
 	}
 	// Most updates keep their key, and a list's key comes again with each of its rows.
-	if e.text = text[:start]; !bytes.Equal(text[start:], text[latest.start:latest.end]) {
-		e.text, e.ends, *latest = text, append(e.ends, len(text)), span{start, len(text)}
+	e.text = text[:start]
+	if uint32(fieldLength) != latest.fieldLength || !bytes.Equal(text[start:], text[latest.start:latest.end]) {
+		end := targetEnd{len(text), uint32(fieldLength), template.Kind}
+		e.text, e.ends, *latest = text, append(e.ends, end), span{start, end}
 		e.origins = append(e.origins, Origin{int32(template.index), int32(change.Transaction)})
 	}
 	return true
@@ -116,7 +126,7 @@ func (e *Expander) addKey(template *Template, change *canal.Change, row canal.Ro
 
 // addSpellings adds the other keys of both rows, and reports whether that is all of them.
 func (e *Expander) addSpellings(template *Template, change *canal.Change) bool {
-	var added []string
+	var added []target.Target
 	for _, row := range [...]canal.Row{change.Before, change.After} {
 		if row == nil {
 			continue
@@ -127,8 +137,9 @@ func (e *Expander) addSpellings(template *Template, change *canal.Change) bool {
 		}
 		for _, key := range keys {
 			if !slices.Contains(added, key) {
-				added, e.text = append(added, key), append(e.text, key...)
-				e.ends, e.origins = append(e.ends, len(e.text)), append(e.origins, Origin{int32(template.index), int32(change.Transaction)})
+				added, e.text = append(added, key), append(e.text, key.Text...)
+				e.ends = append(e.ends, targetEnd{len(e.text), key.FieldLength, key.Kind})
+				e.origins = append(e.origins, Origin{int32(template.index), int32(change.Transaction)})
 			}
 		}
 	}

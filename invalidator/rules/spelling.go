@@ -1,10 +1,11 @@
-package invalidator
+package rules
 
 import (
 	"bytes"
 	"slices"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // maxSpellings bounds the keys of one row under one template. Past it, a sweep stands in for them.
@@ -31,7 +32,7 @@ func (t *Template) Speller(shapes Shapes) Speller {
 }
 
 // Others returns the row's other keys, in the form that the store takes. It fails if there are too many.
-func (s *Speller) Others(row canal.Row) (keys []string, ok bool) {
+func (s *Speller) Others(row canal.Row) (keys []target.Target, ok bool) {
 	if !s.varies || s.isPlain(row) {
 		return nil, true
 	}
@@ -54,7 +55,7 @@ func (s *Speller) Others(row canal.Row) (keys []string, ok bool) {
 		combinations = longer
 	}
 	for _, texts := range combinations[1:] {
-		if key, ok := s.template.targetOf(texts); ok {
+		if key, ok := s.template.targetOfTexts(texts); ok {
 			keys = append(keys, key)
 		}
 	}

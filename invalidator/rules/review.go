@@ -1,4 +1,4 @@
-package invalidator
+package rules
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/text"
 )
 
 // sampleRows is how many rows of a table a review reads, and sampleTables how many of a glob's tables.
@@ -25,11 +26,18 @@ type Review struct {
 }
 
 // Review compares the rule with its tables. What a template that the checkpoint knows has lost is a note, not a
-// problem: that is a migration, and the daemon must start. checkpoint may be nil.
-func (r *CompiledRule) Review(ctx context.Context, source *canal.Source, found *canal.Inspection, checkpoint *Checkpoint) (Review, error) {
+// problem: that is a migration, and the daemon must start. known has the
+// checkpoint's [Set.WatchedColumns], if there is one.
+func (r *CompiledRule) Review(ctx context.Context, source *canal.Source, found *canal.Inspection, known map[string][]string) (Review, error) {
 	review := Review{Samples: map[*Template]string{}}
-	fresh := slices.DeleteFunc(slices.Clone(r.Templates), checkpoint.Knows)
-	known := slices.DeleteFunc(slices.Clone(r.Templates), func(t *Template) bool { return !checkpoint.Knows(t) })
+	var fresh, old []*Template
+	for _, template := range r.Templates {
+		if _, ok := known[template.ID()]; ok {
+			old = append(old, template)
+		} else {
+			fresh = append(fresh, template)
+		}
+	}
 	tables := found.Catalog.Matching(r.Tables)
 	if len(tables) == 0 {
 		if len(fresh) > 0 {
@@ -42,14 +50,14 @@ func (r *CompiledRule) Review(ctx context.Context, source *canal.Source, found *
 
 	var freshColumns, knownColumns []string
 	for _, column := range r.Columns {
-		if len(known) > 0 && slices.Contains(checkpoint.Columns[known[0].ID()], column) {
+		if len(old) > 0 && slices.Contains(known[old[0].ID()], column) {
 			knownColumns = append(knownColumns, column)
 		} else {
 			freshColumns = append(freshColumns, column)
 		}
 	}
-	review.Problems = r.problems(found.Catalog, fresh, freshColumns)
-	for _, lost := range r.problems(found.Catalog, known, knownColumns) {
+	review.Problems = r.Problems(found.Catalog, fresh, freshColumns)
+	for _, lost := range r.Problems(found.Catalog, old, knownColumns) {
 		review.note("falling back to sweeps: %v; then reload or restart the daemon", lost)
 	}
 	for _, template := range r.Templates {
@@ -70,9 +78,9 @@ func (r *CompiledRule) Review(ctx context.Context, source *canal.Source, found *
 	return review, nil
 }
 
-// problems returns what the rule's tables lack for these templates and columns: each problem once, for the first
+// Problems returns what the rule's tables lack for these templates and columns: each problem once, for the first
 // table that has it.
-func (r *CompiledRule) problems(catalog *canal.Catalog, templates []*Template, columns []string) (problems []error) {
+func (r *CompiledRule) Problems(catalog *canal.Catalog, templates []*Template, columns []string) (problems []error) {
 	tables := catalog.Matching(r.Tables)
 	find := func(check func(*canal.Table) error) {
 		for _, table := range tables {
@@ -145,7 +153,7 @@ func (r *Review) add(template *Template, tables []*canal.Table, found *canal.Ins
 				r.note("%s: the server shows a label of %s with a ?, so a change to a row with that label sweeps; "+
 					"fix: SET GLOBAL binlog_row_metadata=FULL; -- and put that in the server's configuration too", template.Text, p.Column)
 			}
-			if !found.FullRows && (len(table.UniqueKeys) == 0 || !containsFold(table.UniqueKeys[0], p.Column)) {
+			if !found.FullRows && (len(table.UniqueKeys) == 0 || !text.ContainsFold(table.UniqueKeys[0], p.Column)) {
 				r.note("%s: binlog_row_image is not FULL, so updates and deletes may come without %s, and sweep; "+
 					"fix: SET GLOBAL binlog_row_image=FULL; -- and put that in the server's configuration too", template.Text, p.Column)
 			}
@@ -158,21 +166,17 @@ func (r *Review) add(template *Template, tables []*canal.Table, found *canal.Ins
 	}
 }
 
-func containsFold(names []string, name string) bool {
-	return slices.ContainsFunc(names, func(have string) bool { return strings.EqualFold(have, name) })
-}
-
 func (r *Review) addCascade(template *Template, table *canal.Table, key canal.ForeignKey, used []string, catalog *canal.Catalog) {
 	parent := catalog.Table(key.Parent)
 	exact := !slices.ContainsFunc(used, func(name string) bool {
 		column := table.Column(name)
-		return !containsFold(key.Columns, name) || column != nil && column.ComparesLoosely()
+		return !text.ContainsFold(key.Columns, name) || column != nil && column.ComparesLoosely()
 	})
 	if exact && (len(used) == 0 || parent == nil || len(parent.ForeignKeys) == 0) {
 		return
 	}
 	what := "all its keys"
-	if template.canSpare(catalog, template.tracesAll(key.Columns)) {
+	if template.CanSpare(catalog, template.tracesAll(key.Columns)) {
 		what = "the keys whose row is gone or changed"
 	}
 	from := key.Parent.String()

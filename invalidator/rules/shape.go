@@ -1,4 +1,4 @@
-package invalidator
+package rules
 
 import (
 	"bytes"
@@ -35,8 +35,8 @@ func (s Shapes) of(template *Template) [][]Shape {
 	return shapes
 }
 
-// has reports whether one of the template's columns has been seen with this kind.
-func (s Shapes) has(template *Template, kind canal.Kind) bool {
+// Has reports whether one of the template's columns has been seen with this kind.
+func (s Shapes) Has(template *Template, kind canal.Kind) bool {
 	return slices.ContainsFunc(slices.Concat(s[template.ID()]...), func(shape Shape) bool { return shape.Kind == kind })
 }
 
@@ -54,7 +54,7 @@ func shapeOf(column *canal.Column) Shape {
 }
 
 // With returns the shapes of these rules: those known already, and those in the catalog.
-func (s Shapes) With(rules *Rules, catalog *canal.Catalog) Shapes {
+func (s Shapes) With(rules *Set, catalog *canal.Catalog) Shapes {
 	next := make(Shapes, len(rules.Templates))
 	for _, rule := range rules.List {
 		tables := catalog.Matching(rule.Tables)

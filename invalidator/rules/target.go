@@ -1,0 +1,119 @@
+package rules
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/mark"
+	"github.com/cachecanal/cachecanal/invalidator/target"
+)
+
+// targetWords are part of a template's stored ID.
+var targetWords = [...]string{target.WholeKey: " ", target.HashField: " hash ", target.TagSet: " tag "}
+
+// fieldJoint stands between a hash's key and its field, so that the two are shown and matched as one text.
+const fieldJoint = " field "
+
+func parseTag(text string) (*Template, error) {
+	t, err := ParseTemplate(text)
+	if err == nil {
+		t.Kind = target.TagSet
+	}
+	return t, err
+}
+
+func parseHashField(texts HashFieldRule) (*Template, error) {
+	if texts.Key == "" || texts.Field == "" {
+		return nil, fmt.Errorf(`a hash field needs both a key and a field, and has %q and %q; `+
+			`fix: write it as {key: "user:names", field: "{id}"}`, texts.Key, texts.Field)
+	}
+	hash, err := ParseTemplate(texts.Key)
+	if err != nil {
+		return nil, err
+	}
+	field, err := parseText(texts.Field)
+	if err != nil {
+		return nil, err
+	}
+	t := &Template{
+		Text: texts.Key + fieldJoint + texts.Field, Prefix: hash.Prefix, Kind: target.HashField,
+		Placeholders: slices.Concat(hash.Placeholders, field.Placeholders), hash: hash, field: field, separator: hash.separator,
+	}
+	if hash.whole = t; len(hash.Placeholders) == 0 {
+		t.Prefix += fieldJoint + field.Prefix
+	} else {
+		t.Placeholders[len(hash.Placeholders)-1].suffix += fieldJoint + field.Prefix
+	}
+	return t, nil
+}
+
+// KeyTemplate returns the template of the Redis key that the target is, or is in.
+func (t *Template) KeyTemplate() *Template {
+	if t.Kind == target.HashField {
+		return t.hash
+	}
+	return t
+}
+
+// Example returns a target like the template's, given a text that it rendered, or none.
+func (t *Template) Example(text string) target.Target {
+	text = cmp.Or(text, t.Prefix)
+	if t.Kind == target.HashField {
+		key, field, _ := strings.Cut(text, fieldJoint)
+		return target.Field(key, field)
+	}
+	return target.Target{Text: text, Kind: t.Kind}
+}
+
+// TargetOf returns the row's target. The state is as for [Template.Render].
+func (t *Template) TargetOf(row canal.Row) (target.Target, canal.ValueState) {
+	text, fieldLength, state := t.appendTarget(nil, row)
+	return target.Target{Text: string(text), FieldLength: uint32(fieldLength), Kind: t.Kind}, state
+}
+
+// appendTarget appends the text of the row's target.
+func (t *Template) appendTarget(dst []byte, row canal.Row) (text []byte, fieldLength int, _ canal.ValueState) {
+	key, state := t.KeyTemplate().Render(dst, row)
+	if text = key; t.Kind == target.HashField && state != canal.Null {
+		var fieldState canal.ValueState
+		if text, fieldState = t.field.Render(key, row); fieldState != canal.Known {
+			state = fieldState
+		}
+	}
+	switch {
+	case state != canal.Known:
+		return dst, 0, state
+	case bytes.HasPrefix(text[len(dst):], []byte(mark.Prefix)): // A row's value must not reach the daemon's own keys.
+		return dst, 0, canal.Null
+	}
+	return text, len(text) - len(key), state
+}
+
+// targetOfTexts is TargetOf for a text of each placeholder.
+func (t *Template) targetOfTexts(texts [][]byte) (_ target.Target, ok bool) {
+	key := t.KeyTemplate().join(texts)
+	if ok = !strings.HasPrefix(key, mark.Prefix); t.Kind == target.HashField {
+		return target.Field(key, t.field.join(texts[len(t.hash.Placeholders):])), ok
+	}
+	return target.Target{Text: key, Kind: t.Kind}, ok
+}
+
+func (t *Template) join(texts [][]byte) string {
+	key := []byte(t.Prefix)
+	for i, p := range t.Placeholders {
+		key = append(append(key, texts[i]...), p.suffix...)
+	}
+	return string(key)
+}
+
+// MatchText returns what a [Matcher] takes for the target.
+func MatchText(t target.Target) string {
+	if t.Kind == target.HashField {
+		return t.Key() + fieldJoint + t.Field()
+	}
+	return t.Text
+}

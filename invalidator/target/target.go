@@ -1,0 +1,80 @@
+// Package target names the things that can be deleted from a cache: a key, a field of a hash, or the keys that a tag lists.
+package target
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/cachecanal/cachecanal/internal/text"
+)
+
+// Kind says what deleting a target does.
+type Kind uint8
+
+// The kinds.
+const (
+	WholeKey  Kind = iota // unlinks a key
+	HashField             // removes one field of a hash
+	TagSet                // unlinks every key that a set lists
+)
+
+// Target is one thing to delete. It is comparable.
+type Target struct {
+	// Text is the key, followed by the field if there is one. One string keeps a batch of a million targets small.
+	Text string
+	// FieldLength is how much of Text is the field.
+	FieldLength uint32
+	Kind        Kind
+}
+
+// Overhead is what a target takes in memory besides its text.
+const Overhead = 24
+
+// Key returns the target for a whole key.
+func Key(key string) Target { return Target{Text: key} }
+
+// Field returns the target for one field of a hash.
+func Field(key, field string) Target { return Target{key + field, uint32(len(field)), HashField} }
+
+// Tag returns the target for the keys that a set lists.
+func Tag(key string) Target { return Target{Text: key, Kind: TagSet} }
+
+// Keys returns the target for each whole key.
+func Keys(keys ...string) []Target {
+	targets := make([]Target, len(keys))
+	for i, key := range keys {
+		targets[i] = Key(key)
+	}
+	return targets
+}
+
+// Key returns the Redis key that the target is, or is in.
+func (t Target) Key() string { return t.Text[:len(t.Text)-int(t.FieldLength)] }
+
+// Field returns the field of a [HashField].
+func (t Target) Field() string { return t.Text[len(t.Text)-int(t.FieldLength):] }
+
+// String puts the target into words that are safe to print.
+func (t Target) String() string {
+	switch t.Kind {
+	case HashField:
+		return text.Key(t.Key()) + " field " + text.Key(t.Field())
+	case TagSet:
+		return "the keys tagged " + text.Key(t.Text)
+	}
+	return text.Key(t.Text)
+}
+
+// Compare orders targets.
+func Compare(a, b Target) int {
+	return cmp.Or(strings.Compare(a.Text, b.Text), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.FieldLength, b.FieldLength))
+}
+
+// Bytes returns what the targets take in memory.
+func Bytes(targets []Target) int {
+	size := len(targets) * Overhead
+	for _, t := range targets {
+		size += len(t.Text)
+	}
+	return size
+}
