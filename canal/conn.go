@@ -105,7 +105,10 @@ func quoteString(text string) string {
 func (c *conn) query(ctx context.Context, query string, args ...any) (names []string, texts [][]string, _ error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	result, err := c.sql.QueryContext(ctx, query, args...)
+	return readTexts(c.sql.QueryContext(ctx, query, args...))
+}
+
+func readTexts(result *sql.Rows, err error) (names []string, texts [][]string, _ error) {
 	if err != nil {
 		return nil, nil, err
 	}
@@ -125,9 +128,12 @@ func (c *conn) rows(ctx context.Context, query string, args ...any) ([][]string,
 	return rows, err
 }
 
-// records returns each row's values by their columns' names in lower case.
 func (c *conn) records(ctx context.Context, query string) ([]map[string]string, error) {
-	names, rows, err := c.query(ctx, query)
+	return asRecords(c.query(ctx, query))
+}
+
+// asRecords returns each row's values by their columns' names in lower case.
+func asRecords(names []string, rows [][]string, err error) ([]map[string]string, error) {
 	records := make([]map[string]string, len(rows))
 	for i, row := range rows {
 		records[i] = map[string]string{}

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/cachecanal/cachecanal/internal/text"
 )
 
 // Fetch is [Source.Find] for those who conclude from a missing row that it was deleted: a table or column that is
@@ -57,22 +55,4 @@ func (l Lookup) where(zone *time.Location) string {
 		terms[0] = QuoteName(name) + " IN (" + strings.Join(listed, ",") + ")"
 	}
 	return strings.Join(terms, " OR ")
-}
-
-// FindsQuickly reports whether a look-up by these columns can use an index, or the table is too small to need one.
-func (s *Source) FindsQuickly(ctx context.Context, table *Table, columns []string) (bool, error) {
-	const smallTable = 10_000
-	result, err := s.db.QueryContext(ctx, "SELECT COLUMN_NAME FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = ? "+
-		"AND TABLE_NAME = ? AND SEQ_IN_INDEX = 1 AND INDEX_TYPE = 'BTREE'", table.Name.Database, table.Name.Table)
-	if err != nil {
-		return false, err
-	}
-	leading, err := readRows(result)
-	if err != nil || slices.ContainsFunc(leading, func(row Row) bool { return text.ContainsFold(columns, string(row[0].Text)) }) {
-		return err == nil, err
-	}
-	var small bool
-	err = s.db.QueryRowContext(ctx, fmt.Sprintf("SELECT NOT EXISTS (SELECT 1 FROM (SELECT 1 FROM %s LIMIT %d, 1) AS beyond)",
-		table.Name.Quoted(), smallTable)).Scan(&small)
-	return small, err
 }

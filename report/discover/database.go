@@ -86,41 +86,13 @@ func (db *database) indexes(ctx context.Context, f *family) ([][]string, error) 
 	if err := db.wait(ctx); err != nil {
 		return nil, err
 	}
-	// SHOW INDEX and this table call a hidden index by different names on each server, so the columns are read by name.
-	rows, err := db.source.DB().QueryContext(ctx, "SELECT * FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = ? "+
-		"AND TABLE_NAME = ? AND INDEX_TYPE = 'BTREE' ORDER BY INDEX_NAME, SEQ_IN_INDEX", f.Name.Database, f.Name.Table)
-	if err != nil {
-		return nil, fmt.Errorf("read the indexes of %s: %w", f.Name, err)
-	}
-	defer rows.Close()
-	names, err := rows.Columns()
+	all, err := db.source.Indexes(ctx, f.Name)
 	if err != nil {
 		return nil, err
 	}
-	cells, targets := map[string]*[]byte{}, make([]any, len(names))
-	for i, name := range names {
-		cells[name] = new([]byte)
-		targets[i] = cells[name]
-	}
-	is := func(name, want string) bool { return cells[name] != nil && string(*cells[name]) == want }
-	var prefix []string
-	f.indexes = [][]string{}
-	for rows.Next() {
-		if err := rows.Scan(targets...); err != nil {
-			return nil, err
-		}
-		if is("SEQ_IN_INDEX", "1") {
-			prefix = nil
-		}
-		prefix = append(slices.Clip(prefix), string(*cells["COLUMN_NAME"])) // An expression has no name.
-		known := slices.ContainsFunc(f.indexes, func(have []string) bool { return slices.Equal(have, prefix) })
-		if !known && !slices.Contains(prefix, "") && !is("IS_VISIBLE", "NO") && !is("IGNORED", "YES") {
-			f.indexes = append(f.indexes, prefix)
-		}
-	}
-	unique := slices.DeleteFunc(slices.Clone(f.indexes), func(index []string) bool { return !f.Identifies(index) })
-	f.indexes = slices.Concat(unique, slices.DeleteFunc(f.indexes, f.Identifies))
-	return f.indexes, rows.Err()
+	unique := slices.DeleteFunc(slices.Clone(all), func(index []string) bool { return !f.Identifies(index) })
+	f.indexes = append([][]string{}, slices.Concat(unique, slices.DeleteFunc(all, f.Identifies))...)
+	return f.indexes, nil
 }
 
 // row has the values that are not NULL, by column.

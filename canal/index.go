@@ -1,0 +1,55 @@
+package canal
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/cachecanal/cachecanal/internal/text"
+)
+
+// Indexes returns the column lists by which a table's rows can be found without a scan: every start of every B-tree
+// that the optimizer may use. It asks the server each time, and not the [Catalog], which is as of a place in the
+// log: a look-up runs against today's table. A table that is gone has none.
+func (s *Source) Indexes(ctx context.Context, table TableName) ([][]string, error) {
+	// Each server has its own column for a hidden index, so all are selected.
+	parts, err := asRecords(readTexts(s.db.QueryContext(ctx, "SELECT * FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = ? "+
+		"AND TABLE_NAME = ? AND INDEX_TYPE = 'BTREE' ORDER BY INDEX_NAME, SEQ_IN_INDEX", table.Database, table.Table)))
+	if isOutage(err) {
+		return nil, s.unreachable(err)
+	} else if err != nil {
+		return nil, fmt.Errorf("read the indexes of %s: %w", table, err)
+	}
+	var indexes [][]string
+	var prefix []string
+	for _, part := range parts {
+		if part["seq_in_index"] == "1" {
+			prefix = nil
+		}
+		prefix = append(slices.Clip(prefix), part["column_name"]) // An expression has no name.
+		known := slices.ContainsFunc(indexes, func(have []string) bool { return slices.Equal(have, prefix) })
+		if !known && !slices.Contains(prefix, "") && part["is_visible"] != "NO" && part["ignored"] != "YES" {
+			indexes = append(indexes, prefix)
+		}
+	}
+	return indexes, nil
+}
+
+// HasIndexOn reports whether a look-up by these columns can use an index today: one of them comes first in one.
+// It costs one query, which reads no rows.
+func (s *Source) HasIndexOn(ctx context.Context, table *Table, columns []string) (bool, error) {
+	indexes, err := s.Indexes(ctx, table.Name)
+	return slices.ContainsFunc(indexes, func(index []string) bool { return text.ContainsFold(columns, index[0]) }), err
+}
+
+// FindsQuickly reports whether a look-up by these columns can use an index, or the table is too small to need one.
+func (s *Source) FindsQuickly(ctx context.Context, table *Table, columns []string) (bool, error) {
+	const smallTable = 10_000
+	if indexed, err := s.HasIndexOn(ctx, table, columns); indexed || err != nil {
+		return indexed, err
+	}
+	var small bool
+	err := s.db.QueryRowContext(ctx, fmt.Sprintf("SELECT NOT EXISTS (SELECT 1 FROM (SELECT 1 FROM %s LIMIT %d, 1) AS beyond)",
+		table.Name.Quoted(), smallTable)).Scan(&small)
+	return small, err
+}
