@@ -2,12 +2,10 @@ package redisstore
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -78,37 +76,30 @@ func (s *Store) Masters(ctx context.Context) ([]*Master, error) {
 	return masters, nil
 }
 
-var errUnsettled = errors.New("the cluster's slots are not settled")
-
 func (s *Store) clusterMasters(ctx context.Context, cluster *redis.ClusterClient) ([]*Master, error) {
 	var mu sync.Mutex
-	tagged := map[*redis.Client]bool{}
+	listed := map[*redis.Client]bool{}
 	if err := cluster.ForEachMaster(ctx, func(_ context.Context, client *redis.Client) error {
 		mu.Lock()
 		defer mu.Unlock()
-		tagged[client] = false
+		listed[client] = true
 		return nil
 	}); err != nil {
 		return nil, err
 	}
-	const tagsForEverySlot = 110_000
 	var masters []*Master
-	for tag := 0; len(masters) < len(tagged) && tag < tagsForEverySlot; tag++ {
-		client, err := cluster.MasterForKey(ctx, strconv.Itoa(tag))
-		if err != nil {
-			return nil, err
+	err := mark.FindTags(func(key string) (*redis.Client, error) {
+		client, err := cluster.MasterForKey(ctx, key)
+		if err == nil && !listed[client] {
+			err = mark.ErrUnsettled
 		}
-		if done, listed := tagged[client]; !listed {
-			return nil, errUnsettled
-		} else if !done {
-			tagged[client] = true
-			masters = append(masters, &Master{
-				Addr: client.Options().Addr, Client: client, Tag: strconv.Itoa(tag), store: s, allSlots: len(tagged) == 1,
-			})
-		}
-	}
-	if len(masters) < max(len(tagged), 1) {
-		return nil, errUnsettled
+		return client, err
+	}, func(client *redis.Client, tag string) bool {
+		masters = append(masters, &Master{Addr: client.Options().Addr, Client: client, Tag: tag, store: s, allSlots: len(listed) == 1})
+		return len(masters) == len(listed)
+	})
+	if err != nil {
+		return nil, err
 	}
 	return masters, nil
 }

@@ -36,7 +36,8 @@ type table[T any] struct {
 func newTable[T any](entries map[string]T) table[T] {
 	t, lengths := table[T]{entries: entries}, map[int]bool{}
 	for key := range entries {
-		if lengths[len(key)] = true; key != "" {
+		lengths[len(key)] = true
+		if key != "" {
 			t.initials[key[0]] = true
 		}
 	}

@@ -2,19 +2,20 @@
 //
 // Polling the marks would not do: between two polls a master can come back from a snapshot, or fail over to a
 // replica that lacks the deletes which the last poll promised. So each read carries its proof in its own pipeline.
-// Now and then that is a probe, which reads the marks and leaves a witness key. Otherwise it is a PTTL of the last
-// witness. Redis loses only the end of its history, so a server that has the witness has all that came before.
+// Now and then that is a probe, which reads the marks and writes a key of its own. Otherwise it is a PTTL of the last
+// probe's key. Redis loses only the end of its history, so a server that has that key has all that came before.
 package fresh
 
 import (
 	"context"
 	"errors"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/cachecanal/cachecanal/internal/mark"
 )
 
 // Reader reads through a standalone, Sentinel, Cluster or Ring client. It is safe for concurrent use, and has
@@ -53,7 +54,7 @@ func NewReader(client redis.Cmdable, pipeline string) *Reader {
 // and run once more if a master has lost its recent history. With an error, none has run.
 func (r *Reader) Read(ctx context.Context, keys []string, queue func(pipe redis.Pipeliner, i int)) ([]Proof, error) {
 	proofs, err := r.read(ctx, keys, queue)
-	if slices.ContainsFunc(proofs, func(p Proof) bool { return errors.Is(p.err, errWitnessGone) }) {
+	if slices.ContainsFunc(proofs, func(p Proof) bool { return errors.Is(p.err, errProbeKeyGone) }) {
 		return r.read(ctx, keys, queue)
 	}
 	return proofs, err
@@ -141,15 +142,16 @@ func (r *Reader) masterAt(addr string) *master {
 }
 
 // hashTag returns the tag of the master's mark.
-func (r *Reader) hashTag(ctx context.Context, m *master) (string, error) {
+func (r *Reader) hashTag(ctx context.Context, m *master) (tag string, err error) {
 	if r.cluster == nil {
 		return "0", nil
 	}
-	const tagsForEverySlot = 110_000
-	for tag := range tagsForEverySlot {
-		if addr, _, err := r.route(ctx, strconv.Itoa(tag)); err != nil || addr == m.addr {
-			return strconv.Itoa(tag), err
-		}
-	}
-	return "", errors.New("the cluster's slots are not settled")
+	err = mark.FindTags(func(key string) (string, error) {
+		addr, _, err := r.route(ctx, key)
+		return addr, err
+	}, func(addr, itsTag string) bool {
+		tag = itsTag
+		return addr == m.addr
+	})
+	return tag, err
 }

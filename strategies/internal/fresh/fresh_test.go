@@ -72,10 +72,10 @@ func TestTimeCountsWhileTheReadersClockStands(t *testing.T) {
 	r := NewReader(server.Client, "shop")
 	_, err := lagOf(t, r)
 	require.NoError(t, err)
-	server.Client.PExpire(t.Context(), lastProbe(t, r).witness, witnessTTL/2)
+	server.Client.PExpire(t.Context(), lastProbe(t, r).key, probeKeyTTL/2)
 	lag, err := lagOf(t, r)
 	require.NoError(t, err)
-	assert.GreaterOrEqual(t, lag, witnessTTL/2)
+	assert.GreaterOrEqual(t, lag, probeKeyTTL/2)
 }
 
 func TestARefusedProbeNamesTheFix(t *testing.T) {
@@ -111,7 +111,7 @@ func TestEachMasterHasItsOwnMark(t *testing.T) {
 			for i, server := range c.group {
 				writeMark(t, server, time.Duration(i)*time.Hour)
 			}
-			for range 2 { // With a probe, and with its witness.
+			for range 2 { // With a probe, and with its key.
 				gets := make([]*redis.StringCmd, len(keys))
 				proofs, err := r.Read(ctx, keys, func(pipe redis.Pipeliner, i int) { gets[i] = pipe.Get(ctx, keys[i]) })
 				require.NoError(t, err)

@@ -19,14 +19,14 @@ const (
 	probeEvery = 100 * time.Millisecond
 	// probeLife is when a probe is too old to use while the next is under way, as after an idle spell.
 	probeLife = time.Second
-	// witnessTTL leaves a slow read time to arrive.
-	witnessTTL = 5 * time.Second
+	// probeKeyTTL leaves a slow read time to arrive.
+	probeKeyTTL = 5 * time.Second
 	// rounding covers times that were cut to whole milliseconds.
 	rounding = 2 * time.Millisecond
 )
 
 // probeScript is a script so that a Cluster routes the keyless commands with the marks. It returns the server's
-// run_id and its time, the marks and the stamps, as three lists, and leaves a witness.
+// run_id and its time, the marks and the stamps, as three lists, and writes the probe's key.
 const probeScript = `local now = redis.call('TIME')
 local server = {string.match(redis.call('INFO','server'),'run_id:([^\r\n]*)') or '', now[1]..string.format('%03d',now[2]/1000)}
 redis.call('SET',KEYS[1],'','PX',ARGV[1])
@@ -37,8 +37,8 @@ type probe struct {
 	marks
 	// sent is by this machine's clock, which gives only durations.
 	sent time.Time
-	// witness is a key that was written as the marks were read. A server that has it has those marks' deletes.
-	witness string
+	// key was written as the marks were read. A server that has it has those marks' deletes.
+	key string
 	// refused is set, and nothing else but sent, if the server would not run the probe.
 	refused error
 	// renewAt is when, since sent, the next read probes again.
@@ -77,7 +77,7 @@ func (p Proof) lag(name string, isTag bool) (time.Duration, error) {
 	return lag + p.since + rounding, err
 }
 
-var errWitnessGone = errors.New("this Redis has restarted, failed over or evicted keys since the daemon's mark was read")
+var errProbeKeyGone = errors.New("this Redis has restarted, failed over or evicted keys since the daemon's mark was read")
 
 // queueProof queues what ties the commands after it to the marks. Call prove once pipe has run.
 func (r *Reader) queueProof(ctx context.Context, pipe redis.Pipeliner, m *master) (prove func() Proof) {
@@ -88,17 +88,17 @@ func (r *Reader) queueProof(ctx context.Context, pipe redis.Pipeliner, m *master
 	if p.refused != nil {
 		return func() Proof { return Proof{err: p.refused} }
 	}
-	here, left := time.Since(p.sent), pipe.PTTL(ctx, p.witness)
+	here, left := time.Since(p.sent), pipe.PTTL(ctx, p.key)
 	return func() Proof {
 		if left.Err() != nil || left.Val() < 0 {
 			m.probe.CompareAndSwap(p, nil)
 			if left.Err() != nil {
 				return Proof{err: left.Err()}
 			}
-			return Proof{err: errWitnessGone}
+			return Proof{err: errProbeKeyGone}
 		}
 		// Either clock can lose time: this one while the machine is suspended, Redis's when it is set back.
-		return Proof{marks: &p.marks, since: max(here, witnessTTL-left.Val())}
+		return Proof{marks: &p.marks, since: max(here, probeKeyTTL-left.Val())}
 	}
 }
 
@@ -107,10 +107,10 @@ func (r *Reader) queueProbe(ctx context.Context, pipe redis.Pipeliner, m *master
 	if err != nil {
 		return func() Proof { return Proof{err: err} }
 	}
-	p := &probe{sent: time.Now(), witness: mark.Prefix + "witness:1:{" + tag + "}:" + rand.Text()}
+	p := &probe{sent: time.Now(), key: mark.Prefix + "witness:1:{" + tag + "}:" + rand.Text()}
 	p.renewAt.Store(int64(probeEvery))
-	keys := []string{p.witness, mark.Key(r.parser.pipeline, tag), mark.StampKey(r.parser.pipeline, tag)}
-	script := pipe.Eval(ctx, probeScript, keys, witnessTTL.Milliseconds())
+	keys := []string{p.key, mark.Key(r.parser.pipeline, tag), mark.StampKey(r.parser.pipeline, tag)}
+	script := pipe.Eval(ctx, probeScript, keys, probeKeyTTL.Milliseconds())
 	return func() Proof {
 		switch reply, err := script.Slice(); {
 		case errors.As(err, new(redis.Error)):
