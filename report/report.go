@@ -47,7 +47,7 @@ type run struct {
 	result     *Result
 	watch      audit.Watch
 	limiter    *rate.Limiter
-	batch      []audit.Target
+	batch      []audit.Location
 	progress   Progress
 }
 
@@ -56,31 +56,32 @@ func (r *Result) Audit(ctx context.Context, auditor *audit.Auditor, watchdog *Wa
 	r.addRules(auditor)
 	run := &run{Options: r.options, auditor: auditor, watchdog: watchdog, onProgress: onProgress, result: r, watch: audit.Watch{Wait: r.options.Wait}}
 	// A low rate is spread over the second.
-	run.limiter = audit.Limiter(run.Rate, min(audit.BatchSize, cmp.Or(run.Rate, 10*audit.BatchSize)/10+1))
+	run.limiter = redisstore.Pace(run.Rate, min(audit.BatchSize, cmp.Or(run.Rate, 10*audit.BatchSize)/10+1))
 	err := run.all(ctx)
 	r.looked = run.progress.Looked
 	return err
 }
 
 func (r *run) all(ctx context.Context) error {
-	var drawn []audit.Target
-	err := audit.Scan(ctx, r.auditor.Cache, r.auditor.ScanPattern(), r.ScanRate, func(master *redisstore.Master, keys []string) error {
-		for _, target := range r.auditor.Select(ctx, master.Addr, keys) {
+	var drawn []audit.Location
+	pace := redisstore.Pace(r.ScanRate, redisstore.ScanStep)
+	err := r.auditor.Cache.Scan(ctx, r.auditor.ScanPattern(), pace, func(master *redisstore.Master, keys []string) error {
+		for _, location := range r.auditor.Select(master, keys) {
 			r.result.Matching++
 			switch size := r.Sample.Keys; {
 			case size > 0 && len(drawn) < size:
-				drawn = append(drawn, target)
+				drawn = append(drawn, location)
 			case size > 0:
 				if i := rand.Int64N(r.result.Matching); i < int64(size) {
-					drawn[i] = target
+					drawn[i] = location
 				}
 			case r.Sample.Share == 0 || rand.Float64() < r.Sample.Share:
-				if err := r.add(ctx, target); err != nil {
+				if err := r.add(ctx, location); err != nil {
 					return err
 				}
 			}
 		}
-		r.progress.Scanned += audit.ScanStep
+		r.progress.Scanned += redisstore.ScanStep
 		return r.recheck(ctx, false)
 	})
 	r.progress.ScanDone, r.progress.Drawn = true, int64(len(drawn))
@@ -98,8 +99,9 @@ func (r *run) all(ctx context.Context) error {
 	return err
 }
 
-func (r *run) add(ctx context.Context, target audit.Target) error {
-	if r.batch = append(r.batch, target); len(r.batch) < r.limiter.Burst() {
+func (r *run) add(ctx context.Context, location audit.Location) error {
+	r.batch = append(r.batch, location)
+	if len(r.batch) < r.limiter.Burst() {
 		return nil
 	}
 	err := r.flush(ctx)
@@ -109,11 +111,11 @@ func (r *run) add(ctx context.Context, target audit.Target) error {
 	return err
 }
 
-func (r *run) check(ctx context.Context, targets []audit.Target) ([]audit.Finding, error) {
-	if err := r.limiter.WaitN(ctx, len(targets)); err != nil {
+func (r *run) check(ctx context.Context, locations []audit.Location) ([]audit.Finding, error) {
+	if err := r.limiter.WaitN(ctx, len(locations)); err != nil {
 		return nil, err
 	}
-	return await(ctx, r.watchdog, true, func(ctx context.Context) ([]audit.Finding, error) { return r.auditor.Check(ctx, targets) })
+	return await(ctx, r.watchdog, true, func(ctx context.Context) ([]audit.Finding, error) { return r.auditor.Check(ctx, locations) })
 }
 
 func (r *run) flush(ctx context.Context) error {
@@ -146,7 +148,7 @@ func (r *run) record(ctx context.Context, findings []audit.Finding) (err error) 
 	var stuck, failed []target.Target
 	for _, finding := range findings {
 		if r.Repair && finding.Verdict == audit.Stuck {
-			stuck = append(stuck, target.Key(finding.Key))
+			stuck = append(stuck, finding.Target)
 		}
 	}
 	if len(stuck) > 0 {
@@ -154,7 +156,7 @@ func (r *run) record(ctx context.Context, findings []audit.Finding) (err error) 
 		failed, err = failures.Targets(), failures.Err()
 	}
 	for _, finding := range findings {
-		r.result.add(finding, r.Repair && !slices.Contains(failed, target.Key(finding.Key)))
+		r.result.add(finding, r.Repair && !slices.Contains(failed, finding.Target))
 	}
 	return err
 }

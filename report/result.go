@@ -54,7 +54,7 @@ type Result struct {
 	// partial is set if the rules have hash fields or tags.
 	partial    bool
 	byTemplate map[*rules.Template]*Template
-	stuck      map[audit.Target]bool
+	stuck      map[audit.Location]bool
 	stuckBytes int
 }
 
@@ -121,7 +121,7 @@ func Begin(options Options) *Result {
 	return &Result{
 		Version: 1, Outcome: Running, Began: time.Now(), Wait: Seconds(options.Wait.Seconds()), options: options,
 		StaleKeys: []Key{}, Details: []Detail{}, Rules: []*Rule{}, Problems: []string{}, Notes: []string{},
-		byTemplate: map[*rules.Template]*Template{}, stuck: map[audit.Target]bool{},
+		byTemplate: map[*rules.Template]*Template{}, stuck: map[audit.Location]bool{},
 	}
 }
 
@@ -135,7 +135,8 @@ func (r *Result) addRules(auditor *audit.Auditor) {
 		r.byTemplate[template] = &Template{Text: template.Text}
 		rule.Templates = append(rule.Templates, r.byTemplate[template])
 	}
-	if r.partial = len(auditor.LeftOut) > 0; r.partial {
+	r.partial = len(auditor.LeftOut) > 0
+	if r.partial {
 		r.Notes = append(r.Notes, "hash fields and tags are not compared, so this says nothing about "+strings.Join(auditor.LeftOut, ", "))
 	}
 	for _, problem := range auditor.Problems {
@@ -165,12 +166,13 @@ func withExample(examples []Key, key string) []Key {
 
 func (r *Result) add(f audit.Finding, deleted bool) {
 	// SCAN can give a key twice.
-	if f.Verdict == audit.Absent || r.stuck[f.Target] {
+	if f.Verdict == audit.Absent || r.stuck[f.Location] {
 		return
 	}
 	t := r.byTemplate[f.Template]
-	if t.Count(f.Verdict); f.TTL < 0 && f.Verdict != audit.Healed {
-		t.NoTTL, t.NoTTLExamples = t.NoTTL+1, withExample(t.NoTTLExamples, f.Key)
+	t.Count(f.Verdict)
+	if f.TTL < 0 && f.Verdict != audit.Healed {
+		t.NoTTL, t.NoTTLExamples = t.NoTTL+1, withExample(t.NoTTLExamples, f.Key())
 	}
 	switch f.Verdict {
 	case audit.Healed:
@@ -180,9 +182,10 @@ func (r *Result) add(f audit.Finding, deleted bool) {
 		if i < 0 {
 			i, t.Reasons = len(t.Reasons), append(t.Reasons, &Reason{Text: f.Reason})
 		}
-		t.Reasons[i].Keys, t.Reasons[i].Examples = t.Reasons[i].Keys+1, withExample(t.Reasons[i].Examples, f.Key)
+		t.Reasons[i].Keys, t.Reasons[i].Examples = t.Reasons[i].Keys+1, withExample(t.Reasons[i].Examples, f.Key())
 	case audit.Stuck:
-		if r.addStuck(f, deleted); deleted {
+		r.addStuck(f, deleted)
+		if deleted {
 			t.Repaired++
 		}
 	}
@@ -192,11 +195,11 @@ func (r *Result) addStuck(f audit.Finding, deleted bool) {
 	if len(r.StaleKeys) >= maxStaleKeys || r.stuckBytes >= maxStaleKeyBytes {
 		return
 	}
-	r.StaleKeys, r.stuck[f.Target], r.stuckBytes = append(r.StaleKeys, Key(f.Key)), true, r.stuckBytes+len(f.Key)
+	r.StaleKeys, r.stuck[f.Location], r.stuckBytes = append(r.StaleKeys, Key(f.Key())), true, r.stuckBytes+len(f.Key())
 	if len(r.Details) >= maxDetailed {
 		return
 	}
-	detail := Detail{Key: Key(f.Key), Shard: f.Shard, Template: f.Template.Text, TTL: Seconds(f.TTL.Seconds()), Deleted: deleted}
+	detail := Detail{Key: Key(f.Key()), Shard: f.Shard, Template: f.Template.Text, TTL: Seconds(f.TTL.Seconds()), Deleted: deleted}
 	if f.TTL < 0 {
 		detail.TTL = -1
 	}
@@ -217,7 +220,8 @@ func (r *Result) End(err error) {
 		r.Error = err.Error()
 	}
 	total := func(sum, part *Figures) {
-		if part.Consistency = part.Share(); r.Sampled {
+		part.Consistency = part.Share()
+		if r.Sampled {
 			part.AtLeast = part.Bound()
 		}
 		sum.Add(part.Tally)

@@ -14,7 +14,8 @@ import (
 
 // WriteText writes the result for a terminal, with the verdict last.
 func (r *Result) WriteText(out io.Writer) {
-	if fmt.Fprintln(out, r.Title()); r.Servers != nil {
+	fmt.Fprintln(out, r.Title())
+	if r.Servers != nil {
 		fmt.Fprintln(out, r.Servers)
 	}
 	if len(r.Rules) > 0 && r.HasFigures() {

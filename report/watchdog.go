@@ -82,7 +82,7 @@ func (w *Watchdog) Explain(err error) error {
 		return err
 	case errors.Is(err, mysql.ErrInvalidConn): // The driver's word for both.
 		return fmt.Errorf("MySQL at %s hung up or gave no answer; fix: %s", w.Source.Addr(), seeToServer)
-	case errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, trouble.ErrUnreachable), errors.Is(err, trouble.ErrUnreachable):
+	case errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, trouble.ErrUnreachable):
 		return fmt.Errorf("%w; fix: %s", err, seeToServer)
 	}
 	return fmt.Errorf("%w; fix: run cachecanal check, mend what it finds, and run the report again", err)

@@ -58,10 +58,12 @@ func newBigkeysCommand() *cobra.Command {
 			Owners: set.Owners(shapes), KeepTags: len(set.UncheckedTags()) > 0,
 			OnStep: func(scanned int64) { _ = bar.Set64(min(scanned, total)) },
 		})
-		if _ = bar.Finish(); err != nil {
+		_ = bar.Finish()
+		if err != nil {
 			return err
 		}
-		if out := command.OutOrStdout(); *asJSON {
+		out := command.OutOrStdout()
+		if *asJSON {
 			err = printJSON(out, result)
 		} else {
 			printBigKeys(out, result)
@@ -83,7 +85,8 @@ func printBigKeys(out io.Writer, result *bigkeys.Result) {
 		for _, key := range group.Keys {
 			size, kind := humanize.Bytes(uint64(key.Size)), key.Type
 			if key.Type != "string" {
-				if size, kind = "", kind+" of "+text.Number(key.Size); key.Memory > 0 {
+				size, kind = "", kind+" of "+text.Number(key.Size)
+				if key.Memory > 0 {
 					size = humanize.Bytes(uint64(key.Memory))
 				}
 			}

@@ -117,7 +117,8 @@ func (f *initFlags) resolve() (*config.Config, discover.Options, error) {
 	}
 	for _, table := range f.tables {
 		pattern, err := canal.ParsePattern(table)
-		if options.Tables = append(options.Tables, pattern); err != nil {
+		options.Tables = append(options.Tables, pattern)
+		if err != nil {
 			return nil, options, err
 		}
 	}

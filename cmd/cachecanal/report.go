@@ -43,11 +43,13 @@ func newReportCommand() *cobra.Command {
 	pagePath := flags.String("html", "", "also write one self-contained page to this `file`")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		clients, _, err := settings.openOnce()
-		if options.Rate = int(*perSecond); err == nil && options.Rate > 0 {
+		options.Rate = int(*perSecond)
+		if err == nil && options.Rate > 0 {
 			options.ScanRate = clients.Config.Sweep.ScanRate
 		}
 		result := report.Begin(options)
-		if result.Table = strings.Join(args, ""); err == nil {
+		result.Table = strings.Join(args, "")
+		if err == nil {
 			defer clients.Close()
 			result.Name, result.Servers = clients.Config.Name, new(clients.Config.Endpoints())
 		}
@@ -150,7 +152,8 @@ func newAuditor(ctx context.Context, clients *daemon.Clients, tables []string, o
 func auditWithProgress(ctx context.Context, auditor *audit.Auditor, watchdog *report.Watchdog, result *report.Result) error {
 	sizing, cancel := context.WithTimeout(ctx, watchdog.Limit)
 	total, err := auditor.Cache.Size(sizing)
-	if cancel(); err != nil {
+	cancel()
+	if err != nil {
 		return err
 	}
 	bar, label := newProgressBar(total, "scanning", true), "scanning"

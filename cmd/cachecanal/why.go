@@ -90,7 +90,8 @@ func printStory(out io.Writer, story monitor.Story) {
 	if len(story.Rules)+len(story.Events) == 0 {
 		return
 	}
-	if fmt.Fprintln(out); story.Earlier > 0 {
+	fmt.Fprintln(out)
+	if story.Earlier > 0 {
 		fmt.Fprintf(out, "  ... %s\n", text.Count(story.Earlier, "earlier event"))
 	}
 	for _, event := range story.Events {

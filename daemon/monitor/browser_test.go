@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/internal/browsertest"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 	"github.com/cachecanal/cachecanal/report/audit"
 )
 
@@ -41,7 +42,7 @@ func openTab(t *testing.T) *tab {
 	c.Audit.Rate, c.MySQL.Addr, c.Redis.Addrs = 20, "db:3306", []string{"cache:6379"}
 	b.fail(nil)
 	b.monitor = New(c, nil, func() error { return *b.trouble.Load() }, slog.New(slog.DiscardHandler))
-	b.monitor.patrol.worked = time.Now().Add(time.Hour) // No audit runs, and a notice of that would move the page.
+	b.monitor.audit.worked = time.Now().Add(time.Hour) // No audit runs, and a notice of that would move the page.
 	b.monitor.Register(mux)
 	server := httptest.NewServer(http.StripPrefix("/prefix", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if proxy := b.proxy.Load(); proxy == nil || !(*proxy)(w, r) {
@@ -66,8 +67,8 @@ func (b *tab) text(expression string) string {
 func findStuck(t *testing.T, m *Monitor, first, last int) {
 	p := m.current.Load()
 	for id := first; id <= last; id++ {
-		require.NoError(t, m.patrol.count(t.Context(), p, []audit.Finding{{
-			Target: audit.Target{Key: "users:" + strconv.Itoa(id)}, Template: p.config.Compiled.Templates[0], Verdict: audit.Stuck,
+		require.NoError(t, m.audit.count(t.Context(), p, []audit.Finding{{
+			Location: audit.Location{Target: target.Key("users:" + strconv.Itoa(id))}, Template: p.config.Compiled.Templates[0], Verdict: audit.Stuck,
 			Differences: []audit.Difference{{Field: "n"}},
 		}}))
 	}

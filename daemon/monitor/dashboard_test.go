@@ -21,11 +21,11 @@ func TestTheStuckListEmptiesAtOnceAfterARepair(t *testing.T) {
 	m := newMonitor(t, 1, "users")
 	findStuck(t, m, 1, maxStuckKeys+1)
 	assert.Equal(t, "The audit found at least 1,000 stuck keys", m.dashboard().Headline)
-	seen := map[audit.Target]bool{}
+	seen := map[audit.Location]bool{}
 	revisit := func(verdict audit.Verdict) {
-		require.NoError(t, m.patrol.revisitStuck(t.Context(), func(_ context.Context, targets []audit.Target) (findings []audit.Finding, _ error) {
-			for _, target := range targets {
-				findings, seen[target] = append(findings, audit.Finding{Target: target, Verdict: verdict}), true
+		require.NoError(t, m.audit.revisitStuck(t.Context(), func(_ context.Context, locations []audit.Location) (findings []audit.Finding, _ error) {
+			for _, location := range locations {
+				findings, seen[location] = append(findings, audit.Finding{Location: location, Verdict: verdict}), true
 			}
 			return findings, nil
 		}, 5))
@@ -53,7 +53,7 @@ func TestFiguresThatAreNotKnownSaySo(t *testing.T) {
 	assert.Equal(t, "not known", m.dashboard().Charts[0].Figure, "the lag, before the first catch-up")
 
 	m.Observe(changed(0, 1, 1))
-	m.latency.completeAsOf, m.patrol.worked = time.Now().Add(-time.Minute), time.Now().Add(-time.Minute)
+	m.latency.completeAsOf, m.audit.worked = time.Now().Add(-time.Minute), time.Now().Add(-time.Minute)
 	m.kafka.Jobs, m.kafka.err = 7, errors.New("no broker answers")
 	d := m.dashboard()
 	assert.Equal(t, "not known", d.Charts[1].Figure, "the stale window, while the binlog is not being read")

@@ -26,7 +26,7 @@ type Monitor struct {
 	started  time.Time
 	current  atomic.Pointer[pipeline]
 	history  history
-	patrol   *patrol
+	audit    *continuousAudit
 
 	// mu is taken once for each batch of deletes, so nobody may hold it for long.
 	mu sync.Mutex
@@ -72,7 +72,7 @@ func New(c *config.Config, queue *retry.Queue, notReady func() error, log *slog.
 	} {
 		m.sweeps[cause] = 0
 	}
-	m.history.since, m.patrol = m.started, newPatrol(m)
+	m.history.since, m.audit = m.started, newContinuousAudit(m)
 	m.Attach(c, nil)
 	return m
 }
@@ -104,7 +104,7 @@ func (m *Monitor) Start(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var workers sync.WaitGroup
 	workers.Go(func() { m.keepSampling(ctx) })
-	workers.Go(func() { m.patrol.run(ctx) })
+	workers.Go(func() { m.audit.run(ctx) })
 	if m.queue != nil {
 		workers.Go(func() { m.watchKafka(ctx) })
 	}
@@ -141,9 +141,9 @@ type snapshot struct {
 }
 
 func (m *Monitor) snapshot() snapshot {
-	s := snapshot{pipeline: m.current.Load(), notReady: m.notReady(), auditErr: m.patrol.trouble.Err()}
+	s := snapshot{pipeline: m.current.Load(), notReady: m.notReady(), auditErr: m.audit.trouble.Err()}
 	s.status = s.pipeline.status()
-	s.stuck, s.auditWorked = m.patrol.stuckKeys()
+	s.stuck, s.auditWorked = m.audit.stuckKeys()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s.counts, s.latency, s.kafka, s.lag = m.counts, m.latency.histogram, m.kafka, m.lag(s.status)

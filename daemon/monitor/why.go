@@ -119,10 +119,10 @@ func (m *Monitor) look(ctx context.Context, p *pipeline, key string) (now string
 	ctx, cancel := context.WithTimeout(ctx, lookLimit)
 	defer cancel()
 	var findings []audit.Finding
-	if err := m.patrol.use(ctx, p, func(auditor *audit.Auditor) error {
-		targets, err := auditor.Targets(ctx, key)
+	if err := m.audit.use(ctx, p, func(auditor *audit.Auditor) error {
+		locations, err := auditor.Cache.Locations(ctx, key)
 		if err == nil {
-			findings, err = auditor.Check(ctx, targets)
+			findings, err = auditor.Check(ctx, locations)
 		}
 		return err
 	}); errors.Is(err, context.DeadlineExceeded) {
@@ -130,7 +130,7 @@ func (m *Monitor) look(ctx context.Context, p *pipeline, key string) (now string
 	} else if err != nil {
 		return "not known: " + text.Key(err.Error()), false
 	}
-	m.patrol.confirm(findings)
+	m.audit.confirm(findings)
 	f := slices.MaxFunc(findings, func(a, b audit.Finding) int { return int(a.Verdict) - int(b.Verdict) })
 	cached := "cached (" + theme.TTL(f.TTL) + ")"
 	switch f.Verdict {

@@ -14,6 +14,7 @@ import (
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/sweep"
 	"github.com/cachecanal/cachecanal/invalidator/target"
+	"github.com/cachecanal/cachecanal/report/internal/decode"
 	"github.com/cachecanal/cachecanal/strategies"
 )
 
@@ -46,10 +47,10 @@ type Auditor struct {
 	// LeftOut has the templates of hash fields and tags, which are not compared.
 	LeftOut []string
 
-	matcher *rules.Matcher
-	plans   map[*rules.Template]*plan
-	// touches is set once Redis has refused to leave the keys' idle times alone.
-	touches bool
+	matcher     *rules.Matcher
+	plans       map[*rules.Template]*plan
+	scanPattern string
+	reader      *redisstore.Reader
 }
 
 // New works out how to check each template.
@@ -62,6 +63,8 @@ func New(ctx context.Context, config Config) (*Auditor, error) {
 		return t.Kind != target.WholeKey
 	})
 	a := &Auditor{Config: config, LeftOut: leftOut, plans: map[*rules.Template]*plan{}, matcher: rules.NewMatcher(config.Templates, config.Shapes)}
+	a.scanPattern = a.matcher.ScanPattern()
+	a.reader = &redisstore.Reader{Store: a.Cache, OnAnswer: a.OnAnswer}
 	zone, err := a.Source.TimeZone(ctx)
 	if err != nil {
 		return nil, err
@@ -89,17 +92,17 @@ func (a *Auditor) answered() {
 }
 
 // ScanPattern returns a pattern for SCAN that finds at least the templates' keys.
-func (a *Auditor) ScanPattern() string { return a.matcher.ScanPattern() }
+func (a *Auditor) ScanPattern() string { return a.scanPattern }
 
 // Check takes one look at each key, and returns a finding for each in order. The cache is read before the database,
 // so a value that was right at any time in between can still be a [Mismatch].
-func (a *Auditor) Check(ctx context.Context, targets []Target) ([]Finding, error) {
-	if len(targets) == 0 {
+func (a *Auditor) Check(ctx context.Context, locations []Location) ([]Finding, error) {
+	if len(locations) == 0 {
 		return nil, nil
 	}
-	findings := make([]Finding, 0, len(targets))
+	findings := make([]Finding, 0, len(locations))
 	var judged []int
-	err := a.inChunks(ctx, targets, func(entries []*entry) error {
+	err := a.inChunks(ctx, locations, func(entries []*entry) error {
 		byKey, err := a.answer(ctx, entries)
 		for i, questions := range byKey {
 			finding := conclude(entries[i], questions)
@@ -162,11 +165,11 @@ func (a *Auditor) answer(ctx context.Context, entries []*entry) ([][]*question, 
 }
 
 func isAbsent(e *entry) bool {
-	return e.kind == kindNone || strategies.KindOf(e.text) == strategies.KindLease
+	return e.Type == redisstore.Missing || strategies.KindOf(e.Text) == strategies.KindLease
 }
 
 func (a *Auditor) questions(e *entry) (questions []*question) {
-	for _, match := range a.matcher.Match(e.Key) {
+	for _, match := range a.matcher.Match(e.Key()) {
 		if n := len(questions); n == 0 || questions[n-1].template != match.Template {
 			questions = append(questions, newQuestion(a.plans[match.Template], e))
 		}
@@ -178,15 +181,15 @@ func (a *Auditor) questions(e *entry) (questions []*question) {
 
 func newQuestion(p *plan, e *entry) *question {
 	q := &question{plan: p}
-	kind := strategies.KindOf(e.text)
+	kind := strategies.KindOf(e.Text)
 	var found bool
 	q.content, found = open(e, p.Path)
-	q.miss = kind == strategies.KindMiss || e.kind == "string" && slices.Contains(p.Miss, e.text) ||
-		found && q.single && q.form != formString && q.value.text == "null" && p.Column == "" && p.Query == "" && p.oneRow
+	q.miss = kind == strategies.KindMiss || e.Type == "string" && slices.Contains(p.Miss, e.Text) ||
+		found && q.single && q.value.Form != decode.String && q.value.Text == "null" && p.Column == "" && p.Query == "" && p.oneRow
 	switch {
 	case p.obstacle != "":
 		q.reason = p.obstacle
-	case e.tooLarge():
+	case tooLarge(e):
 		q.reason = reasonTooLarge
 	case kind == strategies.KindUnknown:
 		q.reason = reasonNewFormat
@@ -204,7 +207,7 @@ func (q *question) doubtful() bool {
 // conclude weighs the templates' answers. Only the best informed count, and a field is wrong only if none of them
 // agrees with it: the tables of a join each have an id.
 func conclude(e *entry, questions []*question) Finding {
-	finding := Finding{Target: e.Target, TTL: e.ttl}
+	finding := Finding{Location: e.Location, TTL: e.TTL}
 	if len(questions) == 0 {
 		return finding
 	}
@@ -218,7 +221,8 @@ func conclude(e *entry, questions []*question) Finding {
 		return 1
 	}
 	best := slices.MaxFunc(questions, func(a, b *question) int { return cmp.Compare(weight(a), weight(b)) })
-	if finding.Template = best.template; isAbsent(e) {
+	finding.Template = best.template
+	if isAbsent(e) {
 		return finding
 	}
 	for _, q := range questions {

@@ -12,9 +12,10 @@ import (
 	"strings"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/report/internal/decode"
 )
 
-// likeness is how a cached value compares with a stored one.
+// likeness is how a cached decode.Value compares with a stored one.
 type likeness uint8
 
 const (
@@ -46,13 +47,13 @@ type comparer struct {
 	nullAsZero bool
 }
 
-func (c comparer) compare(column *canal.Column, cached value, stored canal.Value) likeness {
+func (c comparer) compare(column *canal.Column, cached decode.Value, stored canal.Value) likeness {
 	result := c.compareAsIs(column, cached, stored)
 	if result == equal {
 		return equal
 	}
 	// Many applications pass each field of a hash, or a plain value, through a JSON encoder.
-	if decoded, ok := cached.asJSON(); ok && (decoded.form == formString || decoded.form == formNull) {
+	if decoded, ok := cached.Decoded(); ok && (decoded.Form == decode.String || decoded.Form == decode.Null) {
 		return min(result, c.compareAsIs(column, decoded, stored))
 	}
 	if inner, ok := unwrapNullable(cached); ok {
@@ -62,33 +63,33 @@ func (c comparer) compare(column *canal.Column, cached value, stored canal.Value
 }
 
 // unwrapNullable reads Go's sql.NullString and its like: {"String":"ann","Valid":true}.
-func unwrapNullable(cached value) (value, bool) {
-	if cached.form != formNested {
+func unwrapNullable(cached decode.Value) (decode.Value, bool) {
+	if cached.Form != decode.Nested {
 		return cached, false
 	}
-	fields, _ := cached.fields()
-	i := slices.IndexFunc(fields, func(f field) bool { return f.name == "Valid" && f.form == formBoolean })
+	fields, _ := cached.Fields()
+	i := slices.IndexFunc(fields, func(f decode.Field) bool { return f.Name == "Valid" && f.Form == decode.Boolean })
 	if len(fields) != 2 || i < 0 {
 		return cached, false
 	}
-	if fields[i].text == "false" {
-		return value{formNull, "null"}, true
+	if fields[i].Text == "false" {
+		return decode.Value{Form: decode.Null, Text: "null"}, true
 	}
-	return fields[1-i].value, true
+	return fields[1-i].Value, true
 }
 
-func (c comparer) compareAsIs(column *canal.Column, cached value, stored canal.Value) likeness {
+func (c comparer) compareAsIs(column *canal.Column, cached decode.Value, stored canal.Value) likeness {
 	text := string(stored.Text)
 	switch {
 	case stored.State == canal.Unknown:
 		return unreadable
 	case stored.State == canal.Null:
 		// Redis has no NULL, so a hash can only have the empty string for it. Go has its zero time.
-		return equalIf(cached.form == formNull || cached == value{formBare, ""} || strings.HasPrefix(cached.text, goZeroTime) ||
-			c.nullAsZero && slices.Contains([]string{"", "0", "0.0", "false"}, cached.text))
-	case cached.form == formNull:
+		return equalIf(cached.Form == decode.Null || cached == decode.Raw("") || strings.HasPrefix(cached.Text, goZeroTime) ||
+			c.nullAsZero && slices.Contains([]string{"", "0", "0.0", "false"}, cached.Text))
+	case cached.Form == decode.Null:
 		return equalIf(column.Type == "json" && text == "null" || isTime(column) && strings.HasPrefix(text, zeroDate))
-	case cached.text == text:
+	case cached.Text == text:
 		return equal
 	case column.Type == "json":
 		return compareJSON(cached, text)
@@ -105,25 +106,25 @@ func (c comparer) compareAsIs(column *canal.Column, cached value, stored canal.V
 	case canal.KindSet:
 		return compareSet(cached, text)
 	}
-	if cached.form != formString && cached.form != formBare {
+	if cached.Form != decode.String && cached.Form != decode.Bare {
 		return unreadable
 	}
 	switch column.Kind() {
 	case canal.KindEnum:
-		if _, isNumber := canonicalNumber(cached.text); isNumber && !slices.Contains(column.Labels, cached.text) {
+		if _, isNumber := canonicalNumber(cached.Text); isNumber && !slices.Contains(column.Labels, cached.Text) {
 			return unreadable // Ordinals start at zero in some languages, and at one in others.
 		}
-		return equalIf(strings.EqualFold(cached.text, text))
+		return equalIf(strings.EqualFold(cached.Text, text))
 	case canal.KindUUID:
-		return equalIf(fold(cached.text) == fold(text))
+		return equalIf(fold(cached.Text) == fold(text))
 	case canal.KindBinary:
-		encoded := strings.TrimRight(cached.text, "=")
-		return equalIf(fold(cached.text) == hex.EncodeToString(stored.Text) ||
+		encoded := strings.TrimRight(cached.Text, "=")
+		return equalIf(fold(cached.Text) == hex.EncodeToString(stored.Text) ||
 			encoded == base64.RawStdEncoding.EncodeToString(stored.Text) || encoded == base64.RawURLEncoding.EncodeToString(stored.Text))
 	case canal.KindTime:
-		return compareClock(cached.text, text)
+		return compareClock(cached.Text, text)
 	case canal.KindAddress:
-		a, errA := netip.ParseAddr(cached.text)
+		a, errA := netip.ParseAddr(cached.Text)
 		b, errB := netip.ParseAddr(text)
 		if errA == nil && errB == nil {
 			return equalIf(a == b)
@@ -162,19 +163,19 @@ func canonicalNumber(text string) (n number, ok bool) {
 	return n, true
 }
 
-func cachedNumber(cached value) (number, bool) {
-	switch strings.ToLower(cached.text) {
+func cachedNumber(cached decode.Value) (number, bool) {
+	switch strings.ToLower(cached.Text) {
 	case "true":
 		return number{digits: "1"}, true
 	case "false":
 		return number{}, true
 	}
-	return canonicalNumber(cached.text)
+	return canonicalNumber(cached.Text)
 }
 
-func compareNumber(cached value, stored string) likeness {
+func compareNumber(cached decode.Value, stored string) likeness {
 	b, okB := canonicalNumber(stored)
-	if cached == (value{formBare, ""}) { // NULL, or PHP's false
+	if cached == (decode.Raw("")) { // NULL, or PHP's false
 		return equalIf(b == number{})
 	}
 	a, okA := cachedNumber(cached)
@@ -185,8 +186,8 @@ func compareNumber(cached value, stored string) likeness {
 }
 
 // compareFloat allows for the digits that get lost in print: the server gives six of a FLOAT, and PHP fourteen of a DOUBLE.
-func compareFloat(cached value, stored string, single bool) likeness {
-	a, errA := strconv.ParseFloat(cached.text, 64)
+func compareFloat(cached decode.Value, stored string, single bool) likeness {
+	a, errA := strconv.ParseFloat(cached.Text, 64)
 	b, errB := strconv.ParseFloat(stored, 64)
 	if errA != nil || errB != nil {
 		return unreadable
@@ -198,46 +199,46 @@ func compareFloat(cached value, stored string, single bool) likeness {
 	return equalIf(math.Abs(a-b) <= tolerance*math.Abs(b))
 }
 
-func compareText(column *canal.Column, cached value, stored string) likeness {
+func compareText(column *canal.Column, cached decode.Value, stored string) likeness {
 	switch {
-	case cached.form == formNumber, cached.form == formBoolean:
+	case cached.Form == decode.Number, cached.Form == decode.Boolean:
 		return compareNumber(cached, stored)
-	case cached.form == formNested:
+	case cached.Form == decode.Nested:
 		return compareJSON(cached, stored)
 	case column.Type == "char":
-		cached.text = strings.TrimRight(cached.text, " ")
+		cached.Text = strings.TrimRight(cached.Text, " ")
 	}
-	if cached.text != stored && canal.IsLegacyCharset(column.Charset) {
+	if cached.Text != stored && canal.IsLegacyCharset(column.Charset) {
 		// An application that connects in the column's own character set sees its stored bytes.
 		bytes, ok := canal.StoredBytes(column.Charset, []byte(stored))
-		return equalIf(ok && cached.text == string(bytes))
+		return equalIf(ok && cached.Text == string(bytes))
 	}
-	return equalIf(cached.text == stored)
+	return equalIf(cached.Text == stored)
 }
 
-func compareSet(cached value, stored string) likeness {
+func compareSet(cached decode.Value, stored string) likeness {
 	split := func(text string) []string { return strings.FieldsFunc(text, func(r rune) bool { return r == ',' }) }
-	members := split(cached.text)
-	if items, ok := cached.items(); ok {
+	members := split(cached.Text)
+	if items, ok := cached.Items(); ok {
 		members = nil
 		for _, item := range items {
-			members = append(members, item.text)
+			members = append(members, item.Text)
 		}
-	} else if cached.form != formString && cached.form != formBare {
+	} else if cached.Form != decode.String && cached.Form != decode.Bare {
 		return unreadable
 	}
 	slices.Sort(members)
 	return equalIf(slices.Equal(members, slices.Sorted(slices.Values(split(stored)))))
 }
 
-func compareJSON(cached value, stored string) likeness {
+func compareJSON(cached decode.Value, stored string) likeness {
 	b, ok := decodeJSON(stored)
 	if !ok {
 		return unreadable
 	}
-	a, ok := decodeJSON(cached.text)
-	isText := cached.form == formString || cached.form == formBare
-	return equalIf(ok && sameJSON(a, b) || isText && b == any(cached.text))
+	a, ok := decodeJSON(cached.Text)
+	isText := cached.Form == decode.String || cached.Form == decode.Bare
+	return equalIf(ok && sameJSON(a, b) || isText && b == any(cached.Text))
 }
 
 func decodeJSON(text string) (decoded any, ok bool) {
@@ -257,7 +258,7 @@ func sameJSON(a, b any) bool {
 		return ok && slices.EqualFunc(a, b, sameJSON)
 	case json.Number:
 		b, ok := b.(json.Number)
-		cached := value{formNumber, string(a)}
+		cached := decode.Value{Form: decode.Number, Text: string(a)}
 		return ok && (compareNumber(cached, string(b)) == equal ||
 			strings.ContainsAny(string(b), ".eE") && compareFloat(cached, string(b), false) == equal)
 	}

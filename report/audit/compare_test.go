@@ -12,6 +12,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/config"
+	"github.com/cachecanal/cachecanal/report/internal/decode"
 )
 
 func TestValuesAreComparedByTheirColumnsType(t *testing.T) {
@@ -89,7 +90,8 @@ func TestValuesAreComparedByTheirColumnsType(t *testing.T) {
 		if c.stored == "NULL" {
 			stored = canal.Value{State: canal.Null}
 		}
-		assert.Equal(t, c.want, comparer{clock: c.clock}.compare(&canal.Column{Type: c.column}, jsonValue([]byte(c.json)), stored), "%+v", c)
+		cached, _ := decode.Raw(c.json).Decoded()
+		assert.Equal(t, c.want, comparer{clock: c.clock}.compare(&canal.Column{Type: c.column}, cached, stored), "%+v", c)
 	}
 }
 
@@ -103,7 +105,7 @@ func TestNumbersAreEqualExactlyWhenTheirFractionsAre(t *testing.T) {
 		a, b := draw(), draw()
 		x, _ := new(big.Rat).SetString(a)
 		y, _ := new(big.Rat).SetString(b)
-		require.Equal(t, equalIf(x.Cmp(y) == 0), compareNumber(value{formNumber, a}, b), "%s and %s", a, b)
+		require.Equal(t, equalIf(x.Cmp(y) == 0), compareNumber(decode.Value{Form: decode.Number, Text: a}, b), "%s and %s", a, b)
 	}
 }
 
@@ -118,7 +120,7 @@ func FuzzCompare(f *testing.F) {
 	f.Add(`{"a":[1,"2024-03-01T12:00:00.5+0530"]}`, "2024-03-01 12:00:00")
 	f.Fuzz(func(t *testing.T, cached, stored string) {
 		for _, name := range []string{"int", "float", "varchar", "json", "set", "enum", "blob", "time", "date", "timestamp"} {
-			column, v := &canal.Column{Type: name}, value{formBare, cached}
+			column, v := &canal.Column{Type: name}, decode.Raw(cached)
 			comparer{}.compare(column, v, canal.Value{State: canal.Known, Text: []byte(stored)})
 			require.Equal(t, equal, comparer{}.compare(column, v, canal.Value{State: canal.Known, Text: []byte(cached)}))
 		}

@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/go-sql-driver/mysql"
@@ -19,13 +18,14 @@ import (
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/target"
+	"github.com/cachecanal/cachecanal/report/internal/decode"
 	"github.com/cachecanal/cachecanal/strategies"
 )
 
 // Examiner returns what a sweep uses to tell the copy of a deleted row from someone else's key. It is for one
 // goroutine at a time.
 func Examiner(cache *redisstore.Store, source *canal.Source, verify map[*rules.Template]config.Verify) rules.Examiner {
-	a := &Auditor{Config: Config{Cache: cache, Source: source}}
+	a := &Auditor{Config: Config{Cache: cache, Source: source}, reader: &redisstore.Reader{Store: cache}}
 	return func(ctx context.Context, master string, tables []*canal.Table, candidates []rules.Candidate) ([]rules.Evidence, error) {
 		template := candidates[0].Matches[0].Template
 		p := &plan{Verify: verify[template], template: template, oneRow: true}
@@ -35,17 +35,18 @@ func Examiner(cache *redisstore.Store, source *canal.Source, verify map[*rules.T
 		if p.Query != "" {
 			p.sql, p.parameters, _ = p.Statement(template) // The configuration has been validated.
 		}
-		targets := make([]Target, len(candidates))
+		locations := make([]Location, len(candidates))
 		for i, candidate := range candidates {
-			targets[i] = Target{Key: candidate.Target.Key(), Shard: master, field: candidate.Target.Field(), isField: candidate.Target.Kind == target.HashField}
+			locations[i] = Location{Target: candidate.Target, Shard: master}
 		}
 		var found []rules.Evidence
-		err := a.inChunks(ctx, targets, func(entries []*entry) error {
+		err := a.inChunks(ctx, locations, func(entries []*entry) error {
 			for _, e := range entries {
 				evidence, err := a.examine(ctx, p, e, candidates[len(found)].Matches)
-				if found = append(found, evidence); err != nil {
+				if err != nil {
 					return err
 				}
+				found = append(found, evidence)
 			}
 			return nil
 		})
@@ -54,14 +55,14 @@ func Examiner(cache *redisstore.Store, source *canal.Source, verify map[*rules.T
 }
 
 func (a *Auditor) examine(ctx context.Context, p *plan, e *entry, matches []rules.Match) (found rules.Evidence, err error) {
-	if e.kind == kindNone {
+	if e.Type == redisstore.Missing {
 		return found, nil
 	}
 	q := newQuestion(p, e)
 	q.matches = matches
 	found = rules.Evidence{Encoding: encodingOf(e), Miss: q.miss}
 	switch {
-	case strategies.KindOf(e.text) == strategies.KindLease: // Its holder may have read the row before it went.
+	case strategies.KindOf(e.Text) == strategies.KindLease: // Its holder may have read the row before it went.
 		found.Copy, found.Miss = true, true
 	case p.template.Kind == target.TagSet:
 		found.Copy, err = a.listsKeys(ctx, e)
@@ -74,53 +75,39 @@ func (a *Auditor) examine(ctx context.Context, p *plan, e *entry, matches []rule
 	return found, err
 }
 
-var phpSerialized = regexp.MustCompile(`^[aOCs]:\d+:`)
-
 func encodingOf(e *entry) string {
-	decoded, isJSON := value{formBare, e.text}.asJSON()
 	switch {
-	case e.kind != "string":
-		return e.kind
-	case e.tooLarge():
+	case e.Type != "string":
+		return e.Type
+	case tooLarge(e):
 		return "large string"
-	case isJSON && decoded.form == formNumber:
-		return "number"
-	case isJSON && decoded.form == formNested:
-		return map[byte]string{'{': "JSON object", '[': "JSON array"}[decoded.text[0]]
-	case phpSerialized.MatchString(e.text):
-		return "serialised PHP"
-	case !utf8.ValidString(e.text) || strings.ContainsFunc(e.text, func(r rune) bool { return unicode.IsControl(r) && !unicode.IsSpace(r) }):
-		return "binary"
 	}
-	return "text"
+	return decode.Encoding(e.Text)
 }
 
 // listsKeys reports whether a set has a member that is a key. Emptying any other would delete nothing stale.
-func (a *Auditor) listsKeys(ctx context.Context, e *entry) (lists bool, _ error) {
-	if e.kind != "set" {
+func (a *Auditor) listsKeys(ctx context.Context, e *entry) (bool, error) {
+	if e.Type != "set" {
 		return false, nil
 	}
-	if e.tooLarge() {
-		var err error
-		if e.elements, _, err = e.client.SScan(ctx, e.Key, 0, "", maxElements).Result(); err != nil {
-			return false, a.Cache.Explain(e.client.Options().Addr, err)
+	if tooLarge(e) {
+		if err := a.reader.Part(ctx, []*entry{e}, 0, maxElements); err != nil {
+			return false, err
 		}
 	}
-	members, err := a.Targets(ctx, e.elements...)
+	locations, err := a.Cache.Locations(ctx, e.Elements...)
 	if err != nil {
 		return false, err
 	}
-	entries, err := a.locate(ctx, members)
+	members, err := a.Cache.Entries(ctx, locations)
 	if err != nil {
 		return false, err
 	}
-	err = a.ask(ctx, entries,
-		func(e *entry) []any { return []any{"type", e.Key} },
-		func(_ *entry, reply *redis.Cmd) { lists = lists || reply.Val() != kindNone })
+	err = a.reader.Types(ctx, members)
 	if redis.IsPermissionError(err) { // The members are no keys of this account's.
 		return false, nil
 	}
-	return lists, err
+	return slices.ContainsFunc(members, func(member *entry) bool { return member.Type != redisstore.Missing }), err
 }
 
 // isCopy reports whether the value is shaped like a row of the template's tables, or is what verify.column holds.
@@ -149,10 +136,10 @@ func (p *plan) column(name string) *canal.Column {
 }
 
 // isRow reports whether nearly all the fields are columns, and say more than which row they belong to.
-func (t *tablePlan) isRow(fields []field) bool {
+func (t *tablePlan) isRow(fields []decode.Field) bool {
 	columns, telling := 0, false
 	for _, f := range fields {
-		i := t.names.column(f.name)
+		i := t.names.column(f.Name)
 		if i != noColumn {
 			columns++
 		}
@@ -165,16 +152,16 @@ var token = regexp.MustCompile(`^[\w=+/.-]*\d[\w=+/.-]*$`)
 
 // looksStored reports whether a plain value is likely to be a text or label column's. Any text fits a text column, so
 // what looks like a counter, a session's token or a serialised object does not count.
-func looksStored(column *canal.Column, cached value) bool {
+func looksStored(column *canal.Column, cached decode.Value) bool {
 	const shortestToken = 16
-	if decoded, ok := cached.asJSON(); ok && decoded.form == formString {
+	if decoded, ok := cached.Decoded(); ok && decoded.Form == decode.String {
 		cached = decoded
 	}
-	switch text := cached.text; {
+	switch text := cached.Text; {
 	case column.Kind() == canal.KindEnum && len(column.Labels) > 0:
 		return slices.ContainsFunc(column.Labels, func(label string) bool { return strings.EqualFold(label, text) })
 	case slices.Contains([]canal.Kind{canal.KindText, canal.KindBinary, canal.KindEnum, canal.KindSet}, column.Kind()):
-		return encodingOf(&entry{kind: "string", text: text}) == "text" && (len(text) < shortestToken || !token.MatchString(text)) &&
+		return decode.Encoding(text) == "text" && (len(text) < shortestToken || !token.MatchString(text)) &&
 			(column.Capacity == 0 || utf8.RuneCountInString(text) <= column.MaxCharacters())
 	}
 	return true
@@ -182,7 +169,7 @@ func looksStored(column *canal.Column, cached value) bool {
 
 // namesItsRow reports whether the fields say which row they are, and whether that is the key's. One column, such as a
 // tenant, is in other people's values too, so it takes all the key's text to show that they are its row.
-func (q *question) namesItsRow(fields []field) (says, agrees bool) {
+func (q *question) namesItsRow(fields []decode.Field) (says, agrees bool) {
 	columns := make([]canal.Column, len(q.template.Placeholders))
 	isText := func(c canal.Column) bool { return c.Kind() == canal.KindText || c.Kind() == canal.KindBinary }
 	texts := map[string]bool{}
@@ -196,12 +183,12 @@ func (q *question) namesItsRow(fields []field) (says, agrees bool) {
 	for _, match := range q.matches {
 		same, other := map[string]bool{}, false
 		for _, f := range fields {
-			i := names.column(f.name)
+			i := names.column(f.Name)
 			switch {
 			case i < 0 || match.Values[i].State != canal.Known:
 			case !isText(columns[i]):
-				other = other || q.comparer.compare(&columns[i], f.value, match.Values[i]) == different
-			case fold(f.text) == fold(string(match.Values[i].Text)):
+				other = other || q.comparer.compare(&columns[i], f.Value, match.Values[i]) == different
+			case fold(f.Text) == fold(string(match.Values[i].Text)):
 				same[columns[i].Name] = true
 			default:
 				other = true
@@ -218,7 +205,7 @@ func (q *question) namesItsRow(fields []field) (says, agrees bool) {
 // mentionsItsRow is for a value in an encoding that cannot be read. A serialised row has the names of the key's
 // columns in it, and their values.
 func (q *question) mentionsItsRow() bool {
-	text := fold(q.value.text)
+	text := fold(q.value.Text)
 	return slices.ContainsFunc(q.matches, func(m rules.Match) bool {
 		for i, p := range m.Template.Placeholders {
 			if !strings.Contains(text, fold(p.Column)) || !strings.Contains(text, fold(string(m.Values[i].Text))) {
@@ -252,6 +239,6 @@ func (a *Auditor) fitsQuery(ctx context.Context, q *question) (fits bool, err er
 		// Any scalar, and any set or list of them, has the shape of one column of text.
 		onlyText := len(q.columns) == 1 && q.columns[0].Kind() == canal.KindText
 		return q.compareRecord(result{columns: q.columns}, r, s.zeros()).reason != "" ||
-			onlyText && (!q.single || !looksStored(&q.columns[0], r[0].value))
+			onlyText && (!q.single || !looksStored(&q.columns[0], r[0].Value))
 	}), nil
 }

@@ -6,16 +6,6 @@ import (
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
-// Target is a key to check.
-type Target struct {
-	Key string
-	// Shard is the server that holds it, in a ring. There, each can have a copy of its own.
-	Shard string
-	// isField is set for one field of the hash at Key, which is read as a string.
-	isField bool
-	field   string
-}
-
 // Verdict is what became of a key.
 type Verdict uint8
 
@@ -39,7 +29,7 @@ func (v Verdict) String() string {
 
 // Finding is the result of checking one key.
 type Finding struct {
-	Target
+	Location
 	// Template is nil for a key that no rule matches.
 	Template *rules.Template
 	Verdict  Verdict
@@ -52,7 +42,7 @@ type Finding struct {
 	WrongFor time.Duration
 }
 
-// Difference is one way in which a cached value is wrong.
+// Difference is one way in which a cached decode.Value is wrong.
 type Difference struct {
 	// Field is a field's name, or one of the constants below.
 	Field string

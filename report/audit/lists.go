@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/report/internal/decode"
 )
 
 var ordersRows = regexp.MustCompile(`(?i)\bORDER\s+BY\b`)
@@ -30,7 +31,7 @@ func (q *question) compareResult(r result) answer {
 			return answer{reason: reasonShape}
 		case len(r.rows) == 1:
 			return q.compareRecord(r, one, r.rows[0])
-		case q.single && q.value.text == "null":
+		case q.single && q.value.Text == "null":
 			return missAnswer(false)
 		case q.compareRecord(r, one, s.zeros()).reason != "":
 			return answer{reason: reasonShape}
@@ -41,7 +42,7 @@ func (q *question) compareResult(r result) answer {
 	if !ok {
 		return answer{reason: reasonShape}
 	}
-	return q.compareList(r, records, (q.single || q.kind == "list") && ordersRows.MatchString(q.sql))
+	return q.compareList(r, records, (q.single || q.entry.Type == "list") && ordersRows.MatchString(q.sql))
 }
 
 // shaper reads cached content as rows with a result's columns.
@@ -61,28 +62,28 @@ func (s shaper) zeros() canal.Row {
 	return row
 }
 
-func (s shaper) named(fields []field) (r record) {
+func (s shaper) named(fields []decode.Field) (r record) {
 	for _, f := range fields {
-		if i := s.names.column(f.name); i >= 0 {
+		if i := s.names.column(f.Name); i >= 0 {
 			r = append(r, pair{f, i})
 		}
 	}
 	return r
 }
 
-func (s shaper) placed(values ...value) (r record) {
+func (s shaper) placed(values ...decode.Value) (r record) {
 	for i, v := range values[:min(len(values), len(s.columns))] {
-		r = append(r, pair{field{s.columns[i].Name, v}, i})
+		r = append(r, pair{decode.Field{Name: s.columns[i].Name, Value: v}, i})
 	}
 	return r
 }
 
-func (s shaper) element(v value) (record, bool) {
-	fields, isObject := v.fields()
+func (s shaper) element(v decode.Value) (record, bool) {
+	fields, isObject := v.Fields()
 	if r := s.named(fields); len(r) > 0 {
 		return r, true
 	}
-	if items, ok := v.items(); ok && len(items) == len(s.columns) && len(items) > 1 {
+	if items, ok := v.Items(); ok && len(items) == len(s.columns) && len(items) > 1 {
 		return s.placed(items...), true
 	}
 	return s.placed(v), len(s.columns) == 1 && (!isObject || s.columns[0].Type == "json" || s.columns[0].Kind() == canal.KindText)
@@ -95,38 +96,39 @@ func (s shaper) one(c content) (record, bool) {
 		r := s.named(fields)
 		return r, len(r) > 0
 	}
-	if _, isArray := c.items(); isArray && (len(s.columns) > 1 || s.columns[0].Type != "json") {
+	if _, isArray := c.value.Items(); isArray && (len(s.columns) > 1 || s.columns[0].Type != "json") {
 		return nil, false
 	}
 	return s.element(c.value)
 }
 
 func (s shaper) many(c content) (records []record, ok bool) {
-	var elements []value
+	var elements []decode.Value
 	switch {
 	case c.single:
-		if elements, ok = c.items(); !ok {
+		if elements, ok = c.value.Items(); !ok {
 			return nil, false
 		}
-	case c.kind == "hash", c.kind == "zset" && len(s.columns) == 2:
-		for two := range slices.Chunk(c.elements, 2) {
-			records = append(records, s.placed(value{formBare, two[0]}, value{formBare, two[1]}))
+	case c.entry.Type == "hash", c.entry.Type == "zset" && len(s.columns) == 2:
+		for two := range slices.Chunk(c.entry.Elements, 2) {
+			records = append(records, s.placed(decode.Raw(two[0]), decode.Raw(two[1])))
 		}
 		return records, len(s.columns) == 2
-	case len(c.elements) == 0:
+	case len(c.entry.Elements) == 0:
 		return nil, false
 	default:
-		for i, text := range c.elements {
-			if c.kind != "zset" || i%2 == 0 {
-				elements = append(elements, value{formBare, text})
+		for i, text := range c.entry.Elements {
+			if c.entry.Type != "zset" || i%2 == 0 {
+				elements = append(elements, decode.Raw(text))
 			}
 		}
 	}
 	for _, element := range elements {
 		r, ok := s.element(element)
-		if records = append(records, r); !ok {
+		if !ok {
 			return nil, false
 		}
+		records = append(records, r)
 	}
 	return records, len(records) <= maxElements
 }
@@ -134,7 +136,7 @@ func (s shaper) many(c content) (records []record, ok bool) {
 func (q *question) compareRecord(r result, cached record, row canal.Row) answer {
 	found := answer{compared: true}
 	for _, p := range cached {
-		found.add(q.comparer, p.field, &r.columns[p.column], row[p.column])
+		found.add(q.comparer, p.Field, &r.columns[p.column], row[p.column])
 	}
 	return found
 }
@@ -142,7 +144,7 @@ func (q *question) compareRecord(r result, cached record, row canal.Row) answer 
 func (q *question) compareList(r result, records []record, ordered bool) answer {
 	differs := func(cached, stored string) answer {
 		d := newDifference(WholeValue, cached, stored)
-		d.mark = newDifference(q.entry.text, strings.Join(slices.Sorted(slices.Values(q.elements)), "\x00"), "").mark
+		d.mark = newDifference(q.entry.Text, strings.Join(slices.Sorted(slices.Values(q.entry.Elements)), "\x00"), "").mark
 		return answer{compared: true, wrong: []Difference{d}}
 	}
 	if len(records) != len(r.rows) {
@@ -153,7 +155,7 @@ func (q *question) compareList(r result, records []record, ordered bool) answer 
 		// Sorted alike, nearly every record finds its row first in line.
 		by := slices.MinFunc(records[0], func(a, b pair) int { return a.column - b.column }).column
 		textOf := func(r record) string {
-			return r[max(slices.IndexFunc(r, func(p pair) bool { return p.column == by }), 0)].text
+			return r[max(slices.IndexFunc(r, func(p pair) bool { return p.column == by }), 0)].Text
 		}
 		slices.SortStableFunc(records, func(a, b record) int { return cmp.Compare(textOf(a), textOf(b)) })
 		slices.SortStableFunc(rows, func(a, b canal.Row) int { return slices.Compare(a[by].Text, b[by].Text) })

@@ -55,7 +55,8 @@ func (a *Auditor) addPlan(ctx context.Context, template *rules.Template, catalog
 	p := &plan{Verify: a.Verify[template], template: template, oneRow: template.NamesOneRow(catalog)}
 	p.comparer, a.plans[template] = comparer{clock, p.NullAsZero}, p
 	problem := func(err error) {
-		if p.obstacle = reasonBroken; !slices.ContainsFunc(a.Problems, func(have error) bool { return have.Error() == err.Error() }) {
+		p.obstacle = reasonBroken
+		if !slices.ContainsFunc(a.Problems, func(have error) bool { return have.Error() == err.Error() }) {
 			a.Problems = append(a.Problems, err)
 		}
 	}
@@ -186,7 +187,8 @@ func newNamer(columns []canal.Column, verify config.Verify) namer {
 			i = ignoredField
 		}
 		_, taken := n.folded[fold(column.Name)]
-		if n.exact[column.Name], n.folded[fold(column.Name)] = i, i; taken {
+		n.exact[column.Name], n.folded[fold(column.Name)] = i, i
+		if taken {
 			n.folded[fold(column.Name)] = noColumn
 		}
 	}

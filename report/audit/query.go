@@ -63,7 +63,8 @@ func (a *Auditor) answerFromQuery(ctx context.Context, p *plan, questions []*que
 					return fmt.Errorf("run the query for %s: %w", p.template.Text, err)
 				}
 				a.answered()
-				if q.answer = q.compareResult(r); q.compared && len(q.wrong) == 0 {
+				q.answer = q.compareResult(r)
+				if q.compared && len(q.wrong) == 0 {
 					break
 				}
 			}
@@ -109,13 +110,13 @@ func (p *plan) query(ctx context.Context, tx *sql.Tx, match rules.Match) (r resu
 	if err != nil {
 		return r, err
 	}
-	cells, targets := make([]sql.NullString, len(types)), make([]any, len(types))
+	cells, pointers := make([]sql.NullString, len(types)), make([]any, len(types))
 	for i, t := range types {
 		column := canal.Column{Name: t.Name(), Type: strings.TrimPrefix(strings.ToLower(t.DatabaseTypeName()), "unsigned ")}
-		r.columns, targets[i] = append(r.columns, column), &cells[i]
+		r.columns, pointers[i] = append(r.columns, column), &cells[i]
 	}
 	for bytes := 0; !r.cut && rows.Next(); r.cut = len(r.rows) > maxElements || bytes > maxValueBytes {
-		if err := rows.Scan(targets...); err != nil {
+		if err := rows.Scan(pointers...); err != nil {
 			return r, err
 		}
 		row := make(canal.Row, len(cells))
@@ -123,7 +124,8 @@ func (p *plan) query(ctx context.Context, tx *sql.Tx, match rules.Match) (r resu
 			if r.columns[i].Type == "bit" {
 				cell.String = strconv.FormatUint(binary.BigEndian.Uint64(slices.Concat(make([]byte, 8), []byte(cell.String))[len(cell.String):]), 10)
 			}
-			if row[i].State, bytes = canal.Null, bytes+len(cell.String); cell.Valid {
+			row[i].State, bytes = canal.Null, bytes+len(cell.String)
+			if cell.Valid {
 				row[i] = canal.Value{State: canal.Known, Text: []byte(cell.String)}
 			}
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/report/internal/decode"
 )
 
 // binding is a cached object's fields, paired with one table's columns.
@@ -20,15 +21,15 @@ type binding struct {
 }
 
 type pair struct {
-	field
+	decode.Field
 	column int
 }
 
-func (p *plan) bind(table *tablePlan, fields []field) (b binding) {
+func (p *plan) bind(table *tablePlan, fields []decode.Field) (b binding) {
 	var held []string
 	onlyColumns, onlyKey := true, true
 	for _, f := range fields {
-		i := table.names.column(f.name)
+		i := table.names.column(f.Name)
 		if onlyColumns = onlyColumns && i != noColumn; i < 0 {
 			continue
 		}
@@ -52,7 +53,7 @@ func (p *plan) bind(table *tablePlan, fields []field) (b binding) {
 // inquiry gathers what the tables have for one question.
 type inquiry struct {
 	*question
-	fields []field
+	fields []decode.Field
 	// binding is for the table that is being read.
 	binding
 	// asked is set once a table could be asked, and identified once the object has said which row it is.
@@ -68,7 +69,7 @@ func (a *Auditor) answerFromRows(ctx context.Context, p *plan, questions []*ques
 		switch {
 		case q.miss:
 		case p.Column != "":
-			if in.fields = []field{{p.Column, q.value}}; !q.single || !p.plausible(q.value) {
+			if in.fields = []decode.Field{{Name: p.Column, Value: q.value}}; !q.single || !p.plausible(q.value) {
 				q.reason = reasonNotPlain
 			}
 		default:
@@ -93,7 +94,7 @@ func (a *Auditor) answerFromRows(ctx context.Context, p *plan, questions []*ques
 }
 
 // plausible reports whether a plain value can be its column's at all. One that cannot may be someone else's.
-func (p *plan) plausible(cached value) bool {
+func (p *plan) plausible(cached decode.Value) bool {
 	column, anyValue := p.tables[0].Column(p.Column), "0"
 	if isTime(column) {
 		anyValue = "2000-01-01"
@@ -128,7 +129,7 @@ func (a *Auditor) readTable(ctx context.Context, p *plan, table *tablePlan, inqu
 		in := owners[tuple]
 		found := answer{compared: in.telling, right: append(make([]string, 0, 1+len(in.pairs)), RowIsGone)}
 		for _, pair := range in.pairs {
-			found.add(p.comparer, pair.field, &table.Columns[pair.column], row[place[pair.column]])
+			found.add(p.comparer, pair.Field, &table.Columns[pair.column], row[place[pair.column]])
 		}
 		if !in.telling {
 			found = answer{reason: reasonNoFields, right: []string{RowIsGone}}
@@ -139,12 +140,12 @@ func (a *Auditor) readTable(ctx context.Context, p *plan, table *tablePlan, inqu
 	})
 }
 
-func (a *answer) add(c comparer, cached field, column *canal.Column, stored canal.Value) {
-	switch result := c.compare(column, cached.value, stored); result {
+func (a *answer) add(c comparer, cached decode.Field, column *canal.Column, stored canal.Value) {
+	switch result := c.compare(column, cached.Value, stored); result {
 	case equal:
-		a.right = append(a.right, cached.name)
+		a.right = append(a.right, cached.Name)
 	case different:
-		a.wrong = append(a.wrong, newDifference(cached.name, cached.text, show(stored)))
+		a.wrong = append(a.wrong, newDifference(cached.Name, cached.Text, show(stored)))
 	default:
 		a.reason = cmp.Or(a.reason, result.reason(column))
 	}

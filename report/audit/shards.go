@@ -29,7 +29,7 @@ func (a *Auditor) leaveToPeers(ctx context.Context, findings []Finding, judged [
 		}
 		keys := make([]string, len(findings))
 		for i, f := range findings {
-			keys[i] = f.Key
+			keys[i] = f.Key()
 		}
 		for i, owner := range a.Peers.Owners(ctx, pipelines, template, a.plans[template].tables[0].Table, target.Keys(keys...)) {
 			if owner.Claim != sweep.NoClaim {
@@ -44,7 +44,7 @@ func (a *Auditor) withoutRows(ctx context.Context, template *rules.Template, fin
 	var matches []rules.Match
 	var owners []*Finding
 	for _, f := range findings {
-		for _, match := range a.matcher.Match(f.Key) {
+		for _, match := range a.matcher.Match(f.Key()) {
 			if match.Template == template {
 				matches, owners = append(matches, match), append(owners, f)
 			}

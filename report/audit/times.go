@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/report/internal/decode"
 )
 
 const (
@@ -91,20 +92,20 @@ func parseEpoch(text string) (moments []moment) {
 	}
 }
 
-func (c clock) compareTime(column *canal.Column, cached value, text string) likeness {
+func (c clock) compareTime(column *canal.Column, cached decode.Value, text string) likeness {
 	if strings.HasPrefix(text, zeroDate) {
-		return equalIf(strings.HasPrefix(cached.text, zeroDate) || cached.text == goZeroTime || cached.text == "" || cached.text == "0")
+		return equalIf(strings.HasPrefix(cached.Text, zeroDate) || cached.Text == goZeroTime || cached.Text == "" || cached.Text == "0")
 	}
 	stored, ok := parseMoment(text)
 	if !ok {
 		return unreadable
 	}
 	stored.absolute = column.Kind() == canal.KindTimestamp
-	readings := parseEpoch(cached.text)
-	if m, ok := parseMoment(cached.text); ok {
-		m.step = max(m.step, wholeUnit(cached.text))
+	readings := parseEpoch(cached.Text)
+	if m, ok := parseMoment(cached.Text); ok {
+		m.step = max(m.step, wholeUnit(cached.Text))
 		readings = []moment{m}
-	} else if cached.text == "" || strings.HasPrefix(cached.text, zeroDate) {
+	} else if cached.Text == "" || strings.HasPrefix(cached.Text, zeroDate) {
 		return different
 	} else if readings == nil {
 		return unreadable

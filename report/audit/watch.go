@@ -4,7 +4,6 @@ import (
 	"container/heap"
 	"context"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -26,12 +25,12 @@ type Watch struct {
 	Excused func(age time.Duration) bool
 
 	queue   suspects
-	watched map[Target]bool
+	watched map[Location]bool
 	bytes   int
 }
 
 type suspect struct {
-	Target
+	Location
 	since, due time.Time
 	looks      int
 	// marks are those of the differences that have been there at every look.
@@ -54,15 +53,15 @@ func (s *suspects) Pop() any {
 func (w *Watch) Add(findings []Finding) []Finding {
 	now := time.Now()
 	return slices.DeleteFunc(findings, func(f Finding) bool {
-		if f.Verdict == Mismatch && !w.watched[f.Target] {
-			s := &suspect{Target: Target{Key: strings.Clone(f.Key), Shard: f.Shard}, since: now, due: now.Add(min(firstPause, w.Wait/2)), looks: 1}
+		if f.Verdict == Mismatch && !w.watched[f.Location] {
+			s := &suspect{Location: f.Location, since: now, due: now.Add(min(firstPause, w.Wait/2)), looks: 1}
 			for _, d := range f.Differences {
 				s.marks = append(s.marks, d.mark)
 			}
 			if w.watched == nil {
-				w.watched = map[Target]bool{}
+				w.watched = map[Location]bool{}
 			}
-			w.watched[s.Target], w.bytes = true, w.bytes+suspectBytes+len(s.Key)
+			w.watched[s.Location], w.bytes = true, w.bytes+suspectBytes+len(s.Key())
 			heap.Push(&w.queue, s)
 		}
 		return f.Verdict == Mismatch
@@ -80,26 +79,26 @@ func (w *Watch) Next() time.Time { return w.queue[0].due }
 
 // Recheck looks at up to limit mismatches that are due, and returns those that are settled. After an error they
 // all still wait.
-func (w *Watch) Recheck(ctx context.Context, limit int, check func(context.Context, []Target) ([]Finding, error)) ([]Finding, error) {
+func (w *Watch) Recheck(ctx context.Context, limit int, check func(context.Context, []Location) ([]Finding, error)) ([]Finding, error) {
 	var due []*suspect
-	var targets []Target
+	var locations []Location
 	now := time.Now()
 	for len(due) < limit && w.Len() > 0 && !w.Next().After(now) {
 		s := heap.Pop(&w.queue).(*suspect)
-		due, targets = append(due, s), append(targets, s.Target)
+		due, locations = append(due, s), append(locations, s.Location)
 	}
 	if len(due) == 0 {
 		return nil, nil
 	}
-	findings, err := check(ctx, targets)
+	findings, err := check(ctx, locations)
 	var settled []Finding
 	for i, s := range due {
 		if err != nil || !w.settle(s, &findings[i], now) {
 			heap.Push(&w.queue, s)
 			continue
 		}
-		delete(w.watched, s.Target)
-		settled, w.bytes = append(settled, findings[i]), w.bytes-suspectBytes-len(s.Key)
+		delete(w.watched, s.Location)
+		settled, w.bytes = append(settled, findings[i]), w.bytes-suspectBytes-len(s.Key())
 	}
 	return settled, err
 }

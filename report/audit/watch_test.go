@@ -9,15 +9,17 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // watchOne follows a key whose wrong fields, with their cached values, are those that wrong gives at each age.
 func watchOne(t *testing.T, w *Watch, wrong func(age time.Duration) (map[string]string, error)) (settled Finding, looks int) {
 	synctest.Test(t, func(t *testing.T) {
 		began := time.Now()
-		check := func(context.Context, []Target) ([]Finding, error) {
+		check := func(context.Context, []Location) ([]Finding, error) {
 			fields, err := wrong(time.Since(began))
-			f := Finding{Target: Target{Key: "k"}, Verdict: Consistent}
+			f := Finding{Location: Location{Target: target.Key("k")}, Verdict: Consistent}
 			for name, cached := range fields {
 				f.Verdict, f.Differences = Mismatch, append(f.Differences, newDifference(name, cached, time.Now().String()))
 			}

@@ -4,16 +4,11 @@ package bigkeys
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
-	"github.com/cachecanal/cachecanal/report/audit"
 )
 
 // Options say what is big.
@@ -59,8 +54,6 @@ type Result struct {
 	Notes   []string `json:"notes"`
 }
 
-var sizeCommands = map[string]string{"string": "strlen", "hash": "hlen", "list": "llen", "set": "scard", "zset": "zcard", "stream": "xlen"}
-
 // weight puts strings and collections in one order.
 func (k Key) weight() int64 {
 	const bytesPerElement = 32
@@ -83,8 +76,9 @@ func (g *Group) trim(top int) {
 // Find scans every master. It reads no value.
 func Find(ctx context.Context, cache *redisstore.Store, options Options) (*Result, error) {
 	result, groups := &Result{Version: 1, Groups: []*Group{}}, map[string]*Group{}
-	err := audit.Scan(ctx, cache, "*", options.Rate, func(master *redisstore.Master, names []string) error {
-		big, err := measure(ctx, master, names, options)
+	reader := &redisstore.Reader{Store: cache, Grant: "use an account with +@read on every key"}
+	err := cache.Scan(ctx, "*", redisstore.Pace(options.Rate, redisstore.ScanStep), func(master *redisstore.Master, names []string) error {
+		big, err := measure(ctx, reader, master, names, options)
 		for _, key := range big {
 			rule := ""
 			if owners := options.Owners(key.Key); len(owners) > 0 {
@@ -96,7 +90,8 @@ func Find(ctx context.Context, cache *redisstore.Store, options Options) (*Resul
 				g.trim(options.Top)
 			}
 		}
-		if result.Scanned += int64(len(names)); options.OnStep != nil {
+		result.Scanned += int64(len(names))
+		if options.OnStep != nil {
 			options.OnStep(result.Scanned)
 		}
 		return err
@@ -115,49 +110,25 @@ func Find(ctx context.Context, cache *redisstore.Store, options Options) (*Resul
 }
 
 // measure returns the big ones of a master's keys.
-func measure(ctx context.Context, master *redisstore.Master, names []string, options Options) ([]Key, error) {
-	keys := make([]Key, len(names))
+func measure(ctx context.Context, reader *redisstore.Reader, master *redisstore.Master, names []string, options Options) (big []Key, _ error) {
+	entries := make([]*redisstore.Entry, len(names))
 	for i, name := range names {
-		keys[i] = Key{Key: name, Master: master.Addr}
+		entries[i] = master.Entry(name)
 	}
-	ask := func(command func(Key) []any, take func(*Key, *redis.Cmd)) error {
-		pipeline := master.Client.Pipeline()
-		for _, key := range keys {
-			pipeline.Do(ctx, command(key)...)
-		}
-		replies, err := pipeline.Exec(ctx)
-		if err != nil && !errors.As(err, new(redis.Error)) {
-			return err
-		}
-		for i, reply := range replies {
-			// A key may have gone, moved or changed its type since the scan.
-			if err := reply.Err(); err != nil && !errors.Is(err, redis.Nil) &&
-				!slices.ContainsFunc([]string{"WRONGTYPE", "MOVED", "ASK"}, func(word string) bool { return redis.HasErrorPrefix(err, word) }) {
-				return fmt.Errorf("run %s on Redis at %s: %w; fix: use an account with +@read on every key", reply.Name(), master.Addr, err)
-			}
-			take(&keys[i], reply.(*redis.Cmd))
-		}
-		return nil
-	}
-	if err := ask(
-		func(k Key) []any { return []any{"type", k.Key} },
-		func(k *Key, reply *redis.Cmd) { k.Type, _ = reply.Text() },
-	); err != nil {
+	if err := reader.Types(ctx, entries); err != nil {
 		return nil, err
 	}
-	keys = slices.DeleteFunc(keys, func(k Key) bool { return sizeCommands[k.Type] == "" })
-	if err := ask(
-		func(k Key) []any { return []any{sizeCommands[k.Type], k.Key} },
-		func(k *Key, reply *redis.Cmd) { k.Size, _ = reply.Int64() },
-	); err != nil {
+	if err := reader.Sizes(ctx, entries); err != nil {
 		return nil, err
 	}
-	keys = slices.DeleteFunc(keys, func(k Key) bool {
-		return k.Type == "string" && k.Size <= options.Bytes || k.Type != "string" && k.Size <= options.Elements
+	entries = slices.DeleteFunc(entries, func(e *redisstore.Entry) bool {
+		return e.Type == "string" && e.Size <= options.Bytes || e.Type != "string" && e.Size <= options.Elements
 	})
-	// Some services disable MEMORY too, and the list is whole without it.
-	_ = ask(
-		func(k Key) []any { return []any{"memory", "usage", k.Key} },
-		func(k *Key, reply *redis.Cmd) { k.Memory, _ = reply.Int64() })
-	return keys, nil
+	_ = reader.Memory(ctx, entries) // Some services disable MEMORY, and the list is whole without it.
+	for _, e := range entries {
+		if e.Type != redisstore.Missing {
+			big = append(big, Key{e.Key(), e.Type, e.Size, e.Memory, master.Addr})
+		}
+	}
+	return big, nil
 }

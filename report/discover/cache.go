@@ -2,10 +2,10 @@ package discover
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/time/rate"
@@ -15,7 +15,7 @@ import (
 
 // No command below keeps Redis busy for long, whatever the size of a key's value.
 const (
-	scanStep, scansPerSecond = 500, 400
+	scanStep, scanRate       = 500, 200_000
 	readStep, readsPerSecond = 50, 5000
 	maxKeyBytes              = 1024
 	maxValueBytes            = 64 << 10
@@ -26,127 +26,102 @@ const (
 
 // cache reads Redis at a gentle pace.
 type cache struct {
-	store        *redisstore.Store
-	scans, reads *rate.Limiter
+	*redisstore.Reader
+	reads *rate.Limiter
 }
+
+const grant = "allow the account SCAN, TYPE, GETRANGE, HSCAN, LRANGE, SSCAN and ZRANGE on every key, as %R~* does"
 
 func newCache(store *redisstore.Store) *cache {
-	return &cache{store, rate.NewLimiter(scansPerSecond, 1), rate.NewLimiter(readsPerSecond, readStep)}
+	return &cache{&redisstore.Reader{Store: store, Grant: grant}, redisstore.Pace(readsPerSecond, readStep)}
 }
 
-func readError(master *redisstore.Master, err error) error {
+// withFix words the fix for init, which takes its password from the environment and needs less than the daemon.
+func withFix(err error) error {
 	fix := "correct redis.addrs"
-	if redis.IsPermissionError(err) {
-		fix = "allow the account SCAN, TYPE, GETRANGE, HSCAN, LRANGE, SSCAN and ZRANGE on every key, as %R~* does"
-	} else if redis.IsAuthError(err) {
+	switch {
+	case err == nil || strings.Contains(err.Error(), "; fix: "):
+		return err
+	case redis.IsPermissionError(err):
+		fix = grant
+	case redis.IsAuthError(err):
 		fix = "set REDIS_PASSWORD, and redis.username if the account has a name"
 	}
-	return fmt.Errorf("cannot read Redis at %s: %w; fix: %s", master.Addr, err, fix)
+	return fmt.Errorf("cannot %w; fix: %s", err, fix)
 }
 
 // values returns the start of each key's value, by name.
 func (c *cache) values(ctx context.Context, keys []key) (map[string]value, error) {
 	values := map[string]value{}
-	for _, same := range groupBy(keys, func(k key) string { return k.master.Addr }) {
-		for chunk := range slices.Chunk(same, readStep) {
-			if err := c.reads.WaitN(ctx, len(chunk)); err != nil {
-				return nil, err
-			}
-			if err := c.read(ctx, chunk, values); err != nil {
-				return nil, readError(chunk[0].master, err)
-			}
+	for chunk := range slices.Chunk(keys, readStep) {
+		if err := c.reads.WaitN(ctx, len(chunk)); err != nil {
+			return nil, err
+		}
+		if err := c.read(ctx, chunk, values); err != nil {
+			return nil, withFix(err)
 		}
 	}
 	return values, nil
 }
 
-func (c *cache) read(ctx context.Context, keys []key, into map[string]value) error {
-	pipeline := keys[0].master.Client.Pipeline()
-	types := make([]*redis.StatusCmd, len(keys))
+func (c *cache) read(ctx context.Context, keys []key, into map[string]value) (err error) {
+	entries := make([]*redisstore.Entry, len(keys))
 	for i, k := range keys {
-		types[i] = pipeline.Type(ctx, k.name)
+		entries[i] = k.master.Entry(k.name)
 	}
-	if err := execute(ctx, pipeline); err != nil {
+	if err := c.Types(ctx, entries); err != nil {
 		return err
 	}
-	replies := make([]redis.Cmder, len(keys))
-	for i, k := range keys {
-		switch types[i].Val() {
+	if err := c.Part(ctx, entries, maxValueBytes, maxItems); err != nil {
+		return err
+	}
+	for _, e := range entries {
+		switch e.Type {
+		case redisstore.Missing:
 		case "string":
-			replies[i] = pipeline.GetRange(ctx, k.name, 0, maxValueBytes-1)
-		case "hash":
-			replies[i] = pipeline.HScan(ctx, k.name, 0, "", maxItems)
-		case "set":
-			replies[i] = pipeline.SScan(ctx, k.name, 0, "", maxItems)
-		case "list":
-			replies[i] = pipeline.LRange(ctx, k.name, 0, maxItems-1)
-		case "zset":
-			replies[i] = pipeline.ZRange(ctx, k.name, 0, maxItems-1)
-		}
-	}
-	if err := execute(ctx, pipeline); err != nil {
-		return err
-	}
-	for i, k := range keys {
-		switch kind := types[i].Val(); reply := replies[i].(type) {
-		case *redis.StringCmd:
-			into[k.name] = parseString(reply.Val())
-		case *redis.StringSliceCmd:
-			into[k.name] = parseCollection(kind, reply.Val())
-		case *redis.ScanCmd:
-			var err error
-			if into[k.name], err = c.readUnordered(ctx, k, kind, reply); err != nil {
+			into[e.Key()] = parseString(e.Text)
+		case "list", "zset":
+			into[e.Key()] = parseCollection(e.Type, e.Elements)
+		case "hash", "set":
+			if into[e.Key()], err = c.readUnordered(ctx, e); err != nil {
 				return err
 			}
 		default:
-			if kind != "none" && kind != "" {
-				into[k.name] = value{form: opaque, redisType: kind}
-			}
+			into[e.Key()] = value{form: opaque, redisType: e.Type}
 		}
 	}
 	return nil
 }
 
-// readUnordered reads a set or a hash on from its first page, and puts it in order.
-func (c *cache) readUnordered(ctx context.Context, k key, kind string, page *redis.ScanCmd) (value, error) {
-	pipeline := k.master.Client.Pipeline()
-	scan, width, tooLarge := pipeline.SScan, 1, value{form: array, redisType: kind}
-	if kind == "hash" {
-		scan, width, tooLarge.form = pipeline.HScan, 2, object
+// readUnordered reads a set or a hash on from its first part, and puts it in order.
+func (c *cache) readUnordered(ctx context.Context, e *redisstore.Entry) (value, error) {
+	width, tooLarge := 1, value{form: array, redisType: e.Type}
+	if e.Type == "hash" {
+		width, tooLarge.form = 2, object
 	}
 	members := map[string][]string{}
 	for {
-		items, cursor := page.Val()
-		for member := range slices.Chunk(items, width) {
+		for member := range slices.Chunk(e.Elements, width) {
 			members[member[0]] = member
 		}
 		if len(members) > maxMembers {
 			return tooLarge, nil
-		} else if cursor == 0 {
+		} else if !e.Unfinished() {
 			break
 		}
 		if err := c.reads.Wait(ctx); err != nil {
 			return value{}, err
 		}
-		page = scan(ctx, k.name, cursor, "", maxItems)
-		if err := execute(ctx, pipeline); err != nil {
+		if err := c.Part(ctx, []*redisstore.Entry{e}, 0, maxItems); err != nil {
 			return value{}, err
 		}
+	}
+	if e.Type == redisstore.Missing {
+		return value{}, nil
 	}
 	var items []string
 	for _, name := range slices.Sorted(maps.Keys(members))[:min(len(members), maxItems)] {
 		items = append(items, members[name]...)
 	}
-	return parseCollection(kind, items), nil
-}
-
-// execute lets a key that has moved, or changed its type, read as empty.
-func execute(ctx context.Context, pipeline redis.Pipeliner) error {
-	replies, _ := pipeline.Exec(ctx) // Each reply has its own error.
-	for _, reply := range replies {
-		if err := reply.Err(); err != nil && (redis.IsPermissionError(err) || !errors.As(err, new(redis.Error))) {
-			return err
-		}
-	}
-	return nil
+	return parseCollection(e.Type, items), nil
 }

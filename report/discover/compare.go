@@ -96,7 +96,8 @@ func (c comparison) compareRow(v value, r row) agreement {
 	searched := 0
 	for _, column := range c.family.Columns {
 		if text := r[column.Name]; column.Kind() == canal.KindText && distinctive(text) && !slices.Contains(c.keyColumns, column.Name) {
-			if searched++; strings.Contains(v.text, text) {
+			searched++
+			if strings.Contains(v.text, text) {
 				a.columns = append(a.columns, column.Name)
 			}
 		}
@@ -166,7 +167,8 @@ func (c comparison) compareList(v value, rows []row) (a agreement) {
 	a.copied = a.items > 0 && (items[0].form == object || 5*a.items >= 4*len(items))
 	whole := a.items > 0 && a.items == len(items) && min(len(v.items), maxItems) == min(len(rows), maxItems)
 	if whole && v.form == array {
-		if a.layout.selects = "*"; items[0].form != object {
+		a.layout.selects = "*"
+		if items[0].form != object {
 			a.layout.selects = canal.QuoteName(a.columns[0])
 		}
 	}

@@ -136,7 +136,8 @@ func (db *database) lookUp(ctx context.Context, f *family, lookup canal.Lookup, 
 			return nil, err
 		}
 		found, err := db.source.FindFirst(ctx, lookup, limit-len(rows))
-		if rows = append(rows, found...); err != nil || len(rows) == limit {
+		rows = append(rows, found...)
+		if err != nil || len(rows) == limit {
 			return rows, err
 		}
 	}

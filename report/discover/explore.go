@@ -81,14 +81,16 @@ func (e *explorer) exploreParts(ctx context.Context, parts []group) (found findi
 	fruitless := 0
 	for _, part := range parts {
 		byData := len(parts) > maxPrefixes && (fruitless > maxLiterals || len(found.Proposals) > maxLiterals && found.oneTable())
-		if found.cut = byData || e.exhausted(); found.cut {
+		found.cut = byData || e.exhausted()
+		if found.cut {
 			break
 		}
 		before := len(found.Proposals)
 		if err := e.explore(ctx, part, &found.Result); err != nil {
 			return found, err
 		}
-		if fruitless++; len(found.Proposals) > before {
+		fruitless++
+		if len(found.Proposals) > before {
 			fruitless = 0
 		}
 	}
@@ -133,7 +135,8 @@ func (e *explorer) place(ctx context.Context, g group) (_ *Proposal, reason stri
 	candidates, hints := e.candidates(g, values[probed[0].name])
 	for _, f := range candidates {
 		found, err := trial{e, g, f, probed, values}.fits(ctx, hints[f] > 0)
-		if fits = append(fits, found...); err != nil {
+		fits = append(fits, found...)
+		if err != nil {
 			return nil, "", err
 		}
 	}

@@ -194,7 +194,8 @@ func (w *writer) rules(proposals []*Proposal) {
 			w.line("  - table: %s\n    keys:", scalar(table))
 			var exclude []string
 			for _, p := range proposals[:n] {
-				if exclude = append(exclude, p.Exclude...); i == 0 {
+				exclude = append(exclude, p.Exclude...)
+				if i == 0 {
 					w.comment("      ", text.Count(p.Keys, "key")+". "+strings.Join(p.Evidence, " "))
 				}
 				w.line("      - %s", quote(p.Template))

@@ -101,7 +101,8 @@ func (t trial) fits(ctx context.Context, hinted bool) (fits []*fit, err error) {
 				continue
 			}
 			found, err := t.byIndex(ctx, index, bound)
-			if fits = append(fits, found); err != nil {
+			fits = append(fits, found)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -109,7 +110,8 @@ func (t trial) fits(ctx context.Context, hinted bool) (fits []*fit, err error) {
 	for _, position := range t.group.slots() {
 		if t.group[0].parts[position].class == digest {
 			found, err := t.byHash(ctx, position, indexes)
-			if fits = append(fits, found); err != nil {
+			fits = append(fits, found)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -127,7 +129,8 @@ func (t trial) byIndex(ctx context.Context, index []string, bound []binding) (*f
 		asked := 0
 		for rows = nil; asked < len(t.probed) && len(rows) < enoughEvidence*maxRows; asked++ {
 			more, err := t.findRows(ctx, index, bound, t.probed[asked:asked+1])
-			if rows = append(rows, more...); err != nil {
+			rows = append(rows, more...)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -138,7 +141,8 @@ func (t trial) byIndex(ctx context.Context, index []string, bound []binding) (*f
 		spelt := rows
 		if b.column.Kind() == canal.KindText {
 			first, err := t.db.firstRows(ctx, t.family)
-			if spelt = slices.Concat(rows, first); err != nil {
+			spelt = slices.Concat(rows, first)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -177,7 +181,8 @@ func (t trial) byHash(ctx context.Context, position int, indexes [][]string) (*f
 		}
 		if len(ids) > 0 {
 			more, err := t.db.find(ctx, t.family, index, ids)
-			if rows = slices.Concat(more, rows); err != nil {
+			rows = slices.Concat(more, rows)
+			if err != nil {
 				return nil, err
 			}
 			break
@@ -237,7 +242,8 @@ func (t trial) judge(bound []binding, rows []row) *fit {
 		f.withRows++
 		c.key = k.name
 		a := c.compare(t.values[k.name], rowsOf[k.name])
-		if pairs = append(pairs, pair{t.values[k.name], rowsOf[k.name], a}); a.copied {
+		pairs = append(pairs, pair{t.values[k.name], rowsOf[k.name], a})
+		if a.copied {
 			if len(f.copies) == 0 {
 				f.layout = a.layout
 			} else if f.layout != a.layout {

@@ -33,7 +33,8 @@ type sampled struct {
 func (s *sampler) offer(name string, master *redisstore.Master) {
 	s.offered++
 	if hash := xxhash.Sum64String(name); !s.full || hash <= s.ceiling {
-		if s.kept = append(s.kept, sampled{hash, name, master}); len(s.kept) >= 2*s.limit {
+		s.kept = append(s.kept, sampled{hash, name, master})
+		if len(s.kept) >= 2*s.limit {
 			s.trim()
 		}
 	}
@@ -68,35 +69,22 @@ func (s *sampler) result() (keys []key, total int) {
 
 // sample lists every key, and returns at most limit of them and how many there are.
 func (c *cache) sample(ctx context.Context, limit int, onScan func(int64, time.Duration)) (keys []key, total int, err error) {
-	masters, err := c.store.Masters(ctx)
+	size, err := c.Store.Size(ctx)
 	if err != nil {
 		return nil, 0, err
 	}
 	if onScan != nil {
-		var size int64
-		for _, master := range masters {
-			size += master.Client.DBSize(ctx).Val() // The scan meets any error again.
-		}
-		onScan(size, time.Duration(size/(scanStep*scansPerSecond))*time.Second)
+		onScan(size, time.Duration(size/scanRate)*time.Second)
 	}
 	s := sampler{limit: limit}
-	for _, master := range masters {
-		var cursor uint64
-		for more := true; more; more = cursor != 0 {
-			if err := c.scans.Wait(ctx); err != nil {
-				return nil, 0, err
-			}
-			var names []string
-			if names, cursor, err = master.Client.Scan(ctx, cursor, "", scanStep).Result(); err != nil {
-				return nil, 0, readError(master, err)
-			}
-			for _, name := range names {
-				if name != "" && len(name) <= maxKeyBytes && !strings.HasPrefix(name, mark.Prefix) {
-					s.offer(name, master)
-				}
+	err = c.Store.Scan(ctx, "", redisstore.Pace(scanRate, scanStep), func(master *redisstore.Master, names []string) error {
+		for _, name := range names {
+			if name != "" && len(name) <= maxKeyBytes && !strings.HasPrefix(name, mark.Prefix) {
+				s.offer(name, master)
 			}
 		}
-	}
+		return nil
+	})
 	keys, total = s.result()
-	return keys, total, nil
+	return keys, total, withFix(err)
 }

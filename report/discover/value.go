@@ -1,16 +1,11 @@
 package discover
 
 import (
-	"compress/gzip"
-	"compress/zlib"
-	"encoding/json"
-	"fmt"
-	"io"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/cachecanal/cachecanal/report/internal/decode"
 	"github.com/cachecanal/cachecanal/strategies"
 )
 
@@ -27,7 +22,7 @@ const (
 	opaque
 )
 
-// value is what a key holds.
+// value sums up what a key holds, for finding the table that it copies.
 type value struct {
 	form      form
 	redisType string
@@ -50,76 +45,58 @@ var (
 )
 
 func parseString(text string) value {
-	text = decompress(text)
-	v := value{form: opaque, text: text}
+	text = decode.Decompress(text, maxValueBytes)
 	if strategies.KindOf(text) != strategies.KindValue || len(text) < 6 && slices.Contains(missTexts, strings.ToLower(text)) {
 		return value{}
 	}
-	if json.Valid([]byte(text)) {
-		decoder := json.NewDecoder(strings.NewReader(text))
-		decoder.UseNumber()
-		var parsed any
-		if decoder.Decode(&parsed) == nil {
-			if v = fromJSON(parsed); v.form == object || v.form == array {
-				v.text = text
-			}
-		}
+	v := value{form: opaque, text: text}
+	if decoded, ok := decode.Raw(text).Decoded(); ok {
+		v = summarise(decoded, 0)
+	}
+	if v.form == object || v.form == array {
+		v.text = text
 	}
 	v.redisType = "string"
 	return v
 }
 
-func decompress(text string) string {
-	var reader io.Reader
-	var err error
-	switch {
-	case strings.HasPrefix(text, "\x1f\x8b"):
-		reader, err = gzip.NewReader(strings.NewReader(text))
-	case strings.HasPrefix(text, "x"):
-		reader, err = zlib.NewReader(strings.NewReader(text))
-	}
-	if reader == nil || err != nil {
-		return text
-	}
-	// Only the start of a long value was read, so it may end early.
-	if plain, _ := io.ReadAll(io.LimitReader(reader, maxValueBytes)); len(plain) > 0 {
-		return string(plain)
-	}
-	return text
-}
+// maxDepth bounds the work on one value, since each level is decoded apart.
+const maxDepth = 32
 
-func fromJSON(parsed any) (v value) {
-	switch parsed := parsed.(type) {
-	case map[string]any:
+// summarise flattens a decoded value into what can be compared with rows.
+func summarise(decoded decode.Value, depth int) (v value) {
+	switch {
+	case decoded.Form == decode.Null, depth > maxDepth:
+		return value{}
+	case decoded.Form == decode.Boolean:
+		return value{form: numeric, text: map[string]string{"false": "0", "true": "1"}[decoded.Text]}
+	case decoded.Form != decode.Nested && numberText.MatchString(decoded.Text):
+		return value{form: numeric, text: decoded.Text}
+	case decoded.Form != decode.Nested:
+		return value{form: opaque, text: decoded.Text}
+	}
+	if members, ok := decoded.Fields(); ok {
 		v.form = object
-		v.addMembers(nil, parsed)
-	case []any:
-		if len(parsed) > 0 {
-			v.form = array
-		}
-		for _, item := range parsed[:min(len(parsed), maxItems)] {
-			v.items = append(v.items, fromJSON(item))
-		}
-	case nil:
-	case bool:
-		return value{form: numeric, text: map[bool]string{false: "0", true: "1"}[parsed]}
-	default:
-		if v.form, v.text = opaque, fmt.Sprint(parsed); numberText.MatchString(v.text) {
-			v.form = numeric
-		}
+		v.addMembers(nil, members, depth+1)
+		return v
+	}
+	items, _ := decoded.Items()
+	for _, item := range items[:min(len(items), maxItems)] {
+		v.form, v.items = array, append(v.items, summarise(item, depth+1))
 	}
 	return v
 }
 
-func (v *value) addMembers(path []string, members map[string]any) {
-	for _, name := range slices.Sorted(maps.Keys(members)) {
-		if nested, ok := members[name].(map[string]any); ok {
-			v.addMembers(append(slices.Clip(path), name), nested)
+func (v *value) addMembers(path []string, members []decode.Field, depth int) {
+	for _, member := range members {
+		if nested, ok := member.Fields(); ok && depth < maxDepth {
+			v.addMembers(append(slices.Clip(path), member.Name), nested, depth+1)
 			continue
 		}
-		member := fromJSON(members[name])
-		if v.fields = append(v.fields, field{name, member.text, path}); v.items == nil {
-			v.items = member.items
+		summary := summarise(member.Value, depth)
+		v.fields = append(v.fields, field{member.Name, summary.text, path})
+		if v.items == nil {
+			v.items = summary.items
 		}
 	}
 }
@@ -130,8 +107,8 @@ func parseCollection(redisType string, items []string) value {
 	}
 	if redisType == "hash" {
 		v := value{form: object, redisType: redisType}
-		for pair := range slices.Chunk(items, 2) {
-			v.fields = append(v.fields, field{name: pair[0], text: pair[1]})
+		for _, f := range decode.Hash(items) {
+			v.fields = append(v.fields, field{name: f.Name, text: f.Text})
 		}
 		return v
 	}

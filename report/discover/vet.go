@@ -60,7 +60,8 @@ func (p *Proposal) spare(strangers group) {
 	for _, k := range strangers {
 		p.Exclude = append(p.Exclude, k.name)
 	}
-	if slices.Sort(p.Exclude); len(p.Exclude) > 0 {
+	slices.Sort(p.Exclude)
+	if len(p.Exclude) > 0 {
 		p.Evidence = append(p.Evidence, "The excluded keys match it too, and are not copies of rows.")
 	}
 }
@@ -74,7 +75,7 @@ func (e *explorer) strangers(ctx context.Context, f *fit, set *rules.Set, keys [
 	}
 	freeText := slices.ContainsFunc(f.bound, func(b binding) bool { return f.group[0].parts[b.position].class == anyText })
 	matcher := rules.NewMatcher(set.Templates, rules.Shapes{}.With(set, e.db.catalog))
-	var others, alike []claim
+	var others, alike []matchedKey
 	var taken []key
 	for _, k := range keys {
 		matches := matcher.Match(k.name)
@@ -82,10 +83,11 @@ func (e *explorer) strangers(ctx context.Context, f *fit, set *rules.Set, keys [
 		if len(matches) == 0 || matches[0].Doubtful {
 			continue
 		}
-		if taken = append(taken, k); !own[k.name] {
-			others = append(others, claim{k, matches[0]})
+		taken = append(taken, k)
+		if !own[k.name] {
+			others = append(others, matchedKey{k, matches[0]})
 		} else if freeText {
-			alike = append(alike, claim{k, matches[0]})
+			alike = append(alike, matchedKey{k, matches[0]})
 		}
 	}
 	rowless, err := e.rowless(ctx, f, append(others, alike...))
@@ -106,23 +108,23 @@ func (e *explorer) strangers(ctx context.Context, f *fit, set *rules.Set, keys [
 	return strangers, err
 }
 
-// claim is a key, and the values that a template reads from it.
-type claim struct {
+// matchedKey is a key, and the values that a template reads from it.
+type matchedKey struct {
 	key
 	rules.Match
 }
 
 // rowless returns the names of the keys that no row gives.
-func (e *explorer) rowless(ctx context.Context, f *fit, claims []claim) (map[string]bool, error) {
+func (e *explorer) rowless(ctx context.Context, f *fit, keys []matchedKey) (map[string]bool, error) {
 	rowless, step := map[string]bool{}, maxRows/4
 	if len(f.index) == 0 {
 		return rowless, nil
 	}
 	if !f.family.Identifies(f.index) {
 		// One row of each key is enough, and takes a query of its own.
-		claims, step = claims[:min(len(claims), maxVetted)], 1
+		keys, step = keys[:min(len(keys), maxVetted)], 1
 	}
-	for chunk := range slices.Chunk(claims, step) {
+	for chunk := range slices.Chunk(keys, step) {
 		template := chunk[0].Template
 		lookup := canal.Lookup{By: f.index, Select: template.Rule.KeyColumns, Tuples: make([]canal.Row, len(chunk))}
 		for i, c := range chunk {

@@ -32,7 +32,8 @@ func hasWord(words []string, word string) bool {
 // sharedWords counts the words of a name that are among a key's, less a little for each that is not.
 func sharedWords(keyWords []string, name string) (score int) {
 	for _, word := range wordsOf(name) {
-		if score--; hasWord(keyWords, word) {
+		score--
+		if hasWord(keyWords, word) {
 			score += 10
 		}
 	}

@@ -31,13 +31,13 @@ const (
 
 var errStarting = errors.New("the daemon has not read the tables yet")
 
-// patrol is the continuous audit.
-type patrol struct {
+// continuousAudit checks a few keys each second.
+type continuousAudit struct {
 	monitor  *Monitor
 	trouble  *trouble.Log
 	warnings rate.Sometimes
 	watch    audit.Watch
-	drawer   drawer
+	sampler  keySampler
 
 	// busy guards the auditor and what it was made for.
 	busy     *semaphore.Weighted
@@ -46,14 +46,14 @@ type patrol struct {
 	catalog  *canal.Catalog
 
 	mu    sync.Mutex
-	stuck map[audit.Target]stuckKey
+	stuck map[audit.Location]stuckKey
 	// worked is when a step last succeeded.
 	worked time.Time
 }
 
 // stuckKey is a key that is still stuck, as far as the audit knows.
 type stuckKey struct {
-	audit.Target
+	audit.Location
 	Table  string
 	Fields []string
 	// Since is when it was found stuck, and Checked when it was last seen to be wrong.
@@ -61,15 +61,15 @@ type stuckKey struct {
 	HasTTL         bool
 }
 
-func newPatrol(m *Monitor) *patrol {
-	return &patrol{
-		monitor: m, worked: m.started, busy: semaphore.NewWeighted(1), stuck: map[audit.Target]stuckKey{}, warnings: rate.Sometimes{Interval: time.Minute},
+func newContinuousAudit(m *Monitor) *continuousAudit {
+	return &continuousAudit{
+		monitor: m, worked: m.started, busy: semaphore.NewWeighted(1), stuck: map[audit.Location]stuckKey{}, warnings: rate.Sometimes{Interval: time.Minute},
 		trouble: trouble.New(m.log, "the audit cannot check keys; deletes do not depend on it", "the audit works again"),
 	}
 }
 
 // use lends out an auditor for today's rules and tables.
-func (p *patrol) use(ctx context.Context, pipeline *pipeline, work func(*audit.Auditor) error) (err error) {
+func (a *continuousAudit) use(ctx context.Context, pipeline *pipeline, work func(*audit.Auditor) error) (err error) {
 	if pipeline.inv == nil {
 		return errStarting
 	}
@@ -77,86 +77,91 @@ func (p *patrol) use(ctx context.Context, pipeline *pipeline, work func(*audit.A
 	if catalog == nil {
 		return errStarting
 	}
-	if err := p.busy.Acquire(ctx, 1); err != nil {
+	if err := a.busy.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer p.busy.Release(1)
-	if c := pipeline.config; p.auditor == nil || p.pipeline != pipeline || p.catalog != catalog {
-		p.pipeline, p.catalog = pipeline, catalog
-		if p.auditor, err = audit.New(ctx, audit.Config{
+	defer a.busy.Release(1)
+	c := pipeline.config
+	if a.auditor == nil || a.pipeline != pipeline || a.catalog != catalog {
+		a.pipeline, a.catalog = pipeline, catalog
+		if a.auditor, err = audit.New(ctx, audit.Config{
 			Source: pipeline.inv.Source, Cache: pipeline.inv.Cache, Templates: c.Compiled.Templates, Verify: c.Verify,
 			Catalog: catalog, Shapes: shapes, StatedZone: c.Source.TimeZone != nil,
 			Peers: sweep.NewPeers(c.Name, pipeline.inv.Cache, pipeline.inv.Source),
 		}); err != nil {
 			return err
 		}
-		for _, problem := range p.auditor.Problems {
-			p.monitor.log.Warn("the audit counts some keys as unverifiable", "error", problem)
+		for _, problem := range a.auditor.Problems {
+			a.monitor.log.Warn("the audit counts some keys as unverifiable", "error", problem)
 		}
 	}
-	return work(p.auditor)
+	return work(a.auditor)
 }
 
-func (p *patrol) run(ctx context.Context) {
-	var lastDraw time.Time
+func (a *continuousAudit) run(ctx context.Context) {
+	var lastSample time.Time
 	for rest := samplePeriod; pause.For(ctx, rest) == nil; {
-		began, pipeline := time.Now(), p.monitor.current.Load()
+		began, pipeline := time.Now(), a.monitor.current.Load()
 		status := pipeline.status()
-		if rest = samplePeriod; pipeline.config.Audit.Rate == 0 {
-			p.forget()
+		rest = samplePeriod
+		if pipeline.config.Audit.Rate == 0 {
+			a.forget()
 			continue
 		}
 		// Servers that are in trouble are left alone, and are reported already.
 		if !status.Streaming || len(status.CacheErrs) > 0 {
 			continue
 		}
-		draw := began.Sub(lastDraw) >= samplePeriod
-		if draw {
-			lastDraw = began
+		sample := began.Sub(lastSample) >= samplePeriod
+		if sample {
+			lastSample = began
 		}
 		step, cancel := context.WithTimeout(ctx, stepLimit)
-		err := p.use(step, pipeline, func(auditor *audit.Auditor) error { return p.step(step, auditor, pipeline, status, draw) })
-		if cancel(); ctx.Err() != nil || errors.Is(err, errStarting) {
+		err := a.use(step, pipeline, func(auditor *audit.Auditor) error { return a.step(step, auditor, pipeline, status, sample) })
+		cancel()
+		if ctx.Err() != nil || errors.Is(err, errStarting) {
 			continue
 		}
-		if p.trouble.Set(err); err != nil {
-			p.monitor.mu.Lock()
-			p.monitor.auditErrors++
-			p.monitor.mu.Unlock()
+		a.trouble.Set(err)
+		if err != nil {
+			a.monitor.mu.Lock()
+			a.monitor.auditErrors++
+			a.monitor.mu.Unlock()
 			continue
 		}
-		p.mu.Lock()
-		p.worked = time.Now()
-		p.mu.Unlock()
-		if rest = time.Until(lastDraw.Add(samplePeriod)); p.watch.Len() > 0 {
-			rest = min(rest, time.Until(p.watch.Next()))
+		a.mu.Lock()
+		a.worked = time.Now()
+		a.mu.Unlock()
+		rest = time.Until(lastSample.Add(samplePeriod))
+		if a.watch.Len() > 0 {
+			rest = min(rest, time.Until(a.watch.Next()))
 		}
 		// However slow the servers are, the audit keeps them busy for a fifth of the time at most.
 		rest = max(rest, 50*time.Millisecond, 4*time.Since(began))
 	}
 }
 
-func (p *patrol) step(ctx context.Context, auditor *audit.Auditor, pipeline *pipeline, status invalidator.Status, draw bool) error {
+func (a *continuousAudit) step(ctx context.Context, auditor *audit.Auditor, pipeline *pipeline, status invalidator.Status, sample bool) error {
 	c := pipeline.config
 	lag, behind := time.Since(status.CompleteAsOf), status.NotReady() != nil || status.Queued || len(status.ReplicaErrs) > 0
-	p.watch.Wait, p.watch.Excused = c.Audit.Wait, func(age time.Duration) bool {
+	a.watch.Wait, a.watch.Excused = c.Audit.Wait, func(age time.Duration) bool {
 		return age < c.SecondDelete+longestExcuse && (behind || age-lag < c.SecondDelete)
 	}
-	settled, err := p.watch.Recheck(ctx, max(c.Audit.Rate, audit.BatchSize), auditor.Check)
-	if err = errors.Join(err, p.count(ctx, pipeline, settled)); err != nil || !draw {
+	settled, err := a.watch.Recheck(ctx, max(c.Audit.Rate, audit.BatchSize), auditor.Check)
+	if err = errors.Join(err, a.count(ctx, pipeline, settled)); err != nil || !sample {
 		return err
 	}
-	if err := p.revisitStuck(ctx, auditor.Check, (c.Audit.Rate+3)/4); err != nil {
+	if err := a.revisitStuck(ctx, auditor.Check, (c.Audit.Rate+3)/4); err != nil {
 		return err
 	}
-	if p.watch.Full() || float64(p.watch.Len()) > float64(c.Audit.Rate)*max(c.Audit.Wait.Seconds(), 1) {
+	if a.watch.Full() || float64(a.watch.Len()) > float64(c.Audit.Rate)*max(c.Audit.Wait.Seconds(), 1) {
 		return nil
 	}
-	targets, err := p.drawer.draw(ctx, &p.monitor.history, pipeline, auditor)
-	for batch := range slices.Chunk(targets, audit.BatchSize) {
+	locations, err := a.sampler.next(ctx, &a.monitor.history, pipeline, auditor)
+	for batch := range slices.Chunk(locations, audit.BatchSize) {
 		findings, err := auditor.Check(ctx, batch)
 		if err == nil {
-			err = p.count(ctx, pipeline, p.watch.Add(findings))
+			err = a.count(ctx, pipeline, a.watch.Add(findings))
 		}
 		if err != nil {
 			return err
@@ -165,8 +170,8 @@ func (p *patrol) step(ctx context.Context, auditor *audit.Auditor, pipeline *pip
 	return err
 }
 
-func (p *patrol) count(ctx context.Context, pipeline *pipeline, findings []audit.Finding) error {
-	m := p.monitor
+func (a *continuousAudit) count(ctx context.Context, pipeline *pipeline, findings []audit.Finding) error {
+	m := a.monitor
 	findings = slices.DeleteFunc(findings, func(f audit.Finding) bool { return f.Template == nil })
 	m.mu.Lock()
 	for _, f := range findings {
@@ -180,11 +185,12 @@ func (p *patrol) count(ctx context.Context, pipeline *pipeline, findings []audit
 	stuck := slices.DeleteFunc(findings, func(f audit.Finding) bool { return f.Verdict != audit.Stuck })
 	var keys []string
 	for _, f := range stuck {
-		if keys = append(keys, f.Key); p.remember(f) {
-			m.record(&record{at: time.Now(), stage: stageStuck, keys: target.Keys(f.Key), note: strings.Join(f.Fields(), ", ")})
+		keys = append(keys, f.Key())
+		if a.remember(f) {
+			m.record(&record{at: time.Now(), stage: stageStuck, keys: target.Keys(f.Key()), note: strings.Join(f.Fields(), ", ")})
 		}
 		// The key itself may be private.
-		p.warnings.Do(func() {
+		a.warnings.Do(func() {
 			m.log.Warn("the audit found a stuck key; the dashboard lists them, and cachecanal report finds all",
 				"template", f.Template.Text, "fields", strings.Join(f.Fields(), ","), "repair", pipeline.config.Audit.Repair)
 		})
@@ -195,48 +201,48 @@ func (p *patrol) count(ctx context.Context, pipeline *pipeline, findings []audit
 	failures := pipeline.inv.Cache.Delete(ctx, target.Keys(keys...))
 	failed, err := failures.Targets(), failures.Err()
 	m.record(&record{at: time.Now(), stage: stageRepair, keys: target.Keys(keys...), failed: failed})
-	p.drop(stuck, func(f audit.Finding) bool { return !slices.Contains(failed, target.Key(f.Key)) })
+	a.drop(stuck, func(f audit.Finding) bool { return !slices.Contains(failed, f.Target) })
 	return err
 }
 
 // remember reports whether the key is news.
-func (p *patrol) remember(f audit.Finding) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	_, known := p.stuck[f.Target]
-	if !known && len(p.stuck) < maxStuckKeys {
-		p.stuck[f.Target] = stuckKey{f.Target, f.Template.Rule.Table, f.Fields(), time.Now(), time.Now(), f.TTL >= 0}
+func (a *continuousAudit) remember(f audit.Finding) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	_, known := a.stuck[f.Location]
+	if !known && len(a.stuck) < maxStuckKeys {
+		a.stuck[f.Location] = stuckKey{f.Location, f.Template.Rule.Table, f.Fields(), time.Now(), time.Now(), f.TTL >= 0}
 	}
 	return !known
 }
 
-func (p *patrol) drop(findings []audit.Finding, isOver func(audit.Finding) bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (a *continuousAudit) drop(findings []audit.Finding, isOver func(audit.Finding) bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	for _, f := range findings {
 		if isOver(f) {
-			delete(p.stuck, f.Target)
+			delete(a.stuck, f.Location)
 		}
 	}
 }
 
-func (p *patrol) forget() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	clear(p.stuck)
-	p.trouble.Set(nil)
+func (a *continuousAudit) forget() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	clear(a.stuck)
+	a.trouble.Set(nil)
 }
 
 // confirm brings the list up to date with another look at some keys. It returns how many are off it now.
-func (p *patrol) confirm(findings []audit.Finding) (over int) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (a *continuousAudit) confirm(findings []audit.Finding) (over int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	for _, f := range findings {
-		if key, listed := p.stuck[f.Target]; listed && f.Verdict == audit.Mismatch {
+		if key, listed := a.stuck[f.Location]; listed && f.Verdict == audit.Mismatch {
 			key.Fields, key.Checked, key.HasTTL = f.Fields(), time.Now(), f.TTL >= 0
-			p.stuck[f.Target] = key
+			a.stuck[f.Location] = key
 		} else if listed {
-			delete(p.stuck, f.Target)
+			delete(a.stuck, f.Location)
 			over++
 		}
 	}
@@ -245,29 +251,29 @@ func (p *patrol) confirm(findings []audit.Finding) (over int) {
 
 // revisitStuck finds out whether the stuck keys that have waited longest have expired or been deleted. While most
 // have, as after a repair or a sweep, it goes on, so that the list does not outlast them by minutes.
-func (p *patrol) revisitStuck(ctx context.Context, check func(context.Context, []audit.Target) ([]audit.Finding, error), count int) error {
-	keys, _ := p.stuckKeys()
+func (a *continuousAudit) revisitStuck(ctx context.Context, check func(context.Context, []audit.Location) ([]audit.Finding, error), count int) error {
+	keys, _ := a.stuckKeys()
 	slices.SortFunc(keys, func(a, b stuckKey) int { return a.Checked.Compare(b.Checked) })
 	for ; len(keys) > 0; count *= 2 {
-		var targets []audit.Target
+		var locations []audit.Location
 		for _, key := range keys[:min(len(keys), count, audit.BatchSize)] {
-			targets = append(targets, key.Target)
+			locations = append(locations, key.Location)
 		}
-		findings, err := check(ctx, targets)
-		if over := p.confirm(findings); err != nil || 2*over <= len(targets) {
+		findings, err := check(ctx, locations)
+		if over := a.confirm(findings); err != nil || 2*over <= len(locations) {
 			return err
 		}
-		keys = keys[len(targets):]
+		keys = keys[len(locations):]
 	}
 	return nil
 }
 
 // stuckKeys returns the oldest first, so that a new one does not push the others down the page, and when the audit
 // last worked.
-func (p *patrol) stuckKeys() (_ []stuckKey, worked time.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return slices.SortedFunc(maps.Values(p.stuck), func(a, b stuckKey) int {
-		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Key, b.Key), cmp.Compare(a.Shard, b.Shard))
-	}), p.worked
+func (a *continuousAudit) stuckKeys() (_ []stuckKey, worked time.Time) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.SortedFunc(maps.Values(a.stuck), func(a, b stuckKey) int {
+		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Key(), b.Key()), cmp.Compare(a.Shard, b.Shard))
+	}), a.worked
 }

@@ -1,0 +1,100 @@
+package monitor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/target"
+	"github.com/cachecanal/cachecanal/report/audit"
+)
+
+// scansPerTick bounds the search for the rules' keys in a cache that has few of them.
+const scansPerTick = 8
+
+// keySampler chooses the keys to audit: some that were just invalidated, since races leave their mark there, and the
+// rest as SCAN gives them, which is in no order and comes to each in the end.
+type keySampler struct {
+	lastSampled time.Time
+	recent      []recentKey
+
+	master int
+	// cursor is nil between masters.
+	cursor   *redisstore.Cursor
+	pattern  string
+	lapBegan time.Time
+	scanned  []audit.Location
+}
+
+type recentKey struct {
+	key string
+	due time.Time
+}
+
+func (s *keySampler) next(ctx context.Context, h *history, p *pipeline, auditor *audit.Auditor) ([]audit.Location, error) {
+	now, settings := time.Now(), p.config.Audit
+	// The first look is after the second delete, when readers have filled the key again. The next is for a slow one.
+	for _, key := range h.draw(s.lastSampled, (settings.Rate+2)/4) {
+		for _, delay := range []time.Duration{time.Second, time.Second + settings.Wait} {
+			if len(s.recent) < maxRecentKeys && key.Kind == target.WholeKey {
+				s.recent = append(s.recent, recentKey{strings.Clone(key.Text), now.Add(p.config.SecondDelete + delay)})
+			}
+		}
+	}
+	var due []string
+	s.lastSampled, s.recent = now, slices.DeleteFunc(s.recent, func(r recentKey) bool {
+		take := r.due.Before(now) && len(due) < settings.Rate
+		if take {
+			due = append(due, r.key)
+		}
+		return take
+	})
+	slices.Sort(due)
+	due = slices.Compact(due)
+	locations, err := auditor.Cache.Locations(ctx, due...)
+	if err != nil {
+		return nil, err
+	}
+	wanted := settings.Rate - len(due)
+	for i := 0; err == nil && i < scansPerTick+wanted/redisstore.ScanStep && len(s.scanned) < wanted; i++ {
+		// A small cache is not checked over and over while its mismatches are still being watched.
+		if s.master == 0 && s.cursor == nil {
+			if time.Since(s.lapBegan) < settings.Wait {
+				break
+			}
+			s.lapBegan = now
+		}
+		err = s.scan(ctx, auditor)
+	}
+	count := min(wanted, len(s.scanned))
+	locations, s.scanned = append(locations, s.scanned[:count]...), s.scanned[count:]
+	return locations, err
+}
+
+const maxRecentKeys = 50_000
+
+// scan takes one step. A cursor that outlives its server only makes a lap miss some keys.
+func (s *keySampler) scan(ctx context.Context, auditor *audit.Auditor) error {
+	masters, err := auditor.Cache.Masters(ctx)
+	if err != nil {
+		return err
+	}
+	master := masters[s.master%len(masters)]
+	// A reload can change the pattern, and a lap can take hours.
+	if pattern := auditor.ScanPattern(); s.cursor == nil || pattern != s.pattern {
+		s.pattern = pattern
+		s.cursor = redisstore.KeyCursor(pattern, redisstore.Pace(0, redisstore.ScanStep))
+	}
+	keys, err := s.cursor.Next(ctx, master.Client)
+	if err != nil {
+		return fmt.Errorf("scan Redis at %s: %w", master.Addr, err)
+	}
+	s.scanned = append(s.scanned, auditor.Select(master, keys)...)
+	if s.cursor.Done() {
+		s.cursor, s.master = nil, (s.master+1)%len(masters)
+	}
+	return nil
+}
