@@ -27,7 +27,7 @@ func TestKillsAndOutagesLeaveNoKeyBehind(t *testing.T) {
 // The test above is only worth something if it can fail.
 func TestKillsExposeACheckpointThatMovesEarly(t *testing.T) {
 	t.Parallel()
-	mutant := buildMutant(t, "../invalidator/ledger.go", "len(l.entries) > 0 && l.entries[0].holds == 0", "len(l.entries) > 0")
+	mutant := buildMutant(t, "../invalidator/core/checkpoint.go", "c.floorOf((*work).holdsCheckpoint).state", "c.source.read.state")
 	var left []string
 	// On a busy machine the mutant may be killed before it has saved.
 	for try := uint64(0); try < 3 && len(left) == 0; try++ {

@@ -20,6 +20,8 @@ const (
 	EventDeletedAgain
 	// EventRetried is another try at keys that waited in memory.
 	EventRetried
+	// EventTagEmptied is the end of the work on large tags.
+	EventTagEmptied
 	// EventQueued means that the retry queue now has the keys.
 	EventQueued
 	// EventSwept is some of the keys that a pass over Sweeps has deleted.
@@ -34,10 +36,12 @@ type Event struct {
 	Kind EventKind
 	// Keys were tried, and Failed are those of them that are still to be deleted.
 	Keys, Failed []target.Target
-	Sweeps       rules.Sweeps
-	Began        time.Time
-	Spared       []*sweep.Spared
-	Err          error
+	// LargeTags are those of Keys that have had only their first members deleted.
+	LargeTags []target.Target
+	Sweeps    rules.Sweeps
+	Began     time.Time
+	Spared    []*sweep.Spared
+	Err       error
 	// Origins has an element for each of Keys.
 	Origins []rules.Origin
 	Rows    []rules.RowCount

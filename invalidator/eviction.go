@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/internal/pause"
+	"github.com/cachecanal/cachecanal/internal/trouble"
+	"github.com/cachecanal/cachecanal/invalidator/core"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
@@ -88,12 +90,14 @@ func CheckEviction(ctx context.Context, r *rules.Set, cache *redisstore.Store, s
 }
 
 // watchEviction notices a policy that changes after the start, and tags that are given a TTL.
-func (inv *Invalidator) watchEviction(ctx context.Context) {
-	search := newTagSearch(inv.Rules.UncheckedTags(), nil)
-	for len(search.tags) > 0 && pause.For(ctx, time.Second) == nil {
-		search.matcher = rules.NewMatcher(search.tags, inv.view.Load().shapes)
-		if problem, err := search.look(ctx, inv.Cache, 1); err == nil {
-			inv.evictionTrouble.Set(problem)
+func (l *loop) watchEviction() {
+	evicting := trouble.New(l.Logger, "tagged keys can stay stale", "Redis no longer evicts tags")
+	search := newTagSearch(l.Rules.UncheckedTags(), nil)
+	for len(search.tags) > 0 && pause.For(l.working, time.Second) == nil {
+		search.matcher = rules.NewMatcher(search.tags, l.schema.Load().shapes)
+		if problem, err := search.look(l.working, l.Cache, 1); err == nil {
+			evicting.Set(problem)
+			l.send(message{event: core.EvictionChecked{Err: problem}})
 		}
 	}
 }

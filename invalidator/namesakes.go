@@ -11,14 +11,11 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/mark"
-	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/internal/text"
-	"github.com/cachecanal/cachecanal/internal/trouble"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
@@ -40,8 +37,6 @@ const (
 
 // ErrNameTaken is wrapped by the error for a daemon of another database that is running under this pipeline's name.
 var ErrNameTaken = errors.New("is taken")
-
-var errUnjudged = errors.New("looking for another database's daemon under this name")
 
 // namesake is another daemon's mark under this pipeline's name.
 type namesake struct {
@@ -95,7 +90,7 @@ func (n *namesakes) setFamily(addr string, names []string, err error) {
 func (n *namesakes) otherSchema(other namesake) bool {
 	theirs := schemasByPrefix(other.Source.Schemas, other.Covers)
 	for prefix, own := range schemasByPrefix(n.own.Schemas, n.covers) {
-		if lacksAny(own, theirs[prefix]) && lacksAny(theirs[prefix], own) {
+		if text.LacksAny(own, theirs[prefix]) && text.LacksAny(theirs[prefix], own) {
 			return true
 		}
 	}
@@ -148,7 +143,7 @@ func (n *namesakes) judge(marks map[string]string, now time.Time) (problem error
 		} else if !known { // Its server may since have been replaced behind the address.
 			twins[id] = other.Source.Addr == n.own.Addr && !n.otherSchema(other)
 		}
-		if !twins[id] && age < abandonedMarkAge {
+		if !twins[id] && age < mark.AbandonedAfter {
 			problem = errors.Join(problem, n.explain(id, other, running))
 		}
 	}
@@ -185,64 +180,4 @@ func CheckName(ctx context.Context, name string, source *canal.Source, cache *re
 	n := newNamesakes(name, set, checkpoint)
 	n.setFamily(source.Addr(), family, nil)
 	return n.judge(marks, now)
-}
-
-// nameWatch keeps the judgement on a running daemon's name.
-type nameWatch struct {
-	taken *trouble.Log
-
-	mu sync.Mutex
-	*namesakes
-	judged bool
-}
-
-// state returns what a mark says of its database, once that is known, and why the daemon must not vouch, if so.
-func (w *nameWatch) state() (source *mark.Source, twins map[string]bool, problem error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.own.Family != nil {
-		source = new(w.own)
-	}
-	if problem = w.taken.Err(); !w.judged {
-		problem = errUnjudged
-	}
-	return source, w.twins, problem
-}
-
-func (w *nameWatch) problem() error {
-	_, _, problem := w.state()
-	return problem
-}
-
-// watchFamily is apart from watchName, so that a database that hangs does not delay the judging.
-func (inv *Invalidator) watchFamily(ctx context.Context) {
-	for period := time.Duration(0); pause.For(ctx, period) == nil; {
-		names, err := inv.Source.Family(ctx)
-		inv.names.mu.Lock()
-		inv.names.setFamily(inv.Source.Addr(), names, err)
-		inv.names.mu.Unlock()
-		if period = familyPeriod; err != nil {
-			period = namesakePeriod
-		}
-	}
-}
-
-func (inv *Invalidator) watchName(ctx context.Context) {
-	w := inv.names
-	for period := time.Duration(0); pause.For(ctx, period) == nil; {
-		if source, _, _ := w.state(); source == nil {
-			period = laneGrain
-			continue
-		}
-		marks, now, err := inv.Cache.Marks(ctx, inv.Name)
-		w.mu.Lock()
-		if err == nil {
-			w.taken.Set(w.judge(marks, now))
-			w.judged = true
-		}
-		if period = visitPeriod; w.judged {
-			period = namesakePeriod
-		}
-		w.mu.Unlock()
-	}
 }

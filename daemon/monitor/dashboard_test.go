@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/core"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/sweep"
 	"github.com/cachecanal/cachecanal/report/audit"
@@ -71,7 +72,7 @@ func TestOnlyAnIdleReplicasLagIsPutDownToItsHeartbeat(t *testing.T) {
 		return d
 	}
 	// This keeps the log read to its end however slowly the test runs.
-	idle := invalidator.Status{Streaming: true, ReadAsOf: time.Now().Add(time.Hour)}
+	idle := invalidator.Status{Status: core.Status{Streaming: true, ReadAsOf: time.Now().Add(time.Hour)}}
 	d := draw(idle, nil)
 	assert.Equal(t, "The replica's lag is not known exactly", d.Headline)
 	assert.Equal(t, []string{"≤ 60 s", "unsure"}, []string{d.Charts[0].Figure, d.Charts[0].Tone})

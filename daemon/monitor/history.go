@@ -16,6 +16,8 @@ type record struct {
 	at           time.Time
 	stage        stage
 	keys, failed []target.Target
+	// largeTags are those of keys that were only begun.
+	largeTags []target.Target
 	// origins, transactions and rules are those of a first delete.
 	origins      []rules.Origin
 	transactions []canal.Transaction

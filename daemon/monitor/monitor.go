@@ -13,6 +13,7 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/config"
 	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/core"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/report/audit"
 	"github.com/cachecanal/cachecanal/retry"
@@ -68,7 +69,7 @@ func New(c *config.Config, queue *retry.Queue, notReady func() error, log *slog.
 	for _, cause := range []canal.Cause{
 		canal.CauseFirstStart, canal.CauseLogLost, canal.CauseIncident, canal.CauseDDL, canal.CauseStatement, canal.CauseLayout,
 		canal.CauseXA, canal.CauseBarrier, rules.CauseUnknownValue, rules.CauseCascade, rules.CauseNewRule,
-		rules.CauseSettings, rules.CauseRedisChanged, rules.CauseReplica, rules.CauseRetryGap,
+		rules.CauseSettings, rules.CauseRedisChanged, rules.CauseReplica, rules.CauseRetryGap, core.CauseStalled,
 	} {
 		m.sweeps[cause] = 0
 	}

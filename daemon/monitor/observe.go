@@ -25,6 +25,7 @@ const (
 	stageRepair
 	stageQueued
 	stageStuck
+	stageTagEmptied
 	stageCount
 )
 
@@ -32,11 +33,13 @@ var deleteStages = [...]string{"first", "second", "retry", "kafka", "sweep", "re
 
 // Observe is for [invalidator.Config.Observe]. Deletes wait for it, so it does no more for a key than add to a number.
 func (m *Monitor) Observe(event invalidator.Event) {
-	r := &record{at: time.Now(), keys: event.Keys, failed: event.Failed}
+	r := &record{at: time.Now(), keys: event.Keys, failed: event.Failed, largeTags: event.LargeTags}
 	switch event.Kind {
 	case invalidator.EventChanged:
 		r.stage, r.origins, r.transactions = stageFirst, event.Origins, event.Transactions
 		r.rules = m.countChanges(event, r.at).config.Compiled
+	case invalidator.EventTagEmptied:
+		r.stage = stageTagEmptied
 	case invalidator.EventDeletedAgain:
 		r.stage = stageSecond
 	case invalidator.EventRetried:

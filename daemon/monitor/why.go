@@ -197,6 +197,8 @@ func (r *record) describe(i int) string {
 	outcome, failed := "deleted", slices.Contains(r.failed, key)
 	if failed {
 		outcome = "Redis did not take the delete"
+	} else if slices.Contains(r.largeTags, key) {
+		outcome = "began to delete " + key.String()
 	} else if key.Kind != target.WholeKey {
 		outcome += " " + key.String()
 	}
@@ -221,5 +223,6 @@ func (r *record) describe(i int) string {
 	return outcome + map[stage]string{
 		stageSecond: " again, in case a slow reader had put the old value back", stageRetry: " on a retry",
 		stageKafka: " on a retry from Kafka", stageSweep: " by a sweep", stageRepair: " by the audit",
+		stageTagEmptied: ", to the last",
 	}[r.stage]
 }

@@ -1,13 +1,19 @@
 // Package mark defines what daemons keep in Redis: on each master, how far its keys have been invalidated.
 package mark
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"time"
+)
 
 // Prefix starts each of cachecanal's own keys. No sweep or audit takes those.
 const Prefix = "cachecanal:"
 
 // Version is that of the Mark format. A reader ignores a mark of any other.
 const Version = 1
+
+// AbandonedAfter is when the mark of a daemon that has gone stops counting, and is removed.
+const AbandonedAfter = 7 * 24 * time.Hour
 
 // Key names the hash that holds a pipeline's marks, as JSON, in a field for each daemon. In a cluster, tag is the
 // smallest number that puts the key on the master; elsewhere it is zero.

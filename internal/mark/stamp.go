@@ -24,3 +24,15 @@ type Stamp struct {
 func (s Stamp) Linked(others []Stamp) bool {
 	return s.Follows == 0 || slices.ContainsFunc(others, func(other Stamp) bool { return other.Serial == s.Follows })
 }
+
+// LastStamp returns the index of the newer of a key's two stamps, unless the cache went back under that one. The
+// next stamp goes in the other's place.
+func LastStamp(pair [2]Stamp) (last int) {
+	if pair[1].Serial > pair[0].Serial {
+		last = 1
+	}
+	if !pair[last].Linked(pair[:]) {
+		return 1 - last
+	}
+	return last
+}

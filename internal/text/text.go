@@ -42,3 +42,8 @@ func FixBelow(message string, indent int) string {
 func ContainsFold(names []string, name string) bool {
 	return slices.ContainsFunc(names, func(have string) bool { return strings.EqualFold(have, name) })
 }
+
+// LacksAny reports whether one of the wanted is not in the list.
+func LacksAny(list, wanted []string) bool {
+	return slices.ContainsFunc(wanted, func(item string) bool { return !slices.Contains(list, item) })
+}

@@ -21,7 +21,7 @@ const (
 
 // DeleteOptions change how [Store.DeleteWith] works.
 type DeleteOptions struct {
-	// SkipDown fails at once the targets of a master that is known to be down. [Store.Visit] finds out when that is over.
+	// SkipDown fails at once the targets of a master that is known to be down. [Master.Visit] finds out when that is over.
 	SkipDown bool
 	// SkipLargeTags stops after the first page of each tag.
 	SkipLargeTags bool

@@ -39,8 +39,8 @@ func (s *Store) fixedMaster(addr string, client *redis.Client) *Master {
 // spreadTags has a hash tag in each sixteenth of a cluster's slots. They scatter under any other hash too.
 var spreadTags = strings.Fields("10 3 61 43 11 2 60 42 12 1 63 41 13 0 62 40")
 
-// ShardTags returns Tag and, since a master may be a proxy, hash tags that are likely to reach each shard behind it.
-func (m *Master) ShardTags() []string {
+// shardTags returns Tag and, since a master may be a proxy, hash tags that are likely to reach each shard behind it.
+func (m *Master) shardTags() []string {
 	if m.allSlots {
 		return spreadTags
 	}
@@ -140,15 +140,7 @@ func (m *Master) Identify(ctx context.Context, conn *redis.Conn) (string, error)
 // Name tells the master with this identity from every other, of which some may report the same.
 func (m *Master) Name(identity string) string { return identity + "@" + m.Addr }
 
-// Anonymous reports whether the identity is a stand-in that would outlast a restart, such as the run_id of 0 that
-// serverless endpoints report.
-func Anonymous(identity string) bool {
-	const leastRandomDigits = 16
-	runID, _, _ := strings.Cut(identity, "/")
-	return len(strings.Trim(runID, "0")) < leastRandomDigits
-}
-
-// identity returns text that changes with a restart, and with a promotion, unless it is [Anonymous].
+// identity returns text that changes with a restart, and with a promotion, unless it is [Visit.Anonymous].
 func (m *Master) identity(ctx context.Context, conn *redis.Conn) (string, error) {
 	pipeline := conn.Pipeline()
 	server, replication := pipeline.InfoMap(ctx, "server"), pipeline.InfoMap(ctx, "replication")
@@ -160,20 +152,6 @@ func (m *Master) identity(ctx context.Context, conn *redis.Conn) (string, error)
 		return "", fmt.Errorf("Redis at %s is %w: it is a replica; fix: give redis.addrs the master's address", m.Addr, trouble.ErrUnreachable)
 	}
 	return server.Item("Server", "run_id") + "/" + replication.Item("Replication", "master_replid"), nil
-}
-
-// Probe returns the master's identity, and records whether it is down. One that was is up once it takes a delete.
-func (m *Master) Probe(ctx context.Context, conn *redis.Conn) (string, error) {
-	identity, err := m.identity(ctx, conn)
-	if err == nil && m.store.downErr(m.Addr) == nil {
-		return identity, nil
-	}
-	if err == nil {
-		m.store.report(ctx, m.Addr, m.store.Explain(m.Addr, conn.Unlink(ctx, m.probeKey()).Err()))
-	} else {
-		m.store.report(ctx, m.Addr, err)
-	}
-	return identity, err
 }
 
 func (m *Master) probeKey() string { return mark.Prefix + "probe:{" + m.Tag + "}" }

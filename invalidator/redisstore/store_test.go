@@ -63,10 +63,9 @@ func TestAMasterThatIsKnownToBeDownIsLeftAloneUntilAProbe(t *testing.T) {
 	link.Mend()
 	require.Equal(t, keys, failed())
 
-	conn := masters[0].Client.Conn()
-	defer conn.Close()
-	_, err = masters[0].Probe(t.Context(), conn)
+	visit, err := masters[0].Visit(t.Context(), "default", "daemon")
 	require.NoError(t, err)
+	visit.Close()
 	require.Empty(t, store.Down())
 	require.Empty(t, failed())
 }

@@ -6,45 +6,58 @@ import (
 	"maps"
 	"os"
 	"reflect"
+	"sync"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/mark"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // ThenReload ends a fix that edits the rules of a running daemon.
 var ThenReload = fmt.Sprintf("then reload the daemon, where it runs, with kill -HUP %d", os.Getpid())
 
-// view is what the latest catalog means for the rules. It is never modified.
-type view struct {
+// schema is what the latest catalog means for the rules. It is never modified.
+type schema struct {
 	catalog *canal.Catalog
 	shapes  rules.Shapes
 	// broken has the rules that a migration has taken a table or a column from.
 	broken map[*rules.CompiledRule]error
 	// dropped has the last tables of the rules that have none any more.
 	dropped map[*rules.CompiledRule][]*canal.Table
+	// packedForms is nil until there is a catalog. With many rules it is slow, so no delete waits for it.
+	packedForms func() []byte
+}
+
+// forms returns those of the rules' keys, for a mark.
+func (s *schema) forms() []byte {
+	if s.packedForms == nil {
+		return nil
+	}
+	return s.packedForms()
 }
 
 // Schema returns the watched tables as the stream has them, and the shapes of the rules' keys. The catalog is nil
 // until the stream is in place.
 func (inv *Invalidator) Schema() (*canal.Catalog, rules.Shapes) {
-	view := inv.view.Load()
-	return view.catalog, view.shapes
+	latest := inv.schema.Load()
+	return latest.catalog, latest.shapes
 }
 
 // sameColumns is true across most changes to a catalog, which only note what has been seen of a table.
 func sameColumns(a, b *canal.Table) bool { return a == b || reflect.DeepEqual(a.Columns, b.Columns) }
 
-func (inv *Invalidator) updateView(catalog *canal.Catalog) {
-	old := inv.view.Load()
+// updateSchema returns the rules' shapes if a table's columns have changed, and otherwise nil.
+func (inv *Invalidator) updateSchema(catalog *canal.Catalog) rules.Shapes {
+	old := inv.schema.Load()
 	if catalog == old.catalog {
-		return
+		return nil
 	}
 	if old.catalog != nil && maps.EqualFunc(old.catalog.Tables, catalog.Tables, sameColumns) {
-		inv.view.Store(&view{catalog, old.shapes, old.broken, old.dropped})
-		return
+		inv.schema.Store(&schema{catalog, old.shapes, old.broken, old.dropped, old.packedForms})
+		return nil
 	}
-	next := &view{catalog, old.shapes.With(inv.Rules, catalog), map[*rules.CompiledRule]error{}, map[*rules.CompiledRule][]*canal.Table{}}
-	inv.expander.SetShapes(next.shapes)
+	next := &schema{catalog, old.shapes.With(inv.Rules, catalog), map[*rules.CompiledRule]error{}, map[*rules.CompiledRule][]*canal.Table{}, nil}
+	next.packedForms = sync.OnceValue(func() []byte { return mark.Pack(inv.Rules.Forms(catalog)) })
 	for _, rule := range inv.Rules.List {
 		var err error
 		for _, problem := range rule.Problems(catalog, rule.Templates, rule.Columns) {
@@ -53,18 +66,21 @@ func (inv *Invalidator) updateView(catalog *canal.Catalog) {
 		if len(catalog.Matching(rule.Tables)) == 0 {
 			err = fmt.Errorf("no table matches %s any more; fix: if it was renamed, give its new name in the rule's table, "+
 				"or else remove the rule; %s", rule.Table, ThenReload)
-			if next.dropped[rule] = old.dropped[rule]; next.dropped[rule] == nil && old.catalog != nil {
+			next.dropped[rule] = old.dropped[rule]
+			if next.dropped[rule] == nil && old.catalog != nil {
 				next.dropped[rule] = old.catalog.Matching(rule.Tables)
 			}
 		}
 		switch was := old.broken[rule]; {
 		case err != nil:
-			if next.broken[rule] = err; was == nil || was.Error() != err.Error() {
+			next.broken[rule] = err
+			if was == nil || was.Error() != err.Error() {
 				inv.Logger.Error("a rule no longer fits its table; changes that it cannot name will sweep its keys", "table", rule.Table, "error", err)
 			}
 		case was != nil:
 			inv.Logger.Info("a rule fits its table again", "table", rule.Table)
 		}
 	}
-	inv.view.Store(next)
+	inv.schema.Store(next)
+	return next.shapes
 }

@@ -1,4 +1,4 @@
-package invalidator
+package core
 
 import (
 	"fmt"
@@ -23,11 +23,6 @@ type Settings struct {
 	Brokers []string `json:"brokers,omitempty"`
 }
 
-// lacksAny reports whether one of the wanted is not in the list.
-func lacksAny(list, wanted []string) bool {
-	return slices.ContainsFunc(wanted, func(item string) bool { return !slices.Contains(list, item) })
-}
-
 // uncovered returns the sweeps for the keys that the checkpoint's daemon did not keep fresh.
 func (c *Checkpoint) uncovered(set *rules.Set, now Settings) (sweeps rules.Sweeps) {
 	columns, was := set.WatchedColumns(), c.settingsOr(now)
@@ -35,7 +30,7 @@ func (c *Checkpoint) uncovered(set *rules.Set, now Settings) (sweeps rules.Sweep
 		add := func(cause canal.Cause, detail string) {
 			sweeps.Merge(rules.FullSweeps([]*rules.Template{template}, cause, detail))
 		}
-		if !c.followed(template, columns[template.ID()]) || lacksAny(template.Rule.Exclude, c.Exclude[template.ID()]) {
+		if !c.followed(template, columns[template.ID()]) || text.LacksAny(template.Rule.Exclude, c.Exclude[template.ID()]) {
 			add(rules.CauseNewRule, "the rule for "+template.Rule.Table+" is new or has changed")
 		}
 		if was.RedisDB != now.RedisDB {
@@ -44,7 +39,7 @@ func (c *Checkpoint) uncovered(set *rules.Set, now Settings) (sweeps rules.Sweep
 		if was.TimeZone != now.TimeZone && c.Shapes.Has(template, canal.KindTimestamp) {
 			add(rules.CauseSettings, "mysql.time_zone has changed")
 		}
-		if lacksAny(now.IgnoreStatementsOn, was.IgnoreStatementsOn) {
+		if text.LacksAny(now.IgnoreStatementsOn, was.IgnoreStatementsOn) {
 			add(rules.CauseSettings, "a table has left mysql.ignore_statements_on")
 		}
 	}

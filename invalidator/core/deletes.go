@@ -1,0 +1,198 @@
+package core
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cachecanal/cachecanal/invalidator/target"
+)
+
+const (
+	// slowReply is how long a delete is waited for before the next goes out beside it, so that a master that hangs
+	// does not stop the others' deletes. maxSent bounds how many are out.
+	slowReply = 100 * time.Millisecond
+	maxSent   = 32
+	// minGrain is how late a delayed delete may be, so that it can share a round trip with its neighbours. A longer
+	// wait has a coarser grain, so that it takes about grainsPerWait entries.
+	minGrain      = 20 * time.Millisecond
+	grainsPerWait = 50
+	// maxGroupBytes bounds what is unpacked at once. A whole backlog is due at the same moment.
+	maxGroupBytes = 256 << 10
+	// maxLargeTags is how many deletes of large tags run at once.
+	maxLargeTags = 8
+	// firstRetry and lastRetry bound the pause between two tries at a failed delete.
+	firstRetry, lastRetry = 50 * time.Millisecond, time.Second
+)
+
+// failure is what failed targets have in common with the others in their entry.
+type failure struct {
+	// master failed to take them. It is empty for the cache as a whole, and for targets that are refused.
+	master string
+	// refused targets are forbidden by a master that is up.
+	refused bool
+	// tags list keys on every master.
+	tags bool
+	// tooLong targets do not fit the queue.
+	tooLong bool
+}
+
+func grain(wait time.Duration) time.Duration { return max(minGrain, wait/grainsPerWait) }
+
+func (w *work) pack(targets []target.Target) {
+	w.packed = target.Pack(w.packed, targets)
+	w.bytes = cap(w.packed)
+}
+
+func (c *Core) send(w *work, action Delete) {
+	action.ID = c.newID()
+	w.id, w.due, w.publishing = action.ID, c.now, false
+	c.do(action)
+}
+
+// recentlySent counts the deletes of a stage that are still worth waiting for, and returns one.
+func (c *Core) recentlySent(s stage) (recent *work, count int) {
+	sent, bytes := 0, 0
+	for _, w := range c.unfinished {
+		if w.stage != s || w.id == 0 {
+			continue
+		}
+		sent, bytes = sent+1, bytes+w.bytes
+		if !c.reached(w.due.Add(slowReply)) {
+			recent, count = w, count+1
+		}
+	}
+	if sent >= maxSent || bytes >= maxWaitingBytes {
+		return nil, maxSent
+	}
+	return recent, count
+}
+
+// delay returns the entry for targets that are to be deleted no earlier than due.
+func (c *Core) delay(floor *progress, due time.Time) *work {
+	late := due.Add(grain(c.config.SecondDelete))
+	w := c.last(func(w *work) bool { return w.stage == delayedDelete })
+	if w == nil || w.id != 0 || w.stalled || w.due.Before(due) || w.due.After(late) || w.bytes >= maxGroupBytes {
+		w = c.add(&work{stage: delayedDelete, floor: floor, since: c.now, due: late})
+	}
+	w.floor = earlier(w.floor, floor)
+	return w
+}
+
+func (c *Core) sendDelayedDeletes(full bool) {
+	if _, count := c.recentlySent(delayedDelete); count > 0 || full {
+		return
+	}
+	for _, w := range c.unfinished {
+		if w.stage == delayedDelete && w.id == 0 && c.reached(w.due) {
+			c.send(w, Delete{Reason: Again, Targets: target.Unpack(nil, w.packed)})
+			w.packed = nil
+			c.reached(w.due.Add(slowReply))
+			return
+		}
+	}
+}
+
+func (e Deleted) applyTo(c *Core) {
+	c.cache.deletes++
+	for _, w := range c.takeID(e.ID) {
+		for _, failed := range e.Failures {
+			c.retryLater(w, failed)
+		}
+		if len(e.LargeTags) > 0 {
+			c.merge(c.leftOver(w, largeTag, e.LargeTags))
+		}
+	}
+}
+
+// leftOver returns the work for those of w's targets that are not done.
+func (c *Core) leftOver(w *work, s stage, targets []target.Target) *work {
+	own := make([]target.Target, len(targets))
+	for i, t := range targets {
+		t.Text = strings.Clone(t.Text) // It shares its memory with its whole batch.
+		own[i] = t
+	}
+	since := w.since
+	if w.stage == delayedDelete {
+		since = w.due // The planned wait does not count towards a stall.
+	}
+	return &work{
+		stage: s, floor: w.floor, since: since, stalled: w.stalled,
+		targets: own, bytes: target.Bytes(own), templates: c.templatesOf(own),
+	}
+}
+
+func (c *Core) retryLater(w *work, failed target.Failure) {
+	kind := failure{refused: failed.Refused}
+	if !failed.Refused {
+		kind.master = failed.Master
+		c.setDown(failed.Master, failed.Err)
+	}
+	for _, kind.tags = range [...]bool{false, true} {
+		for _, kind.tooLong = range [...]bool{false, true} {
+			var targets []target.Target
+			for _, t := range failed.Targets {
+				if (t.Kind == target.TagSet) == kind.tags && (len(t.Text) > MaxQueuedKey) == kind.tooLong {
+					targets = append(targets, t)
+				}
+			}
+			if len(targets) > 0 {
+				left := c.leftOver(w, failedDelete, targets)
+				left.failure, left.err, left.tries = kind, failed.Err, w.tries+1
+				if w.stage == failedDelete {
+					left.due = c.now.Add(backoff(firstRetry, lastRetry, w.tries))
+				}
+				c.merge(left)
+			}
+		}
+	}
+}
+
+// sendRetries gives failed targets to Redis if it is up, and otherwise to the queue. Refused ones are not published:
+// a consumer would be refused too.
+func (c *Core) sendRetries() {
+	for _, w := range c.unfinished {
+		switch {
+		case w.stage != failedDelete:
+		case w.refused || !c.isDown(w.master):
+			// A broker that hangs must not keep the targets from a master that is back.
+			if (w.id == 0 || w.publishing) && !c.isRetrying(w.failure) && c.reached(w.due) {
+				c.send(w, Delete{Reason: Retry, Targets: w.targets, Shard: w.master})
+				w.targets = slices.Clone(w.targets) // The driver may keep the action's.
+			}
+		case w.id == 0 && !w.tooLong:
+			c.publish(w)
+		}
+	}
+}
+
+func (c *Core) isRetrying(kind failure) bool {
+	return c.last(func(w *work) bool { return w.stage == failedDelete && w.failure == kind && w.id != 0 && !w.publishing }) != nil
+}
+
+// sendLargeTags empties large tags apart from all else. A tag that is being emptied waits for that to end, so one
+// that keeps changing takes a single place.
+func (c *Core) sendLargeTags() {
+	waiting := c.last(func(w *work) bool { return w.stage == largeTag && w.id == 0 })
+	if waiting == nil {
+		return
+	}
+	sent, busy := 0, map[target.Target]bool{}
+	for _, w := range c.unfinished {
+		if w.stage == largeTag && w.id != 0 {
+			sent++
+			for _, tag := range w.targets {
+				busy[tag] = true
+			}
+		}
+	}
+	free := slices.DeleteFunc(slices.Clone(waiting.targets), func(tag target.Target) bool { return busy[tag] })
+	if len(free) == 0 || sent >= maxLargeTags {
+		return
+	}
+	c.send(c.add(c.leftOver(waiting, largeTag, free)), Delete{Reason: LargeTag, Targets: free})
+	c.take(func(w *work) bool { return w == waiting })
+	if rest := slices.DeleteFunc(waiting.targets, func(tag target.Target) bool { return !busy[tag] }); len(rest) > 0 {
+		c.merge(c.leftOver(waiting, largeTag, rest))
+	}
+}

@@ -1,0 +1,122 @@
+package core
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+)
+
+// A reader may cache the old row from a replica that lags. So each batch is done again once each replica has applied it.
+
+const (
+	replicaRetry = 100 * time.Millisecond
+	// OrdinaryLag is how long a replica may keep work waiting before the status says so.
+	OrdinaryLag = 5 * time.Second
+)
+
+// replica is a server that the application reads from.
+type replica struct {
+	addr string
+	busy bool
+	due  time.Time
+	// movedAt is when it was last found to have applied some work, and err why it has not since.
+	movedAt time.Time
+	err     error
+}
+
+// offer makes a batch wait for the replica. It never pauses the stream, so a dead replica delays only its own deletes.
+func (c *Core) offer(r *replica, floor *progress, batch *Batch, logLost bool) {
+	var first, last *work
+	bytes := 0
+	for _, w := range c.unfinished {
+		if w.replica != r {
+			continue
+		}
+		if w.through.File == "" { // It came from the checkpoint.
+			w.through = batch.Through
+		}
+		if first == nil {
+			first = w
+		}
+		last, bytes = w, bytes+w.bytes
+	}
+	// After the log is lost, the positions that work waits for may never come.
+	if bytes >= maxWaitingBytes || logLost && last != nil {
+		for _, w := range c.take(func(w *work) bool { return w.replica == r }) {
+			floor = earlier(floor, w.floor)
+		}
+		owed := c.owe(r, floor, c.allSweeps(rules.CauseReplica, r.addr+" has caught up"))
+		owed.through, owed.since = batch.Through, first.since
+		c.log(slog.LevelWarn, "dropped the deletes that waited for a replica; a sweep follows once it has caught up", "replica", r.addr)
+		return
+	}
+	if len(batch.Targets) == 0 && len(batch.Sweeps) == 0 {
+		return
+	}
+	if last == nil || last.id != 0 || !c.now.Before(last.closes) || last.bytes >= maxGroupBytes {
+		behind := time.Duration(0)
+		if first != nil {
+			behind = c.now.Sub(first.since)
+		}
+		last = c.add(&work{stage: onReplica, replica: r, floor: floor, since: c.now, closes: c.now.Add(grain(behind))})
+	}
+	last.through = batch.Through
+	last.pack(batch.Targets)
+	last.sweeps.Merge(batch.Sweeps)
+}
+
+// owe records sweeps that are due once the replica has applied the next batch. The checkpoint lists them.
+func (c *Core) owe(r *replica, floor *progress, sweeps rules.Sweeps) *work {
+	return c.add(&work{stage: onReplica, replica: r, floor: floor, since: c.now, sweeps: sweeps, stalled: true})
+}
+
+// oldestOn returns the work that the replica has kept waiting longest, or nil.
+func (c *Core) oldestOn(r *replica) *work {
+	for _, w := range c.unfinished {
+		if w.replica == r {
+			return w
+		}
+	}
+	return nil
+}
+
+func (c *Core) awaitReplicas() {
+	for _, r := range c.replicas {
+		w := c.oldestOn(r)
+		if w == nil || r.busy || w.through == (canal.Progress{}) || !c.reached(latest(r.due, w.closes)) {
+			continue
+		}
+		w.id, r.busy = c.newID(), true
+		c.do(AwaitReplica{w.id, r.addr, w.through})
+	}
+}
+
+func (e ReplicaChecked) applyTo(c *Core) {
+	for _, r := range c.replicas {
+		if r.addr != e.Addr {
+			continue
+		}
+		r.busy, r.err = false, e.Err
+		if e.Err != nil {
+			r.due = c.now.Add(replicaRetry)
+			return
+		}
+		r.movedAt = c.now
+	}
+	for _, w := range c.takeID(e.ID) {
+		c.requestSweeps(w.floor, c.now, w.sweeps)
+		if len(w.packed) == 0 {
+			continue
+		}
+		// The checkpoint has passed stalled work, and goes on listing it until it is done.
+		again := work{stage: delayedDelete, floor: w.floor, since: c.now, due: c.now, packed: w.packed, bytes: w.bytes, stalled: w.stalled}
+		c.add(&again)
+		if c.config.SecondDelete > 0 {
+			second := again
+			second.due, second.packed = c.now.Add(c.config.SecondDelete), w.packed[:len(w.packed):len(w.packed)]
+			c.add(&second)
+		}
+	}
+}

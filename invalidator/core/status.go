@@ -1,0 +1,152 @@
+package core
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/text"
+)
+
+// CaughtUpLag is the most that a daemon which is ready can be behind.
+const CaughtUpLag = 3 * time.Second
+
+// ErrNameUnchecked is the reason not to vouch until the first [NameChecked].
+var ErrNameUnchecked = errors.New("looking for another database's daemon under this name")
+
+// Status is the core's state at one moment.
+type Status struct {
+	At        time.Time
+	Streaming bool
+	// SourceErr is why the stream was last lost, while it is.
+	SourceErr error
+	// CompleteAsOf is a time such that each change that was visible then has had its first delete tried. It is zero
+	// until the stream has caught up once.
+	CompleteAsOf time.Time
+	// ReadAsOf is the same without the lag of the server whose log is read. UpstreamErr says why that server is behind
+	// its primary or its cluster, while it is.
+	ReadAsOf    time.Time
+	UpstreamErr error
+	// CacheErrs has an error for each Redis master that takes no deletes.
+	CacheErrs []error
+	// MastersChecked is set while each master is known not to have forgotten a delete that is not being made up for.
+	MastersChecked bool
+	// EvictionErr is set while Redis can evict a tag that readers do not check.
+	EvictionErr error
+	// NameErr is set while a daemon of another database may have this pipeline's name.
+	NameErr error
+	// WaitingKeys counts the failed deletes that are in memory, and WaitingErr is why the oldest failed.
+	WaitingKeys int
+	WaitingErr  error
+	// Queued is set while the retry queue may have jobs. QueueErr is why they are not being carried out.
+	Queued   bool
+	QueueErr error
+	// LargeTags counts the tags that have been emptied for longer than CaughtUpLag.
+	LargeTags int
+	// PendingSweeps counts requests, of which a template can have several. SweepErrs say why some have failed.
+	PendingSweeps int
+	SweepErrs     []error
+	// ReplicaErrs has an error for each replica that has been behind for some seconds. ReplicaStalled is set once one
+	// has applied nothing for much longer.
+	ReplicaErrs    []error
+	ReplicaStalled bool
+	// Saved is the position of the last checkpoint that this core had synced, or nil.
+	Saved   *canal.Position
+	SaveErr error
+}
+
+// Status returns the state as of the last step, judged at this time.
+func (c *Core) Status(now time.Time) Status {
+	tried := c.floorOf(func(w *work) bool { return w.stage == firstDelete })
+	s := Status{
+		At: now, Streaming: c.source.streaming, SourceErr: c.source.err, UpstreamErr: c.source.upstreamErr,
+		CompleteAsOf: tried.completeAsOf, ReadAsOf: tried.readAsOf,
+		MastersChecked: c.cache.hasList, EvictionErr: c.evictionErr, NameErr: c.nameErr, SaveErr: c.disk.err,
+	}
+	s.CacheErrs = addReason(s.CacheErrs, c.cache.err)
+	for _, m := range c.cache.masters {
+		if m.listed {
+			s.CacheErrs = addReason(s.CacheErrs, m.err)
+			s.MastersChecked = s.MastersChecked && m.checked
+		}
+	}
+	for _, w := range c.unfinished {
+		s.PendingSweeps += len(w.sweeps)
+		switch w.stage {
+		case failedDelete:
+			s.WaitingKeys, s.WaitingErr = s.WaitingKeys+len(w.targets), cmp.Or(s.WaitingErr, w.err)
+		case inQueue:
+			s.Queued, s.QueueErr = true, cmp.Or(s.QueueErr, w.err)
+		case largeTag:
+			if now.Sub(w.since) > CaughtUpLag {
+				s.LargeTags += len(w.targets)
+			}
+		case readySweep:
+			s.SweepErrs = addReason(s.SweepErrs, w.err)
+		case onReplica:
+			waited := now.Sub(latest(w.since, w.replica.movedAt))
+			s.ReplicaStalled = s.ReplicaStalled || waited >= stallTime
+			if waited > OrdinaryLag {
+				s.ReplicaErrs = addReason(s.ReplicaErrs, w.replica.err)
+			}
+		}
+	}
+	if saved := c.disk.saved; saved != nil {
+		// Until the checkpoint says that a sweep is done, a crash would bring it back.
+		s.Saved, s.PendingSweeps = &saved.Source.Position, max(s.PendingSweeps, len(saved.Sweeps))
+	}
+	return s
+}
+
+func addReason(reasons []error, err error) []error {
+	if err == nil || slices.ContainsFunc(reasons, func(have error) bool { return have.Error() == err.Error() }) {
+		return reasons
+	}
+	return append(reasons, err)
+}
+
+// NotReady returns the first reason not to rely on the cache, or nil if there is none.
+func (s Status) NotReady() error {
+	because := func(state string, causes ...error) error {
+		if cause := errors.Join(causes...); cause != nil {
+			return fmt.Errorf("%s: %w", state, cause)
+		}
+		return errors.New(state)
+	}
+	switch lag := s.At.Sub(s.ReadAsOf); {
+	case !s.Streaming:
+		return because("not following the binlog", s.SourceErr)
+	case len(s.CacheErrs) > 0:
+		return errors.Join(s.CacheErrs...)
+	case !s.MastersChecked:
+		return errors.New("waiting for Redis")
+	case s.EvictionErr != nil:
+		return s.EvictionErr
+	case s.WaitingKeys > 0:
+		return because("retrying "+text.Count(s.WaitingKeys, "failed delete"), s.WaitingErr)
+	case s.UpstreamErr != nil:
+		return s.UpstreamErr
+	case s.NameErr != nil:
+		return s.NameErr
+	case s.CompleteAsOf.IsZero():
+		return errors.New("catching up with the binlog")
+	case lag > CaughtUpLag:
+		return fmt.Errorf("%s behind the binlog", lag.Round(time.Second))
+	case s.Queued:
+		return because("failed deletes wait in Kafka", s.QueueErr)
+	case s.LargeTags > 0:
+		return fmt.Errorf("still emptying %s; other keys are not delayed", text.Count(s.LargeTags, "large tag"))
+	case s.ReplicaStalled:
+		return because("deletes wait for a replica that does not move; fix: mend it, or remove it from mysql.replicas and restart", s.ReplicaErrs...)
+	case s.PendingSweeps > 0:
+		return because("a sweep is pending", slices.Concat(s.SweepErrs, s.ReplicaErrs)...)
+	case s.SaveErr != nil:
+		return fmt.Errorf("cannot save the checkpoint: %w", s.SaveErr)
+	case s.Saved == nil:
+		return errors.New("no checkpoint has been saved yet")
+	}
+	return nil
+}

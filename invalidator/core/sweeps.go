@@ -1,0 +1,138 @@
+package core
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+)
+
+const (
+	// sweepGrain lets each replica's request for the same change join one pass.
+	sweepGrain = 2 * minGrain
+	// firstSweepRetry and lastSweepRetry bound the pause before a template whose sweep failed is tried again.
+	firstSweepRetry, lastSweepRetry = 200 * time.Millisecond, 5 * time.Second
+)
+
+// sweeper is the state of the passes. A request is met only by a pass that began after it was ready.
+type sweeper struct {
+	// pass is the one under way, or zero.
+	pass  ID
+	began time.Time
+	// The templates of the last pass rest until restEnds, so that sweeps which never stop take half of the time at most.
+	resting  rules.Sweeps
+	restEnds time.Time
+}
+
+// requestSweeps records sweeps for a change that has been visible since a time. They wait for slow readers, as a second delete does.
+func (c *Core) requestSweeps(floor *progress, visibleAt time.Time, sweeps rules.Sweeps) {
+	if len(sweeps) == 0 {
+		return
+	}
+	due := latest(c.now, visibleAt.Add(c.config.SecondDelete))
+	late := due.Add(max(sweepGrain, grain(c.config.SecondDelete)))
+	w := c.last(func(w *work) bool { return w.stage == delayedSweep })
+	if w == nil || w.due.Before(due) || w.due.After(late) {
+		w = c.add(&work{stage: delayedSweep, floor: floor, since: c.now, due: late})
+	}
+	w.floor = earlier(w.floor, floor)
+	w.sweeps.Merge(sweeps)
+}
+
+// sweepOutsideLog asks for sweeps that reading the log again would not repeat.
+func (c *Core) sweepOutsideLog(sweeps rules.Sweeps) {
+	c.newEra()
+	c.requestSweeps(nil, c.now, sweeps)
+}
+
+// sparing notes in the sweeps that some masters need none.
+func (c *Core) sparing(sweeps rules.Sweeps, spare func(*master) bool) rules.Sweeps {
+	var done []string
+	for _, m := range c.cache.masters {
+		if m.listed && m.identity != "" && spare(m) {
+			done = append(done, m.name())
+		}
+	}
+	for _, sweep := range sweeps {
+		sweep.Done, sweep.Layout = done, c.cache.layout
+	}
+	return sweeps
+}
+
+// makeReady lets the next pass meet the request. A template that waits already keeps its one entry.
+func (c *Core) makeReady(added *work) {
+	added.stage, added.id = readySweep, 0
+	for _, w := range c.unfinished {
+		if w.stage != readySweep || w.id != 0 {
+			continue
+		}
+		for template, sweep := range added.sweeps {
+			have := w.sweeps[template]
+			if have == nil {
+				continue
+			}
+			if len(have.Done) > 0 {
+				w.due = earliest(w.due, added.due) // A master that is down must not delay the others' sweep.
+			}
+			have.Absorb(sweep)
+			w.floor, w.since = earlier(w.floor, added.floor), earliest(w.since, added.since)
+			w.err, w.tries = cmp.Or(added.err, w.err), max(w.tries, added.tries)
+			delete(added.sweeps, template)
+		}
+	}
+	if len(added.sweeps) > 0 {
+		c.add(added)
+	}
+}
+
+func (c *Core) isResting(w *work) bool {
+	if c.reached(c.sweeper.restEnds) {
+		return false
+	}
+	for template := range w.sweeps {
+		if c.sweeper.resting[template] == nil {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *Core) startSweep() {
+	for _, w := range c.take(func(w *work) bool { return w.stage == delayedSweep && c.reached(w.due) }) {
+		c.makeReady(w)
+	}
+	isDue := func(w *work) bool { return w.stage == readySweep && c.reached(w.due) }
+	// A pass needs the tables, which come with the first batch.
+	if c.sweeper.pass != 0 || !c.source.hasRead || c.last(func(w *work) bool { return isDue(w) && !c.isResting(w) }) == nil {
+		return
+	}
+	var sweeps rules.Sweeps
+	c.sweeper.pass, c.sweeper.began = c.newID(), c.now
+	for _, w := range c.unfinished {
+		if isDue(w) {
+			w.id = c.sweeper.pass
+			sweeps.Merge(w.sweeps)
+		}
+	}
+	c.do(Sweep{sweeps})
+}
+
+func (e Swept) applyTo(c *Core) {
+	s := &c.sweeper
+	for _, w := range c.takeID(s.pass) {
+		failed := rules.Sweeps{}
+		for _, template := range w.sweeps.Templates() {
+			if err := e.Failed[template]; err != nil {
+				failed[template], w.err = e.Sweeps[template], err
+			}
+		}
+		// The pass has shown which masters are done, as of its start.
+		w.sweeps, w.since, w.tries = nil, s.began, w.tries+1
+		w.sweeps.Merge(failed)
+		w.due = c.now.Add(backoff(firstSweepRetry, lastSweepRetry, w.tries))
+		c.makeReady(w)
+	}
+	s.pass, s.resting, s.restEnds = 0, e.Sweeps, c.now.Add(e.Scanning)
+	c.cache.deletes++
+	c.saveSoon()
+}

@@ -1,0 +1,95 @@
+package invalidator
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/trouble"
+	"github.com/cachecanal/cachecanal/invalidator/core"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/target"
+)
+
+var eventKinds = [...]EventKind{core.Again: EventDeletedAgain, core.Retry: EventRetried, core.LargeTag: EventTagEmptied}
+
+// delete takes changed for a first delete.
+func (l *loop) delete(a core.Delete, changed *Event) core.Event {
+	failures, largeTags := l.Cache.DeleteWith(l.working, a.Targets, redisstore.DeleteOptions{
+		SkipDown: true, SkipLargeTags: a.Reason != core.LargeTag, Shard: a.Shard,
+	})
+	event := Event{Kind: eventKinds[a.Reason]}
+	if a.Reason == core.First {
+		event = *changed
+	}
+	event.Keys, event.Failed, event.LargeTags = a.Targets, failures.Targets(), largeTags
+	// An outage's tries would push all else off the record.
+	if a.Reason != core.Retry || len(event.Failed) < len(event.Keys) {
+		l.Observe(event)
+	}
+	if i := slices.IndexFunc(failures, func(f target.Failure) bool { return f.Refused }); i >= 0 {
+		l.report(l.troubles.refusals, failures[i].Err)
+	} else if a.Reason == core.Retry && len(failures) == 0 {
+		l.report(l.troubles.refusals, nil)
+		l.report(l.troubles.queue, nil)
+	}
+	return core.Deleted{ID: a.ID, Failures: failures, LargeTags: largeTags}
+}
+
+func (l *loop) publish(a core.Publish) core.Event {
+	err := l.Queue.Publish(l.working, a.Targets)
+	l.report(l.troubles.queue, err)
+	if err == nil {
+		l.Observe(Event{Kind: EventQueued, Keys: a.Targets})
+	}
+	return core.Published{ID: a.ID, Err: err}
+}
+
+func (l *loop) checkQueue(a core.CheckQueue) core.Event {
+	checked := core.QueueChecked{ID: a.ID}
+	if a.Backlog {
+		checked.Jobs, checked.Drained, checked.Err = l.Queue.Backlog(l.working)
+	}
+	request, err := l.Cache.SweepRequest(l.working, l.Name)
+	checked.Request, checked.RequestErr = core.SweepRequest{ID: request.ID, Reason: request.Reason}, err
+	return checked
+}
+
+// replica is the connection to a server that the application reads from. One action uses it at a time.
+type replica struct {
+	*canal.Replica
+	lagging *trouble.Log
+	// askedAt is when it was first asked for what it has not applied yet.
+	askedAt time.Time
+}
+
+func (l *loop) replica(addr string) *replica {
+	if l.replicas[addr] == nil {
+		l.replicas[addr] = &replica{
+			Replica: l.Source.Replica(addr),
+			lagging: trouble.New(l.Logger.With("replica", addr), "a replica is behind; its deletes wait", "the replica has caught up"),
+		}
+	}
+	return l.replicas[addr]
+}
+
+func (r *replica) await(ctx context.Context, a core.AwaitReplica) core.Event {
+	if r.askedAt.IsZero() {
+		r.askedAt = time.Now()
+	}
+	err := r.AwaitApplied(ctx, a.Through)
+	if ctx.Err() == nil && (err == nil || time.Since(r.askedAt) > core.OrdinaryLag) {
+		r.lagging.Set(err)
+	}
+	if err == nil {
+		r.askedAt = time.Time{}
+	}
+	return core.ReplicaChecked{ID: a.ID, Addr: a.Addr, Err: err}
+}
+
+func (l *loop) closeReplicas() {
+	for _, r := range l.replicas {
+		r.Close()
+	}
+}
