@@ -27,29 +27,37 @@ type Lookup struct {
 	Distinct bool
 }
 
-// Find returns today's rows for a look-up, in no order. A tuple that its columns cannot hold matches nothing, and
-// a table or column that is gone has no rows.
-func (s *Source) Find(ctx context.Context, lookup Lookup) ([]Row, error) {
-	return s.FindFirst(ctx, lookup, math.MaxInt)
+// Find gives visit today's rows for a look-up, a few at a time and in no order. A tuple that its columns cannot hold
+// matches nothing, and a table or column that is gone has no rows. With no columns to match, every row does.
+func (s *Source) Find(ctx context.Context, lookup Lookup, visit func([]Row)) error {
+	return s.find(ctx, lookup, math.MaxInt, visit)
 }
 
-// FindFirst is [Source.Find] for values that any number of rows may share. It returns at most limit rows.
-func (s *Source) FindFirst(ctx context.Context, lookup Lookup, limit int) ([]Row, error) {
+// FindFirst is [Source.Find] for at most limit rows.
+func (s *Source) FindFirst(ctx context.Context, lookup Lookup, limit int) (all []Row, _ error) {
+	err := s.find(ctx, lookup, limit, func(rows []Row) { all = append(all, rows...) })
+	return all, err
+}
+
+func (s *Source) find(ctx context.Context, lookup Lookup, limit int, visit func([]Row)) error {
 	zone, err := s.zoneFor(ctx, lookup.Table)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	clause := fmt.Sprintf("WHERE %s LIMIT %d", lookup.where(zone), limit)
-	return s.selectRows(ctx, lookup.Table, lookup.Select, lookup.Distinct, clause, zone)
+	err = s.streamRows(ctx, lookup.Table, lookup.Select, lookup.Distinct, clause, zone, func(rows []Row) error {
+		visit(rows)
+		return nil
+	})
+	if slices.Contains([]uint16{errNoTable, errNoDatabase, errNoColumn}, errorNumber(err)) {
+		return nil
+	}
+	return err
 }
 
 // Sample returns these columns of the first rows of a table.
 func (s *Source) Sample(ctx context.Context, table *Table, columns []string, limit int) ([]Row, error) {
-	zone, err := s.zoneFor(ctx, table)
-	if err != nil {
-		return nil, err
-	}
-	return s.selectRows(ctx, table, columns, false, fmt.Sprintf("LIMIT %d", limit), zone)
+	return s.FindFirst(ctx, Lookup{Table: table, Select: columns}, limit)
 }
 
 // zoneFor returns the zone of the table's TIMESTAMP values. It asks the server at most once, and only if needed.
@@ -65,20 +73,6 @@ func (s *Source) zoneFor(ctx context.Context, table *Table) (*time.Location, err
 		s.zone.Store(&zone)
 	}
 	return zone, err
-}
-
-// selectRows takes a table or column that is gone to have no rows.
-func (s *Source) selectRows(
-	ctx context.Context, table *Table, names []string, distinct bool, clause string, zone *time.Location,
-) (all []Row, _ error) {
-	err := s.streamRows(ctx, table, names, distinct, clause, zone, func(rows []Row) error {
-		all = append(all, rows...)
-		return nil
-	})
-	if slices.Contains([]uint16{errNoTable, errNoDatabase, errNoColumn}, errorNumber(err)) {
-		return nil, nil
-	}
-	return all, err
 }
 
 const rowsPerVisit = 2000

@@ -3,6 +3,7 @@ package canal_test
 import (
 	"flag"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -237,7 +238,7 @@ func (t *randomTable) checkWayBack(rows []canal.Row) {
 				lookup.Tuples, want = append(lookup.Tuples, matches[0].TracedValues()), append(want, show(canal.Row{row[0], row[i]}))
 			}
 		}
-		found, err := t.source.Find(t.t.Context(), lookup)
+		found, err := t.source.FindFirst(t.t.Context(), lookup, math.MaxInt)
 		require.NoError(t.t, err, "%s\nby %s", t.definition, name)
 		require.Subset(t.t, seen{rows: found}.shown(), want, "%s\nby %s", t.definition, name)
 	}

@@ -150,7 +150,7 @@ func printSweepSample(ctx context.Context, out io.Writer, clients *daemon.Client
 		fmt.Fprintf(out, "        %s\n", key)
 	}
 	if taken > len(shown) {
-		fmt.Fprintln(out, "        ... (cachecanal sweep --dry-run lists all that the rules claim)")
+		fmt.Fprintln(out, "        ... (cachecanal sweep --dry-run lists them all)")
 	}
 	printSpared(out, pass.Spared)
 	return nil

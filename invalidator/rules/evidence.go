@@ -38,8 +38,8 @@ func (c Candidate) Doubtful() bool {
 	return !slices.ContainsFunc(c.Matches, func(m Match) bool { return !m.Doubtful })
 }
 
-// Claimed reports whether the key holds the separator where the template says any.
-func (c Candidate) Claimed() bool {
+// NeedsAny reports whether the key holds the separator in a placeholder that has any.
+func (c Candidate) NeedsAny() bool {
 	return slices.ContainsFunc(c.Matches, func(m Match) bool {
 		for i, p := range m.Template.Placeholders {
 			if p.anything && !m.Doubtful && bytes.IndexByte(m.Values[i].Text, m.Template.separator) >= 0 {

@@ -17,6 +17,12 @@ import (
 // The database finds a row under many keys: login:jose, login:José, price:1.5, price:1.50. A Bloom filter cannot hold
 // them all, so it speaks only for plain keys, and holds each plain key that finds a row.
 
+// Collations tells how the database compares text, as a [canal.Source] does.
+type Collations interface {
+	Alphabet(ctx context.Context, column *canal.Column, wanted func(byte) bool) (*canal.Alphabet, error)
+	TellsLabelsApart(ctx context.Context, column *canal.Column) (bool, error)
+}
+
 // PlainKeys describes a template's plain keys. It can be shared between goroutines.
 type PlainKeys struct {
 	// Pattern is a regular expression for them.
@@ -37,7 +43,7 @@ type PlainKeys struct {
 type noPlainKeys struct{ error }
 
 // PlainKeys returns the template's plain keys under these tables. The error is the source's.
-func (t *Template) PlainKeys(ctx context.Context, source *canal.Source, catalog *canal.Catalog) (*PlainKeys, error) {
+func (t *Template) PlainKeys(ctx context.Context, source Collations, catalog *canal.Catalog) (*PlainKeys, error) {
 	k := &PlainKeys{template: t, columns: t.columnSets(catalog), oneEach: true}
 	k.alphabets, k.shapes = make([]map[string]*canal.Alphabet, len(t.Placeholders)), make([][]Shape, len(t.Placeholders))
 	err := k.describe(ctx, source, catalog)
@@ -52,7 +58,7 @@ func (k *PlainKeys) Fits(catalog *canal.Catalog) bool {
 	return reflect.DeepEqual(k.template.columnSets(catalog), k.columns)
 }
 
-func (k *PlainKeys) describe(ctx context.Context, source *canal.Source, catalog *canal.Catalog) (err error) {
+func (k *PlainKeys) describe(ctx context.Context, source Collations, catalog *canal.Catalog) (err error) {
 	t := k.template
 	if err := t.HidesSpelling(catalog); err != nil {
 		return noPlainKeys{err}
@@ -115,7 +121,7 @@ func quoteText(text string) string {
 	return regexp.QuoteMeta(text)
 }
 
-func (k *PlainKeys) valuesPattern(ctx context.Context, source *canal.Source, i int, column *canal.Column) (string, error) {
+func (k *PlainKeys) valuesPattern(ctx context.Context, source Collations, i int, column *canal.Column) (string, error) {
 	p, shape := &k.template.Placeholders[i], shapeOf(column)
 	k.shapes[i] = withShape(k.shapes[i], shape)
 	k.oneEach = k.oneEach && shape.Kind == canal.KindInteger && shape.Width == 0
@@ -146,7 +152,7 @@ func (k *PlainKeys) valuesPattern(ctx context.Context, source *canal.Source, i i
 	return p.filtered(typedPattern(column)), nil
 }
 
-func (k *PlainKeys) textPattern(ctx context.Context, source *canal.Source, i int, column *canal.Column) (string, error) {
+func (k *PlainKeys) textPattern(ctx context.Context, source Collations, i int, column *canal.Column) (string, error) {
 	p := &k.template.Placeholders[i]
 	alphabet := k.alphabets[i][column.Collation]
 	if alphabet == nil {

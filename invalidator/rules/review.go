@@ -16,6 +16,12 @@ const (
 	sampleTables = 4
 )
 
+// Sampler answers a review's questions about the database, as a [canal.Source] does.
+type Sampler interface {
+	Sample(ctx context.Context, table *canal.Table, columns []string, limit int) ([]canal.Row, error)
+	ExplainMissing(ctx context.Context, pattern canal.Pattern) error
+}
+
 // Review is how a rule fits the database.
 type Review struct {
 	// Problems keep a rule from being used. Each names its fix.
@@ -28,7 +34,7 @@ type Review struct {
 // Review compares the rule with its tables. What a template that the checkpoint knows has lost is a note, not a
 // problem: that is a migration, and the daemon must start. known has the
 // checkpoint's [Set.WatchedColumns], if there is one.
-func (r *CompiledRule) Review(ctx context.Context, source *canal.Source, found *canal.Inspection, known map[string][]string) (Review, error) {
+func (r *CompiledRule) Review(ctx context.Context, source Sampler, found *canal.Inspection, known map[string][]string) (Review, error) {
 	review := Review{Samples: map[*Template]string{}}
 	var fresh, old []*Template
 	for _, template := range r.Templates {

@@ -1,4 +1,5 @@
-// Package rules says which cache keys a changed row names, and which row a key stands for. It does no I/O.
+// Package rules says which cache keys a changed row names, and which row a key stands for. It does no I/O:
+// what must be asked of the database is asked of a [Sampler] or of [Collations], which the caller passes in.
 package rules
 
 import (

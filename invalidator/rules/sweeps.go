@@ -63,6 +63,21 @@ func suspectText(value canal.Value) string {
 	return hex.EncodeToString(value.Text)
 }
 
+// SuspectedColumns returns the table's columns in which the sweep suspects some values.
+func (s *Sweep) SuspectedColumns(table *canal.Table) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.Suspects)), func(name string) bool { return table.Column(name) == nil })
+}
+
+// SuspectsRow reports whether a row with these values in these columns may have been changed.
+func (s *Sweep) SuspectsRow(columns []string, values canal.Row) bool {
+	for i, name := range columns {
+		if values[i].State == canal.Unknown || s.Suspects[name][suspectText(values[i])] {
+			return true
+		}
+	}
+	return false
+}
+
 // addChange asks for the sweep that stands in for a change whose keys are not known.
 func (s *Sweeps) addChange(template *Template, change *canal.Change) {
 	if have := (*s)[template]; have != nil && !have.Selective {

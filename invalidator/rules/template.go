@@ -227,16 +227,6 @@ func (p *Placeholder) readable() bool {
 	return !slices.ContainsFunc(p.filters, func(f *filter) bool { return !f.changesCase })
 }
 
-// TracedColumns returns the columns whose values can be read back from a key.
-func (t *Template) TracedColumns() (columns []string) {
-	for _, p := range t.Placeholders {
-		if !p.Hashed() {
-			columns = append(columns, p.Column)
-		}
-	}
-	return columns
-}
-
 // Outline is the same for templates that differ only in their placeholders.
 func (t *Template) Outline() string {
 	parts := []string{targetWords[t.Kind] + t.Prefix}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator/keyrows"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/target"
 )
@@ -49,7 +50,7 @@ func newChooser(pass *Pass, master string, sweeps rules.Sweeps) *chooser {
 
 func (c *chooser) add(candidate rules.Candidate) {
 	plan := c.plans[candidate.Matches[0].Template]
-	if plan.selective || candidate.Doubtful() || plan.careful && !candidate.Claimed() {
+	if plan.selective || candidate.Doubtful() || plan.careful && !candidate.NeedsAny() {
 		plan.waiting = append(plan.waiting, candidate)
 	} else {
 		c.taken = append(c.taken, candidate.Target)
@@ -97,32 +98,36 @@ func (c *chooser) decide(ctx context.Context, plan *choice) error {
 	}
 	// A look-up can read a whole table, so a key that goes with or without a row gets none.
 	var open []examined
-	var matches []rules.Match
+	var keys []keyrows.Key
 	for _, key := range all {
 		if !plan.selective && plan.goesWithoutRow(key) {
 			c.choose(plan, key)
 		} else {
-			open, matches = append(open, key), append(matches, key.Matches...)
+			open, keys = append(open, key), append(keys, key.Matches)
 		}
 	}
-	var selective *rules.Sweep
+	finder := keyrows.New(c.pass.Source, plan.template, c.pass.Catalog.Matching(plan.template.Rule.Tables))
+	states := make([]keyrows.State, len(keys))
 	if plan.selective {
-		selective = plan.sweep
+		states, err = finder.States(ctx, keys, plan.sweep)
+	} else {
+		var have []bool
+		have, err = finder.HaveRows(ctx, keys)
+		for i := range have {
+			if have[i] {
+				states[i] = keyrows.SuspectRow
+			}
+		}
 	}
-	states, err := plan.template.FindRows(ctx, c.pass.Source, c.pass.Catalog.Matching(plan.template.Rule.Tables), matches, selective)
 	if err != nil {
 		return err
 	}
 	var rowless []examined
-	for _, key := range open {
-		own := states[:len(key.Matches)]
-		states = states[len(key.Matches):]
-		switch {
-		case slices.Max(own) == rules.NoRow:
+	for i, key := range open {
+		switch state := states[i]; {
+		case state == keyrows.NoRow:
 			rowless = append(rowless, key)
-		case !plan.selective, slices.Max(own) == rules.HasSuspectRow:
-			c.choose(plan, key)
-		case slices.Min(own) == rules.NoRow && plan.goesWithoutRow(key): // It may be the copy of its other reading.
+		case state == keyrows.SuspectRow, state == keyrows.SomeRows && plan.goesWithoutRow(key):
 			c.choose(plan, key)
 		}
 	}
@@ -192,7 +197,7 @@ func (c *chooser) decideRowless(ctx context.Context, plan *choice, rowless []exa
 		plan.knowsShards = true
 	}
 	for i, owner := range c.pass.Peers.Owners(ctx, plan.shards, plan.template, tables[0], gone) {
-		if owner.Claim != ClaimShard {
+		if owner.Reply != hasRowInShard {
 			c.taken = append(c.taken, gone[i])
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/internal/trouble"
+	"github.com/cachecanal/cachecanal/invalidator/keyrows"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/target"
@@ -30,24 +31,23 @@ const (
 	silentFor  = 5 * time.Second
 )
 
-// Claim is what another pipeline says of a key. The values are stored, and a higher one outweighs a lower.
-type Claim byte
+// Reply is what another pipeline says of a key. The values are stored, and a higher one outweighs a lower.
+type Reply byte
 
-// The claims.
+// The replies.
 const (
-	NoClaim Claim = iota
-	// ClaimUnknown is that of a pipeline that has the template, and did not answer.
-	ClaimUnknown
-	// ClaimOtherTable means that it has a row for the key in a table with other columns, so that the value may be
-	// made from both databases.
-	ClaimOtherTable
-	// ClaimShard means that it has a row for the key in a table with the same columns.
-	ClaimShard
+	HasNoRow Reply = iota
+	// NoReply is that of a pipeline that has the template, and did not answer.
+	NoReply
+	// hasRowInOtherTable is a row in a table with other columns, so that the value may be made from both databases.
+	hasRowInOtherTable
+	// hasRowInShard is a row in a table with the same columns.
+	hasRowInShard
 )
 
-// Owner is the strongest claim to a key, and the pipeline that makes it.
+// Owner is the weightiest reply about a key, and the pipeline that gave it.
 type Owner struct {
-	Claim
+	Reply
 	Pipeline string
 }
 
@@ -124,16 +124,16 @@ func (p *Peers) Owners(ctx context.Context, pipelines []string, template *rules.
 	group.Wait()
 	owners := make([]Owner, len(targets))
 	for i, answer := range answers {
-		for j, claim := range answer {
-			if Claim(claim) > owners[j].Claim {
-				owners[j] = Owner{Claim(claim), pipelines[i]}
+		for j, reply := range answer {
+			if Reply(reply) > owners[j].Reply {
+				owners[j] = Owner{Reply(reply), pipelines[i]}
 			}
 		}
 	}
 	return owners
 }
 
-// ask returns a claim for each target.
+// ask returns a reply for each target.
 func (p *Peers) ask(ctx context.Context, pipeline string, question peerQuestion) []byte {
 	if at, failed := p.silent.Load(pipeline); !failed || time.Since(at.(time.Time)) > silentFor {
 		ctx, cancel := context.WithTimeout(ctx, answerWait)
@@ -144,7 +144,7 @@ func (p *Peers) ask(ctx context.Context, pipeline string, question peerQuestion)
 		}
 		p.silent.Store(pipeline, time.Now())
 	}
-	return slices.Repeat([]byte{byte(ClaimUnknown)}, len(question.Targets))
+	return slices.Repeat([]byte{byte(NoReply)}, len(question.Targets))
 }
 
 // otherShards returns the pipelines that have the template for other rows. One that also has rows for this one's
@@ -162,7 +162,7 @@ func (p *Peers) otherShards(ctx context.Context, template *rules.Template, table
 		}
 	}
 	return slices.DeleteFunc(pipelines, func(name string) bool {
-		return slices.ContainsFunc(p.Owners(ctx, []string{name}, template, table, own), func(o Owner) bool { return o.Claim != NoClaim })
+		return slices.ContainsFunc(p.Owners(ctx, []string{name}, template, table, own), func(o Owner) bool { return o.Reply != HasNoRow })
 	}), err
 }
 
@@ -194,7 +194,7 @@ func (p *Peers) Answer(
 			var question peerQuestion
 			_ = json.Unmarshal([]byte(asked), &question) // An empty answer tells the asker that it was not understood.
 			catalog, shapes := schema()
-			answer, lookupErr := p.claims(ctx, catalog, shapes, byOutline[question.Outline], question)
+			answer, lookupErr := p.replies(ctx, catalog, shapes, byOutline[question.Outline], question)
 			err = errors.Join(err, lookupErr, p.cache.Answer(ctx, p.name, id, answer))
 		}
 		if ctx.Err() == nil && len(p.cache.Down()) == 0 { // An outage has its own message.
@@ -207,34 +207,31 @@ func (p *Peers) Answer(
 	}
 }
 
-// claims returns a claim for each of the question's targets, or nothing if it cannot tell.
-func (p *Peers) claims(ctx context.Context, catalog *canal.Catalog, shapes rules.Shapes, templates []*rules.Template, question peerQuestion) ([]byte, error) {
+// replies returns one for each of the question's targets, or nothing if it cannot tell.
+func (p *Peers) replies(ctx context.Context, catalog *canal.Catalog, shapes rules.Shapes, templates []*rules.Template, question peerQuestion) ([]byte, error) {
 	if catalog == nil {
 		return nil, nil
 	}
-	claims := make([]byte, len(question.Targets))
+	replies := make([]byte, len(question.Targets))
 	for _, template := range templates {
 		tables, matcher := catalog.Matching(template.Rule.Tables), rules.NewMatcher([]*rules.Template{template}, shapes)
-		var matches []rules.Match
-		var places []int
+		keys := make([]keyrows.Key, len(question.Targets))
 		for i, target := range question.Targets {
-			for _, match := range matcher.Match(string(target)) {
-				matches, places = append(matches, match), append(places, i)
-			}
+			keys[i] = matcher.Match(string(target))
 		}
-		found, err := template.HasRows(ctx, p.source, tables, matches)
+		have, err := keyrows.New(p.source, template, tables).HaveRows(ctx, keys)
 		if err != nil {
 			return nil, err
 		}
-		claim := ClaimShard
+		reply := hasRowInShard
 		if len(tables) > 0 && !slices.Equal(tables[0].ColumnNames(), question.Columns) {
-			claim = ClaimOtherTable
+			reply = hasRowInOtherTable
 		}
-		for i, place := range places {
-			if found[i] {
-				claims[place] = max(claims[place], byte(claim))
+		for i := range replies {
+			if have[i] {
+				replies[i] = max(replies[i], byte(reply))
 			}
 		}
 	}
-	return claims, nil
+	return replies, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/config"
+	"github.com/cachecanal/cachecanal/invalidator/keyrows"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
@@ -21,6 +22,7 @@ type plan struct {
 	template *rules.Template
 	comparer comparer
 	tables   []*tablePlan
+	finder   *keyrows.Finder
 	// oneRow is set if a key names one row at most.
 	oneRow bool
 	// obstacle, if set, is why none of the keys can be checked.
@@ -72,6 +74,8 @@ func (a *Auditor) addPlan(ctx context.Context, template *rules.Template, catalog
 		}
 		p.tables = append(p.tables, p.planTable(table))
 	}
+	p.finder = keyrows.New(a.Source, template, tables)
+	p.finder.OnAnswer = a.answered
 	for _, placeholder := range template.Placeholders {
 		if placeholder.LeavesCaseOpen(tables[0].Column(placeholder.Column)) {
 			a.Notes = append(a.Notes, fmt.Sprintf("%s: %s ignores case, so a row can be cached under spellings that are "+
@@ -141,12 +145,7 @@ func (a *Auditor) findObstacle(ctx context.Context, p *plan) error {
 		return nil
 	}
 	for _, table := range p.tables {
-		var usable []string
-		for _, placeholder := range p.template.Placeholders {
-			if !placeholder.ChangesCase() || table.Column(placeholder.Column).IgnoresCase() {
-				usable = append(usable, placeholder.Column)
-			}
-		}
+		usable := p.template.IndexableColumns(table.Table)
 		if table.Identifies(usable) {
 			continue
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator/keyrows"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/report/internal/decode"
 )
@@ -30,10 +31,12 @@ func (p *plan) bind(table *tablePlan, fields []decode.Field) (b binding) {
 	onlyColumns, onlyKey := true, true
 	for _, f := range fields {
 		i := table.names.column(f.Name)
-		if onlyColumns = onlyColumns && i != noColumn; i < 0 {
+		onlyColumns = onlyColumns && i != noColumn
+		if i < 0 {
 			continue
 		}
-		if onlyKey = onlyKey && table.inKey[i]; !p.oneRow {
+		onlyKey = onlyKey && table.inKey[i]
+		if !p.oneRow {
 			held = append(held, table.Columns[i].Name)
 		}
 		if table.compared[i] {
@@ -69,7 +72,8 @@ func (a *Auditor) answerFromRows(ctx context.Context, p *plan, questions []*ques
 		switch {
 		case q.miss:
 		case p.Column != "":
-			if in.fields = []decode.Field{{Name: p.Column, Value: q.value}}; !q.single || !p.plausible(q.value) {
+			in.fields = []decode.Field{{Name: p.Column, Value: q.value}}
+			if !q.single || !p.plausible(q.value) {
 				q.reason = reasonNotPlain
 			}
 		default:
@@ -82,10 +86,15 @@ func (a *Auditor) answerFromRows(ctx context.Context, p *plan, questions []*ques
 			inquiries = append(inquiries, in)
 		}
 	}
-	for _, table := range p.tables {
-		if err := a.readTable(ctx, p, table, inquiries); err != nil {
-			return err
-		}
+	keys := make([]keyrows.Key, len(inquiries))
+	for i, in := range inquiries {
+		keys[i] = in.matches
+	}
+	settled := func(i int) bool { return inquiries[i].settled() }
+	if err := p.finder.EachTable(ctx, keys, settled, func(table int, which []int) error {
+		return p.readTable(ctx, table, inquiries, keys, which)
+	}); err != nil {
+		return err
 	}
 	for _, in := range inquiries {
 		in.answer = in.conclude()
@@ -104,29 +113,28 @@ func (p *plan) plausible(cached decode.Value) bool {
 	return p.comparer.compare(column, cached, canal.Value{State: canal.Known, Text: []byte(anyValue)}) != unreadable
 }
 
-func (a *Auditor) readTable(ctx context.Context, p *plan, table *tablePlan, inquiries []*inquiry) error {
-	s := newSearch(a.Source, p.template, table.Table)
-	s.answered = a.answered
-	var owners []*inquiry
+// readTable compares the inquiries whose indexes are in which with their rows in one table. keys has each one's matches.
+func (p *plan) readTable(ctx context.Context, index int, inquiries []*inquiry, keys []keyrows.Key, which []int) error {
+	table := p.tables[index]
+	var asked []int
+	var columns []string
 	// place has the position in a fetched row of each column that is wanted.
 	place := map[int]int{}
-	for _, in := range inquiries {
-		if in.binding = p.bind(table, in.fields); !in.miss && (len(in.pairs) == 0 || !in.isRow) {
+	for _, i := range which {
+		in := inquiries[i]
+		in.binding = p.bind(table, in.fields)
+		if !in.miss && (len(in.pairs) == 0 || !in.isRow) {
 			continue
 		}
-		in.asked, in.identified = true, in.identified || in.binding.identified
+		asked, in.asked, in.identified = append(asked, i), true, in.identified || in.binding.identified
 		for _, pair := range in.pairs {
 			if _, ok := place[pair.column]; !ok {
-				place[pair.column] = len(s.By) + len(s.Select)
-				s.Select = append(s.Select, table.Columns[pair.column].Name)
+				place[pair.column], columns = len(columns), append(columns, table.Columns[pair.column].Name)
 			}
 		}
-		for _, match := range in.matches {
-			s.tuples, owners = append(s.tuples, match.Values), append(owners, in)
-		}
 	}
-	return s.run(ctx, func(tuple int, row canal.Row) {
-		in := owners[tuple]
+	return p.finder.Rows(ctx, index, columns, keys, asked, func(i int, row canal.Row) {
+		in := inquiries[i]
 		found := answer{compared: in.telling, right: append(make([]string, 0, 1+len(in.pairs)), RowIsGone)}
 		for _, pair := range in.pairs {
 			found.add(p.comparer, pair.Field, &table.Columns[pair.column], row[place[pair.column]])
@@ -134,7 +142,8 @@ func (a *Auditor) readTable(ctx context.Context, p *plan, table *tablePlan, inqu
 		if !in.telling {
 			found = answer{reason: reasonNoFields, right: []string{RowIsGone}}
 		}
-		if in.rows++; in.rows == 1 || cmp.Or(len(found.wrong)-len(in.best.wrong), len(found.reason)-len(in.best.reason)) < 0 {
+		in.rows++
+		if in.rows == 1 || cmp.Or(len(found.wrong)-len(in.best.wrong), len(found.reason)-len(in.best.reason)) < 0 {
 			in.best = found
 		}
 	})
@@ -151,6 +160,11 @@ func (a *answer) add(c comparer, cached decode.Field, column *canal.Column, stor
 	}
 }
 
+// settled reports whether no further row can change the answer.
+func (in *inquiry) settled() bool {
+	return in.rows > 0 && (in.miss || len(in.best.wrong) == 0 && in.best.reason == "")
+}
+
 func (in *inquiry) conclude() answer {
 	switch {
 	case !in.asked && len(in.pairs) == 0:
@@ -163,7 +177,7 @@ func (in *inquiry) conclude() answer {
 		return missAnswer(in.rows > 0)
 	case in.rows == 1, in.rows > 1 && len(in.best.wrong) == 0:
 		return in.best
-	case !in.identified, in.rows > maxRowsPerKey:
+	case !in.identified, in.rows > keyrows.MaxRowsPerKey:
 		return answer{reason: reasonManyRows}
 	case in.rows == 0:
 		return goneAnswer()

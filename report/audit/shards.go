@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/cachecanal/cachecanal/invalidator/keyrows"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/sweep"
@@ -32,7 +33,7 @@ func (a *Auditor) leaveToPeers(ctx context.Context, findings []Finding, judged [
 			keys[i] = f.Key()
 		}
 		for i, owner := range a.Peers.Owners(ctx, pipelines, template, a.plans[template].tables[0].Table, target.Keys(keys...)) {
-			if owner.Claim != sweep.NoClaim {
+			if owner.Reply != sweep.HasNoRow {
 				findings[i].Verdict, findings[i].Differences, findings[i].Reason = Unverifiable, nil, reasonPeer(owner)
 			}
 		}
@@ -41,25 +42,22 @@ func (a *Auditor) leaveToPeers(ctx context.Context, findings []Finding, judged [
 }
 
 func (a *Auditor) withoutRows(ctx context.Context, template *rules.Template, findings []*Finding) ([]*Finding, error) {
-	var matches []rules.Match
-	var owners []*Finding
-	for _, f := range findings {
-		for _, match := range a.matcher.Match(f.Key()) {
-			if match.Template == template {
-				matches, owners = append(matches, match), append(owners, f)
-			}
+	keys := make([]keyrows.Key, len(findings))
+	for i, f := range findings {
+		keys[i] = slices.DeleteFunc(a.matcher.Match(f.Key()), func(m rules.Match) bool { return m.Template != template })
+	}
+	have, err := a.plans[template].finder.HaveRows(ctx, keys)
+	var without []*Finding
+	for i, f := range findings {
+		if !have[i] {
+			without = append(without, f)
 		}
 	}
-	found, err := template.HasRows(ctx, a.Source, a.Catalog.Matching(template.Rule.Tables), matches)
-	hasRow := map[*Finding]bool{}
-	for i, f := range owners {
-		hasRow[f] = hasRow[f] || found[i]
-	}
-	return slices.DeleteFunc(findings, func(f *Finding) bool { return hasRow[f] }), err
+	return without, err
 }
 
 func reasonPeer(owner sweep.Owner) string {
-	if owner.Claim == sweep.ClaimUnknown {
+	if owner.Reply == sweep.NoReply {
 		return "it has no row here, and the pipeline " + owner.Pipeline + ", which has the same template, did not say whether it has; " +
 			"fix: start that daemon and let this account write to cachecanal:*, or if it is retired, run " +
 			"HDEL " + redisstore.PipelinesKey + " " + owner.Pipeline

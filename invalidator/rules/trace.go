@@ -1,0 +1,134 @@
+package rules
+
+import (
+	"bytes"
+	"encoding/binary"
+	"iter"
+	"slices"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/text"
+)
+
+// TracedColumns returns the columns whose values can be read back from a key.
+func (t *Template) TracedColumns() (columns []string) {
+	for p := range t.traced() {
+		columns = append(columns, p.Column)
+	}
+	return columns
+}
+
+func (t *Template) traced() iter.Seq[*Placeholder] {
+	return func(yield func(*Placeholder) bool) {
+		for i := range t.Placeholders {
+			if p := &t.Placeholders[i]; !p.Hashed() && !yield(p) {
+				return
+			}
+		}
+	}
+}
+
+// Lookup returns the look-up of a table's rows by the traced columns, with no values yet.
+func (t *Template) Lookup(table *canal.Table) canal.Lookup {
+	lookup := canal.Lookup{Table: table, By: t.TracedColumns()}
+	for p := range t.traced() {
+		if p.ChangesCase() {
+			lookup.AnyCase = append(lookup.AnyCase, p.Column)
+		}
+	}
+	return lookup
+}
+
+// IndexableColumns returns the traced columns whose index the look-up can use. It has to lower the others.
+func (t *Template) IndexableColumns(table *canal.Table) (columns []string) {
+	for p := range t.traced() {
+		if column := table.Column(p.Column); column != nil && (!p.ChangesCase() || column.IgnoresCase()) {
+			columns = append(columns, p.Column)
+		}
+	}
+	return columns
+}
+
+// Spelling returns text that is the same for two rows if they give the same key. The rows start with the traced columns.
+func (t *Template) Spelling(row canal.Row) string {
+	var id []byte
+	for p := range t.traced() {
+		text, state := p.render(row[0])
+		id, row = appendValue(id, state, text), row[1:]
+	}
+	return string(id)
+}
+
+// Fingerprint returns a function like [Template.Spelling] for the values themselves. It ignores letter case where the
+// look-up in this table does.
+func (t *Template) Fingerprint(table *canal.Table) func(canal.Row) string {
+	var folds []func([]byte) []byte
+	for p := range t.traced() {
+		switch column := table.Column(p.Column); {
+		case p.ChangesCase():
+			folds = append(folds, foldCase)
+		case column != nil && column.IgnoresCase():
+			folds = append(folds, bytes.ToLower)
+		default:
+			folds = append(folds, func(text []byte) []byte { return text })
+		}
+	}
+	return func(row canal.Row) string {
+		id := make([]byte, 0, 64)
+		for i, fold := range folds {
+			id = appendValue(id, row[i].State, fold(row[i].Text))
+		}
+		return string(id)
+	}
+}
+
+func appendValue(id []byte, state canal.ValueState, text []byte) []byte {
+	return append(binary.AppendUvarint(append(id, byte(state)), uint64(len(text))), text...)
+}
+
+// TracedValues returns the values of the template's [Template.TracedColumns].
+func (m Match) TracedValues() (values canal.Row) {
+	for i, p := range m.Template.Placeholders {
+		if !p.Hashed() {
+			values = append(values, m.Values[i])
+		}
+	}
+	return values
+}
+
+// NamesOneRow reports whether each of the template's keys can be traced to its row.
+func (t *Template) NamesOneRow(catalog *canal.Catalog) bool {
+	// A unique key can hold any number of NULLs.
+	if slices.ContainsFunc(t.Placeholders, func(p Placeholder) bool { return p.null != nil }) {
+		return false
+	}
+	return !slices.ContainsFunc(catalog.Matching(t.Rule.Tables), func(table *canal.Table) bool {
+		return t.mergesRows(table) || !table.Identifies(t.TracedColumns())
+	})
+}
+
+// mergesRows reports whether, under lower or upper, one key can stand for values that the column tells apart.
+func (t *Template) mergesRows(table *canal.Table) bool {
+	return slices.ContainsFunc(t.Placeholders, func(p Placeholder) bool {
+		column := table.Column(p.Column)
+		return column == nil || p.filters != nil && p.filters[0].changesCase && column.Kind() == canal.KindText && !column.IgnoresCase()
+	})
+}
+
+// tracesAll reports whether there are columns, and a key gives the value of each.
+func (t *Template) tracesAll(columns []string) bool {
+	traced := t.TracedColumns()
+	return len(columns) > 0 && !slices.ContainsFunc(columns, func(name string) bool { return !text.ContainsFold(traced, name) })
+}
+
+// CanSpare reports whether a key is known to be untouched once a row is found for it that is no suspect.
+func (t *Template) CanSpare(catalog *canal.Catalog, grouped bool) bool {
+	tables := catalog.Matching(t.Rule.Tables)
+	// Shards hold different keys. Tables that are not alike, such as user_profiles and user_settings, share theirs.
+	if slices.ContainsFunc(tables, func(table *canal.Table) bool {
+		return t.mergesRows(table) || !slices.Equal(table.ColumnNames(), tables[0].ColumnNames())
+	}) {
+		return false
+	}
+	return grouped && len(tables) == 1 || t.NamesOneRow(catalog)
+}
