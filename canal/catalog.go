@@ -1,7 +1,6 @@
 package canal
 
 import (
-	"maps"
 	"slices"
 )
 
@@ -14,7 +13,7 @@ type Catalog struct {
 	Presumed bool `json:"presumed,omitempty"`
 }
 
-func (c *Catalog) key(name TableName) string { return name.fold(c.FoldCase).Quoted() }
+func (c *Catalog) key(name TableName) string { return fold(name, c.FoldCase).Quoted() }
 
 // Table returns the table of this name, or nil.
 func (c *Catalog) Table(name TableName) *Table { return c.Tables[c.key(name)] }
@@ -27,69 +26,16 @@ func (c *Catalog) Matching(pattern Pattern) []*Table {
 		}
 		return nil
 	}
-	return slices.DeleteFunc(c.sorted(), func(table *Table) bool { return !pattern.Matches(table.Name, c.FoldCase) })
-}
-
-func (c *Catalog) sorted() []*Table {
-	tables := make([]*Table, 0, len(c.Tables))
-	for _, key := range slices.Sorted(maps.Keys(c.Tables)) {
-		tables = append(tables, c.Tables[key])
+	var keys []string
+	for key, table := range c.Tables {
+		if pattern.Matches(table.Name, c.FoldCase) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	tables := make([]*Table, len(keys))
+	for i, key := range keys {
+		tables[i] = c.Tables[key]
 	}
 	return tables
-}
-
-// with returns a catalog in which the name has this description or, if that is nil, none.
-func (c *Catalog) with(name TableName, table *Table) *Catalog {
-	next := &Catalog{FoldCase: c.FoldCase, Presumed: c.Presumed, Tables: maps.Clone(c.Tables)}
-	if table == nil {
-		delete(next.Tables, c.key(name))
-	} else {
-		next.Tables[c.key(name)] = table
-	}
-	return next
-}
-
-// edit returns a catalog in which change has been applied to a copy of each table.
-func (c *Catalog) edit(change func(*Table)) *Catalog {
-	if c == nil {
-		return nil
-	}
-	next := &Catalog{FoldCase: c.FoldCase, Presumed: c.Presumed, Tables: make(map[string]*Table, len(c.Tables))}
-	for key, table := range c.Tables {
-		edited := *table
-		change(&edited)
-		next.Tables[key] = &edited
-	}
-	return next
-}
-
-// reference is one foreign key, seen from its parent.
-type reference struct {
-	child *Table
-	key   ForeignKey
-}
-
-func (c *Catalog) references(parent TableName) []reference {
-	var found []reference
-	for _, child := range c.Tables {
-		for _, key := range child.ForeignKeys {
-			if key.Parent.fold(c.FoldCase) == parent.fold(c.FoldCase) {
-				found = append(found, reference{child, key})
-			}
-		}
-	}
-	return found
-}
-
-// descendants returns the tables that a change to this one can cascade into.
-func (c *Catalog) descendants(name TableName) []TableName {
-	found := []TableName{name}
-	for i := 0; i < len(found); i++ {
-		for _, reference := range c.references(found[i]) {
-			if !slices.Contains(found, reference.child.Name) {
-				found = append(found, reference.child.Name)
-			}
-		}
-	}
-	return found[1:]
 }

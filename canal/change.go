@@ -5,7 +5,11 @@
 // an error. Delivery is at least once.
 package canal
 
-import "time"
+import (
+	"time"
+
+	"github.com/cachecanal/cachecanal/canal/internal/wire"
+)
 
 // Watch asks for the changes to some tables.
 type Watch struct {
@@ -17,16 +21,16 @@ type Watch struct {
 }
 
 // ValueState says whether a [Value] has text.
-type ValueState uint8
+type ValueState = wire.ValueState
 
 const (
 	// Unknown means that the log does not give the value: the row image leaves it out, the column is gone,
 	// or a foreign key changed the row.
-	Unknown ValueState = iota
+	Unknown = wire.Unknown
 	// Null is SQL's NULL.
-	Null
+	Null = wire.Null
 	// Known values have their text.
-	Known
+	Known = wire.Known
 )
 
 // Value is one column of a row, as the text that SELECT returns on a utf8mb4 connection.

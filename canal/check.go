@@ -111,7 +111,7 @@ func (c *conn) tryDump(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := events.next(); errorNumber(err) != errReadingBinlog {
+	if err := events.Next(); errorNumber(err) != errReadingBinlog {
 		return err
 	}
 	return nil
@@ -121,7 +121,7 @@ func (c *conn) tryDump(ctx context.Context) error {
 // parents could change watched rows unnoticed.
 func (c *conn) hiddenParents(ctx context.Context, catalog *Catalog) (problems []error) {
 	asked := map[TableName]bool{}
-	for _, table := range catalog.sorted() {
+	for _, table := range catalog.Matching(allTablesOf("*")) {
 		for _, key := range table.ForeignKeys {
 			if catalog.Table(key.Parent) != nil || asked[key.Parent] {
 				continue
@@ -148,7 +148,7 @@ func (s *Source) ExplainMissing(ctx context.Context, pattern Pattern) error {
 					"fix: write a rule for each of those", pattern), nil
 			}
 		}
-		visible, err := c.tableNames(ctx, Pattern{TableName{"*", "*"}})
+		visible, err := c.tableNames(ctx, allTablesOf("*"))
 		var names []string
 		for _, name := range visible {
 			names = append(names, name.String())

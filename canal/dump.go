@@ -1,7 +1,6 @@
 package canal
 
 import (
-	"bufio"
 	"context"
 	"crypto/tls"
 	"encoding/binary"
@@ -12,9 +11,10 @@ import (
 	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/google/uuid"
-)
 
-const readBufferSize = 256 << 10
+	"github.com/cachecanal/cachecanal/canal/internal/gtid"
+	"github.com/cachecanal/cachecanal/canal/internal/wire"
+)
 
 // dump is the connection on which the server sends its binlog. go-mysql logs in, and the events are read here:
 // its own reader holds each in memory twice, and a compressed transaction of any size is one event.
@@ -81,7 +81,7 @@ func (s *Source) dumpTLS() *tls.Config {
 }
 
 // from asks for the log from a place on. A refusal comes in place of the first event.
-func (d *dump) from(file string, offset uint32) (*wire, error) {
+func (d *dump) from(file string, offset uint32) (*wire.Events, error) {
 	arguments := binary.LittleEndian.AppendUint32(nil, offset)
 	arguments = binary.LittleEndian.AppendUint16(arguments, 0) // no flags
 	arguments = binary.LittleEndian.AppendUint32(arguments, d.serverID)
@@ -89,9 +89,9 @@ func (d *dump) from(file string, offset uint32) (*wire, error) {
 }
 
 // after asks for the transactions that are not among these GTIDs.
-func (d *dump) after(gtids string) (*wire, error) {
+func (d *dump) after(gtids string) (*wire.Events, error) {
 	if d.mariaDB {
-		position, err := parseMariaGTIDs(gtids)
+		position, err := gtid.Parse(true, gtids)
 		if err != nil {
 			return nil, err
 		}
@@ -113,13 +113,13 @@ func (d *dump) after(gtids string) (*wire, error) {
 	return d.send(mysql.COM_BINLOG_DUMP_GTID, append(arguments, encoded...))
 }
 
-func (d *dump) send(command byte, arguments []byte) (*wire, error) {
+func (d *dump) send(command byte, arguments []byte) (*wire.Events, error) {
 	d.client.ResetSequence()
 	// WritePacket fills in the first four bytes.
 	if err := d.client.WritePacket(append([]byte{0, 0, 0, 0, command}, arguments...)); err != nil {
 		return nil, err
 	}
-	return &wire{packets: packets{in: bufio.NewReaderSize(impatient{d.client.Conn.Conn}, readBufferSize)}}, nil
+	return wire.NewEvents(impatient{d.client.Conn.Conn}), nil
 }
 
 // impatient fails a read from a connection that has gone silent.
@@ -133,7 +133,7 @@ func (c impatient) Read(into []byte) (int, error) {
 }
 
 // startDump returns once the server has sent the header of its first event.
-func (s *session) startDump(ctx context.Context, r *reader) (events *wire, err error) {
+func (s *session) startDump(ctx context.Context, r *reader) (events *wire.Events, err error) {
 	d, err := s.conn.openDump(ctx, s.options.ServerID)
 	if err != nil {
 		return nil, err
@@ -148,5 +148,5 @@ func (s *session) startDump(ctx context.Context, r *reader) (events *wire, err e
 	if err != nil {
 		return nil, err
 	}
-	return events, events.next()
+	return events, events.Next()
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/internal/pause"
+
+	"github.com/cachecanal/cachecanal/canal/internal/wire"
 )
 
 // Options say what to follow, and from where.
@@ -84,7 +86,7 @@ func isUnreadable(err error) bool {
 	if errorNumber(err) == errReadingBinlog {
 		return !strings.Contains(err.Error(), "same server_uuid/server_id")
 	}
-	return errors.Is(err, errMalformed)
+	return errors.Is(err, wire.ErrMalformed)
 }
 
 // stream is what outlasts a connection.

@@ -223,6 +223,7 @@ func TestLocalWritesDoNotHideAStoppedSource(t *testing.T) {
 }
 
 func TestAChainIsKnownByItsGTIDs(t *testing.T) {
+	const serverA, serverB = "aaaaaaaa-0000-0000-0000-000000000000", "bbbbbbbb-0000-0000-0000-000000000000"
 	const own = "cccccccc-0000-0000-0000-000000000000"
 	for relayed, records := range map[bool][]map[string]string{
 		true: {

@@ -158,7 +158,7 @@ func (l Lookup) condition(tuple Row, zone *time.Location) (string, bool) {
 			terms[i] = quoted + " IS NULL"
 			continue
 		}
-		literal, ok := column.literal(value.Text)
+		literal, ok := literalFor(column, value.Text)
 		if !ok || value.State == Unknown {
 			return "", false
 		}
@@ -176,9 +176,9 @@ var (
 	temporalText = regexp.MustCompile(`^[-\d :.]{8,26}$`)
 )
 
-// literal writes a value so that it is compared as the column's own type, and can use its index. Text goes in
+// literalFor writes a value so that it is compared as the column's own type, and can use its index. Text goes in
 // hexadecimal, which needs no escaping.
-func (c *Column) literal(text []byte) (string, bool) {
+func literalFor(c *Column, text []byte) (string, bool) {
 	switch c.Kind() {
 	case KindInteger, KindDecimal:
 		return string(text), numberText.Match(text)

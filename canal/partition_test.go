@@ -6,8 +6,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/cachecanal/cachecanal/canal"
 )
 
 const (
@@ -54,7 +52,7 @@ func TestReorganizeWithUnknownBounds(t *testing.T) {
 		r.exec("CREATE TABLE a (id INT) PARTITION BY " + byRange + "; CREATE TABLE b (id INT UNSIGNED) PARTITION BY " + toTheTop)
 		f := r.follow(watch("shop.a", "id"), watch("shop.b", "id"))
 		for _, table := range f.state.Catalog.Tables {
-			table.Bounds = canal.Bounds("")
+			table.Bounds = ""
 		}
 		r.exec("INSERT INTO a VALUES (500); INSERT INTO b VALUES (500)")
 		require.Empty(r.t, f.catchUp().doubts)

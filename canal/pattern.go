@@ -8,23 +8,9 @@ import (
 	"github.com/cachecanal/cachecanal/internal/glob"
 )
 
-// TableName is a table and its database.
-type TableName struct {
-	Database string `json:"database"`
-	Table    string `json:"table"`
-}
-
-func (n TableName) String() string { return n.Database + "." + n.Table }
-
-// Quoted returns the name as it is written in SQL.
-func (n TableName) Quoted() string { return QuoteName(n.Database) + "." + QuoteName(n.Table) }
-
-// QuoteName returns an identifier as it is written in SQL.
-func QuoteName(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
-
-func (n TableName) fold(foldCase bool) TableName {
+func fold(n TableName, foldCase bool) TableName {
 	if foldCase {
-		return TableName{strings.ToLower(n.Database), strings.ToLower(n.Table)}
+		return TableName{Database: strings.ToLower(n.Database), Table: strings.ToLower(n.Table)}
 	}
 	return n
 }
@@ -48,8 +34,10 @@ func ParsePattern(text string) (Pattern, error) {
 		}
 		return strings.ReplaceAll(part[1:len(part)-1], "``", "`")
 	}
-	return Pattern{TableName{unquote(parts[1]), unquote(parts[2])}}, nil
+	return Pattern{TableName{Database: unquote(parts[1]), Table: unquote(parts[2])}}, nil
 }
+
+func allTablesOf(database string) Pattern { return Pattern{TableName{Database: database, Table: "*"}} }
 
 func (p Pattern) String() string { return p.name.String() }
 
@@ -58,12 +46,12 @@ func (p Pattern) Database() string { return p.name.Database }
 
 // Matches reports whether the pattern names a table. foldCase is for servers with lower_case_table_names.
 func (p Pattern) Matches(name TableName, foldCase bool) bool {
-	want, name := p.name.fold(foldCase), name.fold(foldCase)
+	want, name := fold(p.name, foldCase), fold(name, foldCase)
 	return glob.Match(want.Table, name.Table) && glob.Match(want.Database, name.Database)
 }
 
 func (p Pattern) matchesDatabase(database string, foldCase bool) bool {
-	return Pattern{TableName{p.name.Database, "*"}}.Matches(TableName{Database: database}, foldCase)
+	return allTablesOf(p.name.Database).Matches(TableName{Database: database}, foldCase)
 }
 
 func (p Pattern) isGlob() bool {

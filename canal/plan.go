@@ -6,23 +6,27 @@ import (
 	"strings"
 
 	"github.com/cachecanal/cachecanal/internal/text"
+
+	"github.com/cachecanal/cachecanal/canal/internal/schema"
+	"github.com/cachecanal/cachecanal/canal/internal/wire"
 )
 
 // binding is what to do with the rows of one table-map event.
 type binding struct {
-	tableMap
+	wire.TableMap
 	name TableName
 	// event is the table map as it was logged, to recognise it when it comes again.
-	event []byte
-	plans [operations][]plan
+	event      []byte
+	generation int
+	plans      [wire.Operations][]plan
 	// watches are all those that a row can affect, directly or through foreign keys.
 	watches []int
 	// blind is set when the rows cannot be read, so each event puts the watches in doubt.
 	blind bool
 }
 
-// decodes reports whether such rows are worth reading. The binding may be nil.
-func (b *binding) decodes(op operation) bool { return b != nil && len(b.plans[op]) > 0 }
+// decodes reports whether such rows are worth reading.
+func (b *binding) decodes(op wire.Operation) bool { return len(b.plans[op]) > 0 }
 
 // plan makes one change out of a logged row. Its indexes are of the logged table's columns.
 type plan struct {
@@ -32,8 +36,8 @@ type plan struct {
 	// ifChanged, unless nil, skips an update that changes none of these.
 	ifChanged []int
 
-	// witness, unless nil, picks one value that every changed row now has.
-	witness []pick
+	// probe, unless nil, picks one value that every changed row now has.
+	probe []pick
 
 	cascades bool
 	// unlessNull skips a parent that no row can refer to.
@@ -77,49 +81,51 @@ func (known picks) of(table *Table, columns []string) []pick {
 
 // planner makes the plans for one table.
 type planner struct {
-	catalog *Catalog
-	watches []Watch
+	*tableSet
 	binding *binding
 	seen    map[string]bool
 }
 
-func watchesOf(catalog *Catalog, watches []Watch, names ...TableName) (indexes []int) {
-	for i, watch := range watches {
-		if slices.ContainsFunc(names, func(name TableName) bool { return watch.Tables.Matches(name, catalog.FoldCase) }) {
-			indexes = append(indexes, i)
-		}
-	}
-	return indexes
-}
-
-func (b *binding) plan(catalog *Catalog, watches []Watch, table *Table) {
-	p := planner{catalog, watches, b, map[string]bool{}}
+func (b *binding) plan(tables *tableSet, table *Table) {
+	p := planner{tables, b, map[string]bool{}}
 	before, after := picks{}, picks{}
-	for i, column := range table.Columns[:min(len(b.fields), len(table.Columns))] {
+	for i, column := range table.Columns[:min(len(b.Fields), len(table.Columns))] {
 		before[strings.ToLower(column.Name)] = pick{from: fromBefore, index: i}
 		after[strings.ToLower(column.Name)] = pick{from: fromAfter, index: i}
 	}
-	for _, i := range b.watches {
-		watch := watches[i]
-		if !watch.Tables.Matches(table.Name, catalog.FoldCase) {
-			continue
-		}
+	for _, i := range p.watchesOf(table.Name) {
+		watch := p.watches[i]
 		oldRow, newRow := before.of(table, watch.Columns), after.of(table, watch.Columns)
-		witness := after.of(table, watch.identity(table))
-		update := plan{watch: i, before: oldRow, after: newRow, witness: witness}
+		probe := after.of(table, watch.identity(table))
+		update := plan{watch: i, before: oldRow, after: newRow, probe: probe}
 		if len(watch.OnlyIfChanged) > 0 && !table.Versioned {
 			update.ifChanged = before.indexes(slices.Concat(watch.OnlyIfChanged, watch.Columns))
 		}
-		b.plans[opInsert] = append(b.plans[opInsert], plan{watch: i, after: newRow, witness: witness})
-		b.plans[opUpdate] = append(b.plans[opUpdate], update)
-		b.plans[opDelete] = append(b.plans[opDelete], plan{watch: i, before: oldRow})
+		b.plans[wire.Insert] = append(b.plans[wire.Insert], plan{watch: i, after: newRow, probe: probe})
+		b.plans[wire.Update] = append(b.plans[wire.Update], update)
+		b.plans[wire.Delete] = append(b.plans[wire.Delete], plan{watch: i, before: oldRow})
 	}
-	for _, reference := range catalog.references(table.Name) {
+	for _, reference := range p.references(table.Name) {
 		referenced := before.indexes(reference.key.ParentColumns)
-		p.cascade(opDelete, plan{cascades: true, unlessNull: referenced}, reference, before, nil)
-		p.cascade(opUpdate, plan{cascades: true, unlessNull: referenced, ifChanged: referenced}, reference, before, after)
+		p.cascade(wire.Delete, plan{cascades: true, unlessNull: referenced}, reference, before, nil)
+		p.cascade(wire.Update, plan{cascades: true, unlessNull: referenced, ifChanged: referenced}, reference, before, after)
 		if table.Versioned {
-			p.cascade(opUpdate, plan{cascades: true, unlessNull: referenced, ifChanged: b.rowEnd(table)}, reference, before, nil)
+			p.cascade(wire.Update, plan{cascades: true, unlessNull: referenced, ifChanged: b.rowEnd(table)}, reference, before, nil)
+		}
+	}
+	b.noteUses()
+}
+
+// noteUses says which values of a large row have to be kept for the plans.
+func (b *binding) noteUses() {
+	for _, p := range slices.Concat(b.plans[:]...) {
+		for _, i := range p.ifChanged {
+			b.Fields[i].Use = max(b.Fields[i].Use, wire.Compared)
+		}
+		for _, pick := range slices.Concat(p.before, p.after, p.probe) {
+			if pick.from == fromBefore || pick.from == fromAfter {
+				b.Fields[pick.index].Use = wire.Decoded
+			}
 		}
 	}
 }
@@ -140,11 +146,11 @@ func (w Watch) identity(table *Table) []string {
 
 // rowEnd returns the place of the column that a delete from a versioned table sets, or nil.
 func (b *binding) rowEnd(table *Table) []int {
-	if i := table.index(table.RowEnd); table.RowEnd != "" && 0 <= i && i < len(b.fields) {
+	if i := table.ColumnIndex(table.RowEnd); table.RowEnd != "" && 0 <= i && i < len(b.Fields) {
 		return []int{i}
 	}
-	for i := len(b.fields) - 1; i >= len(table.Columns); i-- {
-		if b.fields[i].kind == typeTimestamp {
+	for i := len(b.Fields) - 1; i >= len(table.Columns); i-- {
+		if b.Fields[i].IsTimestamp() {
 			return []int{i}
 		}
 	}
@@ -165,7 +171,7 @@ func (known picks) indexes(columns []string) (indexes []int) {
 
 // cascade plans what a foreign key does when its parent is deleted (parentAfter is nil) or updated. Of the child's
 // rows, only the foreign key's own columns are known.
-func (p *planner) cascade(logged operation, base plan, via reference, parentBefore, parentAfter picks) {
+func (p *planner) cascade(logged wire.Operation, base plan, via reference, parentBefore, parentAfter picks) {
 	action := via.key.OnUpdate
 	if parentAfter == nil {
 		action = via.key.OnDelete
@@ -181,11 +187,11 @@ func (p *planner) cascade(logged operation, base plan, via reference, parentBefo
 			old.loose = old.from != fromNowhere
 		}
 		before[name], after[name] = old, parentAfter[parent]
-		if action == ActionSetNull {
+		if action == schema.ActionSetNull {
 			after[name] = pick{from: fromNull}
 		}
 	}
-	if parentAfter == nil && action == ActionCascade {
+	if parentAfter == nil && action == schema.ActionCascade {
 		after = nil
 	}
 	// Foreign keys can form a cycle.
@@ -195,7 +201,7 @@ func (p *planner) cascade(logged operation, base plan, via reference, parentBefo
 	}
 	p.seen[state] = true
 
-	for _, i := range watchesOf(p.catalog, p.watches, via.child.Name) {
+	for _, i := range p.watchesOf(via.child.Name) {
 		watch, next := p.watches[i], base
 		next.watch, next.before, next.group = i, before.of(via.child, watch.Columns), via.key.Columns
 		if after != nil {
@@ -203,9 +209,9 @@ func (p *planner) cascade(logged operation, base plan, via reference, parentBefo
 				continue
 			}
 			next.after = after.of(via.child, watch.Columns)
-			for _, witness := range after.of(via.child, via.key.Columns) {
-				if witness.from != fromNowhere && witness.column != nil {
-					next.witness = []pick{witness}
+			for _, probe := range after.of(via.child, via.key.Columns) {
+				if probe.from != fromNowhere && probe.column != nil {
+					next.probe = []pick{probe}
 				}
 			}
 		}
@@ -221,7 +227,7 @@ func (p *planner) cascade(logged operation, base plan, via reference, parentBefo
 			p.binding.plans[logged] = append(p.binding.plans[logged], next)
 		}
 	}
-	for _, further := range p.catalog.references(via.child.Name) {
+	for _, further := range p.references(via.child.Name) {
 		if after == nil || shareName(further.key.ParentColumns, via.key.Columns) {
 			p.cascade(logged, base, further, before, after)
 		}
@@ -239,4 +245,8 @@ func (w Watch) reads(table *Table, columns []string) bool {
 func (w Watch) notices(table *Table, changed []string) bool {
 	return w.reads(table, changed) ||
 		slices.ContainsFunc(slices.Concat(w.OnlyIfChanged, w.Columns), func(name string) bool { return table.Column(name).Generated })
+}
+
+func shareName(a, b []string) bool {
+	return slices.ContainsFunc(a, func(name string) bool { return text.ContainsFold(b, name) })
 }

@@ -65,7 +65,15 @@ func (s State) IsZero() bool { return s.Position.File == "" }
 // Rewind returns a state from which the log is read again from an earlier position. It has no prepared XA
 // transactions: an XID may have stood for other rows back then.
 func (s State) Rewind(to Position) State {
-	return State{Position: to, Catalog: s.Catalog.edit(func(table *Table) {
-		table.Ahead, table.Signature = true, 0
-	})}
+	if s.Catalog == nil {
+		return State{Position: to}
+	}
+	catalog := *s.Catalog
+	catalog.Tables = make(map[string]*Table, len(s.Catalog.Tables))
+	for key, table := range s.Catalog.Tables {
+		ahead := *table
+		ahead.Ahead, ahead.Signature = true, 0
+		catalog.Tables[key] = &ahead
+	}
+	return State{Position: to, Catalog: &catalog}
 }

@@ -8,6 +8,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/go-mysql-org/go-mysql/replication"
+
+	"github.com/cachecanal/cachecanal/canal/internal/ddl"
+	"github.com/cachecanal/cachecanal/canal/internal/wire"
 )
 
 func (r *reader) readQuery(kind replication.EventType, body []byte) error {
@@ -15,89 +18,51 @@ func (r *reader) readQuery(kind replication.EventType, body []byte) error {
 		r.doubt(Doubt{AllWatches, CauseStatement, "LOAD DATA was logged as a statement"})
 		return r.endStatement()
 	}
-	c := cursor{data: body}
-	c.bytes(8) // the thread and the duration
-	databaseSize := c.uint(1)
-	c.bytes(2) // the error code
-	status := c.bytes(c.uint(2))
-	database := c.bytes(databaseSize)
-	if c.bytes(1); c.short {
-		return errMalformed
+	query, err := wire.ParseQuery(kind, body)
+	if err != nil {
+		return err
 	}
-	text := c.data
-	if kind == replication.MARIADB_QUERY_COMPRESSED_EVENT {
-		var err error
-		if text, err = inflateMariaDB(text); err != nil {
-			return err
-		}
-	}
-	switch string(text) {
+	switch string(query.Text) {
 	case "BEGIN":
-		r.txn.open, r.txn.explicit = true, true
+		r.txn.open, r.txn.Explicit = true, true
 		return nil
 	case "COMMIT", "ROLLBACK":
 		// Rows before a ROLLBACK are there because a table without transactions kept them.
 		return r.commit()
 	}
-	if r.txn.void {
+	if r.txn.Void {
 		return r.endStatement()
 	}
-	return r.readStatement(text, string(database), status)
+	return r.readStatement(query)
 }
 
-func (r *reader) readStatement(logged []byte, database string, status []byte) error {
-	mode, collation := readSessionSettings(status)
-	if !r.conn.mariaDB {
-		mode |= modeNotMariaDB
-	}
+func (r *reader) readStatement(query wire.Query) error {
+	mode, collation := query.SessionSettings()
+	logged, session := query.Text, ddl.Session{Database: string(query.Database), Mode: mode, MySQL: !r.conn.mariaDB}
 	text, readable, err := r.toUTF8(logged, collation)
 	if err != nil {
 		return err
 	}
-	tokens := newParser(string(text), mode)
-	if tokens.accept("XA") {
-		return r.readXA(tokens)
+	s := ddl.Classify(string(text), session)
+	if s.Effect == ddl.XA {
+		return r.readXA(s)
 	}
-	s := classify(*tokens, database)
-	if !readable && s.effect != noEffect {
-		s.effect = unknownEffect
+	if !readable && s.Effect != ddl.NoEffect {
+		s.Effect = ddl.UnknownEffect
 	}
 	// What the server writes in a client's name, such as the CREATE of CREATE ... SELECT, may be UTF-8 regardless.
 	if !bytes.Equal(text, logged) && utf8.Valid(logged) {
-		if other := classify(*newParser(string(logged), mode), database); other.effect == s.effect && !slices.Equal(other.tables, s.tables) {
-			if err := r.tracker.apply(other, tokens); err != nil {
+		if other := ddl.Classify(string(logged), session); other.Effect == s.Effect && !slices.Equal(other.Tables, s.Tables) {
+			if err := r.tracker.apply(other); err != nil {
 				return err
 			}
 		}
 	}
-	if err := r.tracker.apply(s, tokens); err != nil {
+	if err := r.tracker.apply(s); err != nil {
 		return err
 	}
-	// MySQL logs CREATE TABLE ... SELECT as a CREATE that opens a transaction.
-	if end := (parser{tokens: tokens.tokens[max(len(tokens.tokens)-2, 0):]}); s.effect == createsTable && end.accept("START", "TRANSACTION") {
-		r.txn.explicit = true
-	}
+	r.txn.Explicit = r.txn.Explicit || s.OpensTransaction()
 	return r.endStatement()
-}
-
-// readSessionSettings returns the sql_mode and the client's collation. Both servers write them near the start.
-func readSessionSettings(status []byte) (mode, collation int) {
-	const flags, sqlMode, autoIncrement, charset, catalog = 0, 1, 3, 4, 6
-	for c := (cursor{data: status}); len(c.data) > 0; {
-		switch c.uint(1) {
-		case flags, autoIncrement:
-			c.bytes(4)
-		case sqlMode:
-			mode = c.uint(8) & (modeANSIQuotes | modeNoBackslashEscapes)
-		case catalog:
-			c.bytes(c.uint(1))
-		case charset:
-			return mode, c.uint(2)
-		default:
-			return mode, 0
-		}
-	}
-	return mode, 0
 }
 
 // toUTF8 converts a statement from its client's character set, in which its table names are written.
@@ -117,7 +82,7 @@ func (r *reader) toUTF8(text []byte, collation int) (_ []byte, ok bool, err erro
 		}
 		r.clientCharsets[collation] = charset
 	}
-	converted, ok, err := r.rows.text.charsets.appendUTF8(nil, charset, text)
+	converted, ok, err := r.rows.text.Charsets.AppendUTF8(nil, charset, text)
 	if !ok {
 		return text, false, err
 	}

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/internal/pause"
+
+	"github.com/cachecanal/cachecanal/canal/internal/gtid"
 )
 
 const (
@@ -37,10 +39,10 @@ type queue struct {
 	pending *Batch
 	// state is as of the last transaction's end, but for its GTIDs, which are in gtids.
 	state State
-	gtids gtidSet
+	gtids gtid.Set
 	// unfinished is set when the open transaction has a GTID and has put something in a batch.
 	unfinished   bool
-	unfinishedID gtid
+	unfinishedID gtid.ID
 	// read is the last place between transactions that the reader has passed.
 	read    Point
 	samples []sample
@@ -50,7 +52,7 @@ type queue struct {
 	origins origins
 }
 
-func newQueue(state State, gtids gtidSet) *queue {
+func newQueue(state State, gtids gtid.Set) *queue {
 	return &queue{
 		ready: make(chan struct{}, 1), emptied: make(chan struct{}, 1),
 		pending: &Batch{}, state: state, gtids: gtids,
@@ -89,8 +91,9 @@ func (q *queue) take(spare *Batch) *Batch {
 	if batch.empty() {
 		batch.Through = batch.State.Position.Progress
 	}
-	if batch.Through.GTIDs = batch.State.Position.GTIDs; q.unfinished {
-		batch.Through.GTIDs = q.gtids.with(q.unfinishedID)
+	batch.Through.GTIDs = batch.State.Position.GTIDs
+	if q.unfinished {
+		batch.Through.GTIDs = q.gtids.With(q.unfinishedID)
 	}
 	for _, s := range q.samples {
 		if !s.visibleAt.IsZero() && s.end.Compare(batch.Through.Point) >= 0 {

@@ -1,15 +1,13 @@
 package canal
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"slices"
 
 	"github.com/go-mysql-org/go-mysql/replication"
-	"github.com/klauspost/compress/zstd"
+
+	"github.com/cachecanal/cachecanal/canal/internal/wire"
 )
 
 // errOtherLog means that the log is not the one in which the position was taken.
@@ -40,36 +38,34 @@ type reader struct {
 	// checkpointed is the latest file whose last checkpoint event has been passed.
 	checkpointed string
 	origins      origins
-	// body is reused from one event to the next.
-	body []byte
 
 	txn        transaction
 	prepared   map[string]*prepared
 	watchesSum uint32
-	inflater   *zstd.Decoder
 	// clientCharsets has the character set of each collation id that statements have used.
 	clientCharsets map[int]string
 }
 
 // run reads events until it fails. The header of the first has been read.
-func (r *reader) run(events *wire) error {
+func (r *reader) run(events *wire.Events) error {
+	events.Wanted = r.tracker.wanted
 	for {
 		if err := r.handle(events); err != nil {
 			return err
 		}
-		if err := events.next(); err != nil {
+		if err := events.Next(); err != nil {
 			return err
 		}
 	}
 }
 
-func (r *reader) handle(event *wire) error {
-	header := &event.header
+func (r *reader) handle(event *wire.Events) error {
+	header := &event.Header
 	r.origins.note(header, r.conn.serverID)
 	if header.EventType == replication.TRANSACTION_PAYLOAD_EVENT {
 		return r.readPayload(event)
 	}
-	body, err := r.verifiedBody(event)
+	body, err := event.Body()
 	if err != nil {
 		return err
 	}
@@ -79,23 +75,17 @@ func (r *reader) handle(event *wire) error {
 	case replication.HEARTBEAT_EVENT, replication.HEARTBEAT_LOG_EVENT_V2:
 		return r.heartbeat(header, body)
 	case replication.FORMAT_DESCRIPTION_EVENT:
-		const algorithmFromEnd = 5
-		if len(body) < algorithmFromEnd {
-			return errMalformed
-		}
-		event.checksums = replication.BinlogChecksum(body[len(body)-algorithmFromEnd]) == replication.BINLOG_CHECKSUM_ALG_CRC32
-		event.sum = 0 // The server rewrites this event when it closes the file.
 		r.fileCreated = header.Timestamp
 		r.txn = transaction{} // One that a crash left unfinished was rolled back.
 	}
 	start := r.at
 	if hasPlace(header) {
 		r.moveTo(header.LogPos)
-		r.lastSize, r.lastSum, start.Offset = header.EventSize, event.sum, r.at.Offset-uint64(header.EventSize)
+		r.lastSize, r.lastSum, start.Offset = header.EventSize, event.Sum, r.at.Offset-uint64(header.EventSize)
 	}
 	if header.EventType == replication.MARIADB_BINLOG_CHECKPOINT_EVENT {
 		// The one that names its own file is that file's last.
-		if c := (cursor{data: body}); string(c.bytes(c.uint(4))) == r.at.File {
+		if wire.CheckpointFile(body) == r.at.File {
 			r.passLastCheckpoint()
 		}
 	}
@@ -110,17 +100,6 @@ func (r *reader) passLastCheckpoint() {
 	r.queue.landmarks.passLastCheckpoint(r.at)
 }
 
-func (r *reader) verifiedBody(event *wire) ([]byte, error) {
-	if event.buffered != nil {
-		return event.bufferedBody()
-	}
-	body, err := r.load(event.header.EventType, event, event.unread)
-	if err != nil {
-		return nil, err
-	}
-	return body, event.finish()
-}
-
 // hasPlace is false for the events that the server makes up as it sends, and on MariaDB 11 for those inside a
 // transaction.
 func hasPlace(header *replication.EventHeader) bool {
@@ -128,51 +107,23 @@ func hasPlace(header *replication.EventHeader) bool {
 }
 
 // readPayload handles a compressed transaction. Its commit counts only once its checksum has been verified.
-func (r *reader) readPayload(event *wire) (err error) {
-	r.moveTo(event.header.LogPos)
+func (r *reader) readPayload(event *wire.Events) (err error) {
+	r.moveTo(event.Header.LogPos)
 	if r.expected == nil {
 		r.txn.compressed = true
-		if err = r.inflate(event, event.unread); err != nil && !errors.Is(err, errMalformed) {
-			return err
-		}
+		err = event.Unpack(func(header *replication.EventHeader, body []byte) error { return r.dispatch(header, r.txn.start, body) })
+	} else {
+		err = event.Skip()
 	}
-	if err := cmp.Or(event.finish(), err); err != nil {
+	if err != nil {
 		return err
 	}
-	if r.lastSize, r.lastSum = event.header.EventSize, event.sum; r.expected != nil {
+	r.lastSize, r.lastSum = event.Header.EventSize, event.Sum
+	if r.expected != nil {
 		return r.checkPlace()
 	}
 	r.txn.compressed = false
 	return r.commit()
-}
-
-const (
-	tableIDSize = 6
-	// largeEvent is the size past which an event is kept only as far as it is needed.
-	largeEvent = 1 << 20
-)
-
-// load reads an event's body, which stays valid until the next call.
-func (r *reader) load(kind replication.EventType, from io.Reader, size int) ([]byte, error) {
-	r.body = slices.Grow(r.body[:0], min(size, largeEvent))[:min(size, largeEvent)]
-	body := r.body
-	if _, err := io.ReadFull(from, body); err != nil || size == len(body) {
-		return body, err
-	}
-	format := rowsFormats[kind]
-	if kind == replication.ROWS_QUERY_EVENT || format.isRows && !r.tracker.bindings[littleEndian(body[:tableIDSize])].decodes(format.operation) {
-		_, err := io.CopyN(io.Discard, from, int64(size-len(body)))
-		return body, err
-	}
-	// The size is believed only as far as the bytes keep coming.
-	for len(body) < size {
-		have := len(body)
-		body = append(make([]byte, 0, min(size, 8*have)), body...)[:min(size, 8*have)]
-		if _, err := io.ReadFull(from, body[have:]); err != nil {
-			return nil, err
-		}
-	}
-	return body, nil
 }
 
 // moveTo widens an event's end, which wraps around in a file of more than 4 GiB.
@@ -182,13 +133,9 @@ func (r *reader) rotate(body []byte) error {
 	if r.expected != nil && r.at.File != "" {
 		return fmt.Errorf("%w: %s ends before %d", errOtherLog, r.at.File, r.expected.Offset)
 	}
-	c := cursor{data: body}
-	offset := littleEndian(c.bytes(8))
-	if c.short {
-		return errMalformed
-	}
-	r.at, r.lastSize, r.lastSum = Point{string(c.data), offset}, 0, 0
-	return nil
+	file, offset, err := wire.ParseRotate(body)
+	r.at, r.lastSize, r.lastSum = Point{file, offset}, 0, 0
+	return err
 }
 
 // heartbeat handles an event whose body is the name of the file that the server is in.
@@ -219,7 +166,8 @@ func (r *reader) checkPlace() error {
 	case r.at.Offset > want.Offset, want.Checksum != 0 && want.Checksum != r.lastSum:
 		return fmt.Errorf("%w: another event is at %s", errOtherLog, want.Point)
 	}
-	if r.expected = nil; want.PastCheckpoints {
+	r.expected = nil
+	if want.PastCheckpoints {
 		r.passLastCheckpoint()
 	}
 	defer close(r.inPlace)
@@ -227,18 +175,12 @@ func (r *reader) checkPlace() error {
 }
 
 func (r *reader) dispatch(header *replication.EventHeader, start Point, body []byte) error {
-	if format := rowsFormats[header.EventType]; format.isRows {
-		if len(body) < tableIDSize {
-			return errMalformed
-		}
-		return r.readRows(littleEndian(body[:tableIDSize]), format, body[tableIDSize:])
+	if wire.HasRows(header.EventType) {
+		return r.readRows(header.EventType, body)
 	}
 	switch header.EventType {
 	case replication.TABLE_MAP_EVENT:
-		if len(body) < tableIDSize+2 {
-			return errMalformed
-		}
-		return r.tracker.mapTable(littleEndian(body[:tableIDSize]), body[tableIDSize+2:])
+		return r.tracker.mapTable(body)
 	case replication.XID_EVENT:
 		return r.commit()
 	case replication.GTID_EVENT, replication.ANONYMOUS_GTID_EVENT, replication.GTID_TAGGED_LOG_EVENT,
@@ -270,7 +212,12 @@ func (r *reader) dispatch(header *replication.EventHeader, start Point, body []b
 	return r.publish()
 }
 
-func (r *reader) readRows(id uint64, format rowsFormat, event []byte) error {
+func (r *reader) readRows(kind replication.EventType, body []byte) error {
+	event, err := wire.ParseRows(kind, body)
+	if err != nil {
+		return err
+	}
+	id := event.TableID
 	table := r.tracker.bindings[id]
 	switch {
 	case table == nil:
@@ -279,14 +226,14 @@ func (r *reader) readRows(id uint64, format rowsFormat, event []byte) error {
 			r.doubt(Doubt{AllWatches, CauseIncident, "rows of a table that the log has not described"})
 		}
 		return nil
-	case !table.blind && !table.decodes(format.operation):
+	case !table.blind && !table.decodes(event.Operation()):
 		return nil
 	}
-	err := errMalformed
+	err = wire.ErrMalformed
 	if !table.blind {
-		err = r.add(func(batch *Batch) error { return r.rows.decode(batch, table, format, event) })
+		err = r.add(func(batch *Batch) error { return r.rows.decode(batch, table, event) })
 	}
-	if errors.Is(err, errMalformed) {
+	if errors.Is(err, wire.ErrMalformed) {
 		r.tracker.doubtEach(table.watches, CauseLayout, "rows of "+table.name.String()+" do not fit its columns")
 		return nil
 	}

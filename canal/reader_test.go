@@ -1,7 +1,6 @@
 package canal
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/binary"
 	"hash/crc32"
@@ -13,6 +12,10 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 	"github.com/klauspost/compress/zstd"
 	"github.com/stretchr/testify/require"
+
+	"github.com/cachecanal/cachecanal/canal/internal/alloctest"
+	"github.com/cachecanal/cachecanal/canal/internal/gtid"
+	"github.com/cachecanal/cachecanal/canal/internal/wire"
 )
 
 // madeUpLog writes a dump, for the logs that a test server cannot be brought to write.
@@ -58,16 +61,19 @@ func (l *madeUpLog) begin() { l.add(replication.ANONYMOUS_GTID_EVENT, make([]byt
 func (l *madeUpLog) commit() { l.add(replication.XID_EVENT, make([]byte, 8)) }
 
 func newTestReader(t *testing.T) *reader {
-	gtids, err := parseGTIDSet(false, "")
+	gtids, err := gtid.Parse(false, "")
 	require.NoError(t, err)
 	r := &reader{ctx: t.Context(), conn: &conn{}, queue: newQueue(State{}, gtids)}
-	r.tracker = &tracker{catalog: &Catalog{}, bindings: map[uint64]*binding{}, doubt: r.doubt}
+	r.tracker = newTracker(r.ctx, r.conn, nil, &Catalog{})
+	r.tracker.doubt = r.doubt
 	return r
 }
 
-func (l *madeUpLog) read(t *testing.T) (*Batch, error) {
-	r, events := newTestReader(t), &wire{packets: packets{in: bufio.NewReader(l)}}
-	require.NoError(t, events.next())
+func (l *madeUpLog) read(t *testing.T) (*Batch, error) { return l.readWith(t, newTestReader(t)) }
+
+func (l *madeUpLog) readWith(t *testing.T, r *reader) (*Batch, error) {
+	events := wire.NewEvents(l)
+	require.NoError(t, events.Next())
 	err := r.run(events)
 	return r.queue.take(&Batch{}), err
 }
@@ -112,7 +118,7 @@ func TestEventOfSeveralPacketsIsSkipped(t *testing.T) {
 		log.begin()
 		log.add(replication.ROWS_QUERY_EVENT, make([]byte, size))
 		log.commit()
-		requireBounded(t, 0, func() {
+		alloctest.RequireBounded(t, 0, func() {
 			batch, err := log.read(t)
 			require.ErrorIs(t, err, io.EOF)
 			require.Equal(t, log.offset, batch.State.Position.Offset)
@@ -131,11 +137,13 @@ func TestHeartbeatFromAnotherFileMovesNothing(t *testing.T) {
 	require.Equal(t, want, batch.State.Position.Offset)
 }
 
+// zstdFields start a compressed transaction.
+var zstdFields = []byte{replication.OTW_PAYLOAD_COMPRESSION_TYPE_FIELD, 1, replication.ZSTD, replication.OTW_PAYLOAD_HEADER_END_MARK}
+
 func compressedCommit(t testing.TB) []byte {
 	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1))
 	require.NoError(t, err)
-	fields := []byte{replication.OTW_PAYLOAD_COMPRESSION_TYPE_FIELD, 1, replication.ZSTD, replication.OTW_PAYLOAD_HEADER_END_MARK}
-	return encoder.EncodeAll(rawEvent(replication.XID_EVENT, 0, make([]byte, 8), 0), fields)
+	return encoder.EncodeAll(rawEvent(replication.XID_EVENT, 0, make([]byte, 8), 0), slices.Clone(zstdFields))
 }
 
 func TestDamagedTransactionIsNotPassed(t *testing.T) {
@@ -158,7 +166,7 @@ func TestDamagedTransactionIsNotPassed(t *testing.T) {
 		whole[len(whole)-1]++
 		log.Write(whole)
 		batch, err = log.read(t)
-		require.ErrorIs(t, err, errMalformed)
+		require.ErrorIs(t, err, wire.ErrMalformed)
 		require.EqualValues(t, firstEvent, batch.State.Position.Offset)
 	}
 }
@@ -183,10 +191,11 @@ func FuzzEvents(f *testing.F) {
 	f.Fuzz(func(t *testing.T, kind byte, body []byte) {
 		log := newLog(firstEvent)
 		log.add(replication.EventType(kind), body)
-		r, events := newTestReader(t), &wire{packets: packets{in: bufio.NewReader(log)}}
-		r.conn.source, r.tracker.conn, r.tracker.code = &Source{}, r.conn, &storedCode{}
+		r, events := newTestReader(t), wire.NewEvents(log)
+		r.conn.source, r.tracker.code = &Source{}, &storedCode{}
 		r.clientCharsets = everyCollation
-		require.NoError(t, events.next())
-		requireBounded(t, len(body)+maxWindow/bytesPerByte, func() { require.Error(t, r.run(events)) })
+		require.NoError(t, events.Next())
+		const zstdWindow = 128 << 20
+		alloctest.RequireBounded(t, len(body)+zstdWindow/alloctest.BytesPerByte, func() { require.Error(t, r.run(events)) })
 	})
 }

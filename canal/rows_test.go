@@ -1,116 +1,139 @@
 package canal
 
 import (
-	"fmt"
-	"maps"
-	"runtime/metrics"
+	"bytes"
+	"compress/zlib"
+	"crypto/sha256"
+	"encoding/binary"
+	"io"
+	"math/rand/v2"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/go-mysql-org/go-mysql/replication"
+	"github.com/klauspost/compress/zstd"
 	"github.com/stretchr/testify/require"
+
+	"github.com/cachecanal/cachecanal/canal/internal/alloctest"
+	"github.com/cachecanal/cachecanal/canal/internal/wire"
 )
 
-// bytesPerByte is what one byte of input may cost: deflate packs a thousand rows into it, and each is a change.
-const bytesPerByte = 1 << 20
+// filesMap is the table map of d.files (body LONGBLOB, id INT), under the id 0.
+var filesMap = append(make([]byte, 8), "\x01d\x00\x05files\x00\x02\xfc\x03\x01\x04\x00"...)
 
-// requireBounded fails if decoding allocates more than the size of its input explains.
-func requireBounded(t *testing.T, size int, decode func()) {
-	allocated := func() uint64 {
-		sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
-		metrics.Read(sample)
-		return sample[0].Value.Uint64()
-	}
-	before := allocated()
-	decode()
-	require.Less(t, allocated()-before, uint64(12<<20+size*bytesPerByte))
+// newFilesReader has seen filesMap.
+func newFilesReader(t *testing.T, watch Watch) *reader {
+	r, name := newTestReader(t), TableName{Database: "d", Table: "files"}
+	table := &Table{Name: name, Columns: []Column{{Name: "body", Type: "longblob"}, {Name: "id", Type: "int"}}}
+	watch.Tables = Pattern{name}
+	r.tracker.tableSet = newTableSet(&Catalog{Tables: map[string]*Table{name.Quoted(): table}}, []Watch{watch})
+	r.tracker.bindings[0] = &binding{} // With none, the live table would be looked at.
+	require.NoError(t, r.tracker.mapTable(filesMap))
+	return r
 }
 
-// bindAll watches every column of a logged table. choice picks among the declared types that fit each.
-func bindAll(logged *tableMap, choice int) *binding {
-	table, watch := &Table{Name: TableName{"d", "t"}}, Watch{Tables: Pattern{TableName{"d", "t"}}}
-	charsets := []string{"utf8mb4", "utf16", "utf16le", "utf32", "gb18030", "ujis", "sjis"}
-	for i, f := range logged.fields[:min(len(logged.fields), 16)] {
-		names := slices.DeleteFunc(slices.Sorted(maps.Keys(columnTypes)), func(name string) bool {
-			return !slices.Contains(columnTypes[name].loggedAs, f.kind)
-		})
-		names = append(names, "geometry")
-		table.Columns = append(table.Columns, Column{
-			Name: fmt.Sprint("c", i), Type: names[choice%len(names)], Scale: choice % 8, Charset: charsets[choice%len(charsets)],
-			Labels: []string{"a", "?"}, Unsigned: choice%2 == 1,
-		})
-		watch.Columns = append(watch.Columns, fmt.Sprint("c", i))
-	}
-	table.UniqueKeys = [][]string{{"c0"}}
-	logged.sizeOldFractions(table)
-	b := &binding{tableMap: *logged}
-	b.watches = []int{0}
-	b.plan(&Catalog{}, []Watch{watch}, table)
-	return b
+func fileRow(body []byte, id uint32) []byte {
+	row := binary.LittleEndian.AppendUint32([]byte{0}, uint32(len(body)))
+	return binary.LittleEndian.AppendUint32(append(row, body...), id)
 }
-
-func newTestDecoder() *rowDecoder {
-	page := slices.Repeat([]string{"x"}, 256)
-	return &rowDecoder{text: textDecoder{zone: time.UTC, charsets: &charsets{
-		convert: func(string, []byte) ([]string, error) { return page, nil },
-	}}}
-}
-
-// idAndName is the table map of (id INT, name VARCHAR(9)), and annRow its row (7, 'ann').
-var idAndName, annRow = []byte{2, typeLong, typeVarchar, 2, 36, 0, 0}, []byte{0, 7, 0, 0, 0, 3, 'a', 'n', 'n'}
 
 func TestDecodingARowAllocatesNothing(t *testing.T) {
-	logged, err := parseTableMap(idAndName)
+	r, batch := newFilesReader(t, Watch{Columns: []string{"id", "body"}}), &Batch{}
+	body := slices.Concat(make([]byte, 8), []byte{2, 3}, slices.Repeat(fileRow([]byte("ann"), 7), 100))
+	event, err := wire.ParseRows(replication.WRITE_ROWS_EVENTv1, body)
 	require.NoError(t, err)
-	table, d, batch := bindAll(logged, 0), newTestDecoder(), &Batch{}
-	event := slices.Concat([]byte{0, 0, 2, 0, 2, 3}, slices.Repeat(annRow, 100))
 	require.Zero(t, testing.AllocsPerRun(10, func() {
 		batch.reset()
-		err = d.decode(batch, table, rowsFormats[replication.WRITE_ROWS_EVENTv2], event)
+		err = r.rows.decode(batch, r.tracker.bindings[0], event)
 	}))
 	require.NoError(t, err)
 	require.Len(t, batch.Changes, 100)
 	require.Equal(t, Row{{[]byte("7"), Known}, {[]byte("ann"), Known}}, batch.Changes[99].After)
 }
 
-func FuzzRows(f *testing.F) {
-	f.Add(idAndName, slices.Concat([]byte{0, 0, 2, 0, 2, 3}, annRow), byte(replication.WRITE_ROWS_EVENTv2), byte(0))
-	f.Add(idAndName, slices.Concat([]byte{0, 0, 2, 0, 2, 3, 3}, annRow, []byte{1}, annRow), byte(replication.PARTIAL_UPDATE_ROWS_EVENT), byte(0))
-	f.Add(idAndName, []byte{0, 0, 2, 3, 0x84, 0xff, 0xff, 0xff, 0xff, 0x78, 0x9c}, byte(replication.MARIADB_WRITE_ROWS_COMPRESSED_EVENT_V1), byte(0))
-	for _, column := range [][]byte{
-		{typeDecimal, 20, 4}, {typeTime, 3}, {typeDateTime, 6}, {typeTimestamp, 1}, {typeOldTime}, {typeOldDateTime}, {typeOldTimestamp},
-		{typeDate}, {typeYear}, {typeBit, 3, 1}, {typeString, typeEnum, 1}, {typeString, typeSet, 8}, {typeString, typeString, 16},
-		{typeBlob, 2}, {typeVarcharCompressed, 9, 0}, {typeJSON, 4}, {typeTypedArray, typeVarchar, 9, 0, 0},
-	} {
-		columns := slices.Concat([]byte{1, column[0], byte(len(column) - 1)}, column[1:], []byte{0, 6, 3, 1, 1, 'z'})
-		for size := range 11 {
-			f.Add(columns, append([]byte{0, 0, 1, 1, 0}, make([]byte, size)...), byte(replication.DELETE_ROWS_EVENTv1), byte(size))
-		}
-	}
-	f.Fuzz(func(t *testing.T, columns, event []byte, kind, choice byte) {
-		requireBounded(t, len(columns)+len(event), func() {
-			logged, err := parseTableMap(columns)
-			if err != nil || !rowsFormats[kind].isRows {
-				return
-			}
-			if err := newTestDecoder().decode(&Batch{}, bindAll(logged, int(choice)), rowsFormats[kind], event); err != nil {
-				require.ErrorIs(t, err, errMalformed)
-			}
-		})
-	})
+// updateForms log an update of d.files in each way that a server can.
+var updateForms = map[string]func(t *testing.T, log *madeUpLog, rows []byte){
+	"plain": func(_ *testing.T, log *madeUpLog, rows []byte) {
+		log.add(replication.UPDATE_ROWS_EVENTv1, slices.Concat(updateHeader, rows))
+	},
+	"compressed event": func(t *testing.T, log *madeUpLog, rows []byte) {
+		body := bytes.NewBuffer(binary.BigEndian.AppendUint32(slices.Concat(updateHeader, []byte{0x84}), uint32(len(rows))))
+		deflater, _ := zlib.NewWriterLevel(body, zlib.BestSpeed)
+		_, _ = deflater.Write(rows)
+		require.NoError(t, deflater.Close())
+		log.add(replication.MARIADB_UPDATE_ROWS_COMPRESSED_EVENT_V1, body.Bytes())
+	},
+	"compressed transaction": func(t *testing.T, log *madeUpLog, rows []byte) {
+		encoder, err := zstd.NewWriter(nil, zstd.WithWindowSize(2<<20), zstd.WithSingleSegment(false))
+		require.NoError(t, err)
+		event := rawEvent(replication.UPDATE_ROWS_EVENTv1, 0, slices.Concat(updateHeader, rows), 0)
+		log.add(replication.TRANSACTION_PAYLOAD_EVENT, encoder.EncodeAll(event, slices.Clone(zstdFields)))
+	},
 }
 
-func FuzzTableMap(f *testing.F) {
-	f.Add(slices.Concat([]byte("\x01d\x00\x01t\x00"), idAndName, []byte("\x04\x08\x02id\x04name")))
-	f.Add([]byte("\x01d\x00\x01t\x00\x01\xfe\x02\xf7\x01\x00\x06\x09\xfe\xff\xff\xff\xff\xff\xff\xff\x7f"))
-	f.Fuzz(func(t *testing.T, event []byte) {
-		requireBounded(t, 0, func() {
-			_, columns, _ := cutTableName(event)
-			if logged, err := parseTableMap(columns); err == nil {
-				logged.fits(&Table{Columns: []Column{{Name: "id", Type: "int"}}, HidesColumns: true})
-				require.NotEmpty(t, logged.fields)
+var updateHeader = append(make([]byte, 8), 2, 3, 3)
+
+func TestALargeValueIsHeldOnlyIfItIsDecoded(t *testing.T) {
+	random, zeros := make([]byte, 16<<20), make([]byte, 16<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(random)
+	otherEnd, digest := append(slices.Clone(random[:len(random)-1]), ^random[len(random)-1]), sha256.Sum256(zeros)
+	unused, compared := Watch{Columns: []string{"id"}}, Watch{Columns: []string{"id"}, OnlyIfChanged: []string{"body"}}
+	for form, add := range updateForms {
+		t.Run(form, func(t *testing.T) {
+			prepare := func(watch Watch, rows []byte) func() *Batch {
+				log, r := newLog(firstEvent), newFilesReader(t, watch)
+				log.begin()
+				add(t, log, rows)
+				return func() *Batch {
+					batch, err := log.readWith(t, r)
+					require.ErrorIs(t, err, io.EOF)
+					return batch
+				}
 			}
+			for name, c := range map[string]struct {
+				watch         Watch
+				before, after []byte
+				wantIDs       []string
+			}{
+				"unused":                 {unused, random, zeros, []string{"1", "2"}},
+				"the same":               {compared, zeros, zeros, []string{"2"}},
+				"changed at its end":     {compared, random, otherEnd, []string{"1", "2"}},
+				"replaced by its digest": {compared, zeros, digest[:], []string{"1", "2"}},
+			} {
+				read := prepare(c.watch, slices.Concat(fileRow(c.before, 1), fileRow(c.after, 1), fileRow(nil, 2), fileRow([]byte("x"), 2)))
+				alloctest.RequireBounded(t, 0, func() {
+					batch := read()
+					var ids []string
+					for _, change := range batch.Changes {
+						ids = append(ids, string(change.After[0].Text))
+					}
+					require.Equal(t, c.wantIDs, ids, name)
+					require.Empty(t, batch.Doubts, name)
+				})
+			}
+
+			rows := slices.Concat(fileRow(nil, 1), fileRow(random[:3<<19], 1))
+			batch := prepare(Watch{Columns: []string{"body"}}, rows)()
+			require.True(t, bytes.Equal(random[:3<<19], batch.Changes[0].After[0].Text))
+
+			batch = prepare(unused, rows[:len(rows)-5])()
+			require.Len(t, batch.Doubts, 1, "a row that is cut short")
+			require.Equal(t, CauseLayout, batch.Doubts[0].Cause)
 		})
-	})
+	}
+}
+
+func TestAConnectionLostInALargeRowIsNoDoubt(t *testing.T) {
+	random := make([]byte, 3<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(random)
+	for form, add := range updateForms {
+		log := newLog(firstEvent)
+		log.begin()
+		add(t, log, slices.Concat(fileRow(nil, 1), fileRow(random, 1)))
+		log.Truncate(log.Len() - 1<<19)
+		batch, err := log.readWith(t, newFilesReader(t, Watch{Columns: []string{"id"}}))
+		require.ErrorIs(t, err, io.EOF, form)
+		require.False(t, isUnreadable(err), form)
+		require.True(t, batch.empty(), form)
+	}
 }

@@ -9,8 +9,9 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/time/rate"
 
+	"github.com/cachecanal/cachecanal/canal/internal/gtid"
+	"github.com/cachecanal/cachecanal/canal/internal/wire"
 	"github.com/cachecanal/cachecanal/internal/trouble"
 )
 
@@ -91,7 +92,7 @@ func (s *session) newReader(ctx context.Context) (*reader, error) {
 	}
 	r := &reader{
 		ctx: ctx, conn: c, usesGTIDs: s.settings.usesGTIDs, inPlace: make(chan struct{}), clientCharsets: map[int]string{},
-		rows: rowDecoder{text: textDecoder{zone: c.zone, charsets: c.charsets(ctx)}},
+		rows: rowDecoder{text: wire.TextDecoder{Zone: c.zone, Charsets: c.charsets(ctx)}},
 	}
 	// A server with the same id may be the same one, moved. The log itself then tells, at the stored position.
 	if !state.IsZero() && lost == nil && identity(state.Position.Server).id() != c.identity.id() {
@@ -119,7 +120,7 @@ func (s *session) newReader(ctx context.Context) (*reader, error) {
 	if state.Catalog, err = c.completeCatalog(ctx, state.Catalog, s.options.Watches); err != nil {
 		return nil, err
 	}
-	gtids, err := parseGTIDSet(c.mariaDB, state.Position.GTIDs)
+	gtids, err := gtid.Parse(c.mariaDB, state.Position.GTIDs)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errOtherLog, err)
 	}
@@ -133,12 +134,10 @@ func (s *session) newReader(ctx context.Context) (*reader, error) {
 		*s.queue.pending = Batch{Doubts: []Doubt{*doubt}, Through: state.Position.Progress, needs: barrierNeeds{everything: true}}
 	}
 	r.queue, r.prepared = s.queue, state.Prepared
-	r.tracker = &tracker{
-		ctx: ctx, conn: c, watches: s.options.Watches, catalog: state.Catalog, bindings: map[uint64]*binding{},
-		doubt: r.doubt, wentAhead: s.queue.distrustSamples, rechecks: rate.NewLimiter(rechecksPerSecond, recheckBurst),
-		unchecked: map[TableName]bool{},
-	}
-	if r.server = string(c.identity); !r.byGTID {
+	r.tracker = newTracker(ctx, c, s.options.Watches, state.Catalog)
+	r.tracker.doubt, r.tracker.wentAhead = r.doubt, s.queue.distrustSamples
+	r.server = string(c.identity)
+	if !r.byGTID {
 		r.expected, r.server = &state.Position, state.Position.Server
 	}
 	return r, r.tracker.noteLiveRead()
@@ -154,7 +153,7 @@ func (s *session) hasAllOf(ctx context.Context, seen Position) (bool, error) {
 		query = "SELECT @@global.gtid_binlog_state"
 	}
 	executed, err := c.value(ctx, query)
-	return hasExecuted(c.mariaDB, executed, seen.GTIDs), err
+	return gtid.HasExecuted(c.mariaDB, executed, seen.GTIDs), err
 }
 
 func (s *session) stateAtEnd(ctx context.Context) (state State, err error) {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"strings"
+
+	"github.com/cachecanal/cachecanal/canal/internal/ddl"
 )
 
 // storedCode lists what lets a statement change tables that it does not name. Its names are in lower case.
@@ -24,7 +26,8 @@ func (c *conn) storedCode(ctx context.Context) (*storedCode, error) {
 	hasEverywhere := func(privilege string) bool {
 		return slices.ContainsFunc(grants, func(grant string) bool {
 			privileges, _, global := strings.Cut(grant, " ON *.* TO ")
-			return global && newParser(privileges, 0).has(privilege, "ALL")
+			words := strings.Fields(strings.ReplaceAll(privileges, ",", " "))
+			return global && (slices.Contains(words, privilege) || slices.Contains(words, "ALL"))
 		})
 	}
 	partlyRevoked := slices.ContainsFunc(grants, func(grant string) bool { return strings.HasPrefix(grant, "REVOKE") })
@@ -37,7 +40,7 @@ func (c *conn) storedCode(ctx context.Context) (*storedCode, error) {
 		return nil, err
 	}
 	for _, row := range triggers {
-		code.triggered[TableName{row[0], row[1]}.fold(true)] = true
+		code.triggered[fold(TableName{Database: row[0], Table: row[1]}, true)] = true
 	}
 	for _, query := range []string{
 		"SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_TYPE <> 'PROCEDURE' AND ROUTINE_SCHEMA <> 'sys'",
@@ -55,7 +58,6 @@ func (c *conn) storedCode(ctx context.Context) (*storedCode, error) {
 }
 
 // confines reports whether a write can be shown to change only its target, and what cascades from that.
-func (s *storedCode) confines(target TableName, statement *parser) bool {
-	return s.visible && !statement.cutShort && !s.triggered[target.fold(true)] &&
-		!slices.ContainsFunc(statement.tokens, func(t token) bool { return t.isName() && s.names[strings.ToLower(t.text)] })
+func (s *storedCode) confines(write ddl.Statement) bool {
+	return s.visible && !s.triggered[fold(write.Tables[0], true)] && !write.MayMention(s.names)
 }

@@ -4,10 +4,14 @@ import (
 	"bytes"
 	"context"
 	"hash/crc32"
+	"maps"
 	"reflect"
 	"slices"
 
 	"golang.org/x/time/rate"
+
+	"github.com/cachecanal/cachecanal/canal/internal/schema"
+	"github.com/cachecanal/cachecanal/canal/internal/wire"
 )
 
 // tracker keeps the catalog in step with the log.
@@ -16,17 +20,18 @@ import (
 // further on, and marks the description Ahead. If that made it misread some rows, then a DDL that explains the
 // difference is still to come in the log, and that DDL raises a doubt which covers them.
 type tracker struct {
-	ctx     context.Context
-	conn    *conn
-	watches []Watch
-	catalog *Catalog
-	doubt   func(Doubt)
+	tableSet
+	ctx   context.Context
+	conn  *conn
+	doubt func(Doubt)
 	// wentAhead is called each time the live server has been consulted.
 	wentAhead func()
 
 	// aheadUntil is where the log ended when the live server was last consulted. It is zero once that is passed.
 	aheadUntil Point
 	bindings   map[uint64]*binding
+	// generation grows with each change that can outdate a binding.
+	generation int
 	code       *storedCode
 	rechecks   *rate.Limiter
 	// unchecked has the tables whose recheck waits for its turn.
@@ -39,6 +44,21 @@ const (
 	// A server with more tables than its cache holds does that all the time, and the stream waits for each recheck.
 	rechecksPerSecond, recheckBurst = 10, 10
 )
+
+func newTracker(ctx context.Context, c *conn, watches []Watch, catalog *Catalog) *tracker {
+	return &tracker{
+		tableSet: newTableSet(catalog, watches), ctx: ctx, conn: c, bindings: map[uint64]*binding{},
+		rechecks: rate.NewLimiter(rechecksPerSecond, recheckBurst), unchecked: map[TableName]bool{},
+	}
+}
+
+// wanted returns the table of this id, if such rows are worth reading.
+func (t *tracker) wanted(id uint64, op wire.Operation) *wire.TableMap {
+	if b := t.bindings[id]; b != nil && b.decodes(op) {
+		return &b.TableMap
+	}
+	return nil
+}
 
 func (t *tracker) beginTransaction() {
 	if len(t.bindings) > maxBindings {
@@ -59,13 +79,19 @@ func (t *tracker) pass(at Point) error {
 	}
 	var drifted []TableName
 	t.aheadUntil = Point{}
-	t.catalog = t.catalog.edit(func(table *Table) {
-		if table.Live != nil && !table.covers(table.Live) {
+	for name := range t.ahead {
+		table := *t.catalog.Table(name)
+		if table.Live != nil && !covers(&table, table.Live) {
 			drifted = append(drifted, table.Name)
 		}
 		table.Ahead, table.AheadColumns, table.AheadKeys, table.Live = false, nil, false, nil
-	})
-	if t.catalog.Presumed = false; len(drifted) == 0 {
+		t.set(name, &table)
+	}
+	t.ahead = map[TableName]bool{} // An emptied map keeps its size, and so would the time to go over it.
+	if t.catalog.Presumed {
+		t.own().Presumed = false
+	}
+	if len(drifted) == 0 {
 		return nil
 	}
 	for _, name := range drifted {
@@ -77,7 +103,8 @@ func (t *tracker) pass(at Point) error {
 // recheck compares a table with the live one. The server has opened it again, as it does after any ALTER.
 func (t *tracker) recheck(name TableName) error {
 	stored := t.catalog.Table(name)
-	if delete(t.unchecked, name); stored == nil {
+	delete(t.unchecked, name)
+	if stored == nil {
 		return nil
 	}
 	if !t.rechecks.Allow() {
@@ -85,12 +112,12 @@ func (t *tracker) recheck(name TableName) error {
 		return nil
 	}
 	live, err := t.conn.describe(t.ctx, name)
-	if err != nil || live == nil || stored.covers(live) {
+	if err != nil || live == nil || covers(stored, live) {
 		return err
 	}
 	next := *stored
 	next.Live = live
-	t.catalog = t.catalog.with(name, &next)
+	t.set(name, &next)
 	return t.noteLiveRead()
 }
 
@@ -114,29 +141,23 @@ func (t *tracker) noteLiveRead() error {
 	return err
 }
 
-func (t *tracker) tracks(name TableName) bool {
-	return t.catalog.Table(name) != nil || len(watchesOf(t.catalog, t.watches, name)) > 0 ||
-		len(t.catalog.references(name)) > 0
-}
-
-// affected returns the watches on a table and on those that it cascades into.
-func (t *tracker) affected(name TableName) []int {
-	return watchesOf(t.catalog, t.watches, append(t.catalog.descendants(name), name)...)
-}
-
 func (t *tracker) doubtEach(watches []int, cause Cause, detail string) {
 	for _, watch := range watches {
 		t.doubt(Doubt{watch, cause, detail})
 	}
 }
 
-// mapTable handles a table-map event, given from past its id and flags.
-func (t *tracker) mapTable(id uint64, event []byte) error {
+// mapTable handles a table-map event.
+func (t *tracker) mapTable(body []byte) error {
+	id, event, err := wire.CutTableID(body)
+	if err != nil {
+		return err
+	}
 	known := t.bindings[id]
-	if known != nil && bytes.Equal(known.event, event) {
+	if known != nil && known.generation == t.generation && bytes.Equal(known.event, event) {
 		return nil
 	}
-	name, columns, err := cutTableName(event)
+	name, columns, err := wire.CutTableName(event)
 	if err != nil {
 		return err
 	}
@@ -151,18 +172,18 @@ func (t *tracker) mapTable(id uint64, event []byte) error {
 			return err
 		}
 	}
-	t.bindings[id] = b
+	b.generation, t.bindings[id] = t.generation, b
 	return nil
 }
 
 func (t *tracker) bind(b *binding, columns []byte) error {
-	logged, err := parseTableMap(columns)
+	logged, err := wire.ParseColumns(columns)
 	if err != nil {
 		b.watches, b.blind = t.affected(b.name), true
 		return nil
 	}
 	table, signature := t.catalog.Table(b.name), crc32.ChecksumIEEE(columns)
-	if table == nil || !logged.fits(table) || table.Signature != 0 && table.Signature != signature || logged.sizesAheadColumn(table) {
+	if table == nil || !logged.Fits(table) || table.Signature != 0 && table.Signature != signature || sizesAheadColumn(logged, table) {
 		// The table may have changed with sql_log_bin=0, and its values with it.
 		if err := t.reload(b.name); err != nil {
 			return err
@@ -173,41 +194,39 @@ func (t *tracker) bind(b *binding, columns []byte) error {
 		}
 	}
 	b.watches = t.affected(b.name)
-	if b.blind = table == nil || !logged.fits(table); b.blind {
+	if b.blind = table == nil || !logged.Fits(table); b.blind {
 		return nil
 	}
 	if table.Signature != signature {
 		signed := *table
 		signed.Signature = signature
-		t.catalog = t.catalog.with(b.name, &signed)
+		t.set(b.name, &signed)
 	}
-	logged.sizeOldFractions(table)
-	b.tableMap = *logged
-	b.plan(t.catalog, t.watches, table)
+	logged.SizeOldFractions(table)
+	b.TableMap = *logged
+	b.plan(&t.tableSet, table)
 	return nil
 }
 
 // sizesAheadColumn reports whether stepping over a column depends on a type that may be newer than the rows, as
 // with MariaDB 5.3 times. Then the whole description has to count as ahead.
-func (m *tableMap) sizesAheadColumn(table *Table) bool {
+func sizesAheadColumn(m *wire.TableMap, table *Table) bool {
 	return slices.ContainsFunc(table.AheadColumns, func(name string) bool {
-		i := table.index(name)
-		return 0 <= i && i < len(m.fields) && slices.Contains([]byte{typeOldTime, typeOldDateTime, typeOldTimestamp}, m.fields[i].kind)
+		i := table.ColumnIndex(name)
+		return 0 <= i && i < len(m.Fields) && m.Fields[i].IsOldTime()
 	})
 }
 
 // reload replaces these tables' descriptions with the live ones.
 func (t *tracker) reload(names ...TableName) error {
-	children := map[TableName]bool{}
+	children, changed := map[TableName]bool{}, map[TableName]*Table{}
 	for _, name := range names {
-		for _, reference := range t.catalog.references(name) {
-			children[reference.child.Name] = true
-		}
+		maps.Copy(children, t.children[t.fold(name)])
 		live, err := t.conn.describe(t.ctx, name)
 		if err != nil {
 			return err
 		}
-		t.catalog = t.catalog.with(name, live)
+		changed[t.fold(name)] = live
 	}
 	// A foreign key follows its parent, and its parent's columns, to their new names.
 	for name := range children {
@@ -215,29 +234,64 @@ func (t *tracker) reload(names ...TableName) error {
 		if err != nil {
 			return err
 		}
-		if stored := t.catalog.Table(name); stored != nil && live != nil {
+		stored, reloaded := changed[name]
+		if !reloaded {
+			stored = t.catalog.Table(name)
+		}
+		if stored != nil && live != nil {
 			next := *stored
 			next.AheadKeys = true
-			next.ForeignKeys = mergeForeignKeys(live.ForeignKeys, slices.DeleteFunc(slices.Clone(stored.ForeignKeys),
+			next.ForeignKeys = schema.MergeForeignKeys(live.ForeignKeys, slices.DeleteFunc(slices.Clone(stored.ForeignKeys),
 				func(key ForeignKey) bool {
 					return slices.ContainsFunc(names, func(name TableName) bool { return t.catalog.key(name) == t.catalog.key(key.Parent) })
 				}))
-			t.catalog = t.catalog.with(name, &next)
+			changed[name] = &next
 		}
 	}
-	return t.refresh()
+	return t.replace(changed)
 }
 
-// refresh loads the parents that the catalog has gained, and drops the plans that were made without them.
-func (t *tracker) refresh() error {
-	catalog, err := t.conn.withParents(t.ctx, t.catalog, t.watches, nil)
-	if err != nil {
-		return err
+// replace gives these tables new descriptions, or none. It loads the parents that they gain, drops those that no
+// watch needs any more, and outdates the plans that were made before.
+func (t *tracker) replace(changed map[TableName]*Table) error {
+	var gained, lost []TableName
+	for name, table := range changed {
+		gained, lost = append(gained, parentsOf(table)...), append(append(lost, name), parentsOf(t.catalog.Table(name))...)
+		t.set(name, table)
 	}
-	t.catalog = catalog
-	// A statement maps all its tables before its first rows, so the entries stay. They are just never reused.
-	for _, b := range t.bindings {
-		b.event = nil
+	for i := 0; i < len(gained); i++ {
+		if t.catalog.Table(gained[i]) != nil {
+			continue
+		}
+		parent, err := t.conn.describe(t.ctx, gained[i])
+		if err != nil {
+			return err
+		}
+		t.set(gained[i], parent)
+		gained = append(gained, parentsOf(parent)...)
 	}
+	for i := 0; i < len(lost); i++ {
+		if table := t.catalog.Table(lost[i]); table != nil && !t.needs(lost[i]) {
+			t.set(lost[i], nil)
+			lost = append(lost, parentsOf(table)...)
+		}
+	}
+	// A statement maps all its tables before its first rows, so the bindings stay. They are just never reused.
+	t.generation++
 	return t.noteLiveRead()
+}
+
+// parentsOf returns the tables that cascade into this one, which may be nil.
+func parentsOf(table *Table) (parents []TableName) {
+	if table != nil {
+		for _, key := range table.ForeignKeys {
+			parents = append(parents, key.Parent)
+		}
+	}
+	return parents
+}
+
+// covers reports whether the description has the live one's columns, and all its foreign keys.
+func covers(t, live *Table) bool {
+	return reflect.DeepEqual(t.Columns, live.Columns) && len(schema.MergeForeignKeys(t.ForeignKeys, live.ForeignKeys)) == len(t.ForeignKeys)
 }

@@ -22,7 +22,7 @@ func (s *Source) Walk(ctx context.Context, table *Table, columns, steady []strin
 	read := func(conditions ...string) error {
 		return s.streamRows(ctx, table, columns, false, "WHERE "+strings.Join(conditions, " AND "), zone, visit)
 	}
-	column := table.rangeColumn(steady)
+	column := rangeColumn(table, steady)
 	if column == nil {
 		return read("TRUE")
 	}
@@ -40,7 +40,7 @@ func (s *Source) Walk(ctx context.Context, table *Table, columns, steady []strin
 			return err
 		}
 		// A character that Unicode lacks comes as a question mark, and would not move the walk on.
-		literal, ok := column.literal(bound)
+		literal, ok := literalFor(column, bound)
 		if bound == nil || !ok || column.Kind() == KindText && !strings.HasPrefix(column.Charset, "utf") && bytes.ContainsRune(bound, '?') {
 			break
 		}
@@ -56,7 +56,7 @@ func (s *Source) Walk(ctx context.Context, table *Table, columns, steady []strin
 }
 
 // rangeColumn returns one of the candidates that is indexed and sorts as it compares, or nil.
-func (t *Table) rangeColumn(candidates []string) *Column {
+func rangeColumn(t *Table, candidates []string) *Column {
 	for _, key := range t.UniqueKeys {
 		column := t.Column(key[0])
 		if column != nil && text.ContainsFold(candidates, column.Name) && column.Type != "year" && column.Type != "bit" &&

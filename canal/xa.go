@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"hash/crc32"
 	"maps"
-	"strings"
+
+	"github.com/cachecanal/cachecanal/canal/internal/ddl"
+	"github.com/cachecanal/cachecanal/canal/internal/wire"
 )
 
 // maxHeldBytes bounds the rows of all prepared XA transactions together. They are kept in memory and in the State.
@@ -40,25 +42,17 @@ func (r *reader) boundHeld() {
 	}
 }
 
-// readXA handles a statement from past its first word.
-func (r *reader) readXA(p *parser) error {
-	verb := p.next()
-	// Both servers write the XID as X'gtrid',X'bqual',format.
-	var parts []string
-	for _, part := range p.split() {
-		part.accept("X")
-		parts = append(parts, strings.ToLower(part.next().text))
-	}
-	xid := strings.Join(parts, ",")
-	switch {
-	case verb.is("START", "BEGIN"):
-		r.txn.open, r.txn.explicit, r.txn.held = true, true, &Batch{}
-	case verb.is("COMMIT"):
+func (r *reader) readXA(s ddl.Statement) error {
+	verb, xid := s.XA()
+	switch verb {
+	case "START", "BEGIN":
+		r.txn.open, r.txn.Explicit, r.txn.held = true, true, &Batch{}
+	case "COMMIT":
 		if err := r.release(xid, r.prepared[xid]); err != nil {
 			return err
 		}
 		fallthrough
-	case verb.is("ROLLBACK"):
+	case "ROLLBACK":
 		r.prepared = maps.Clone(r.prepared)
 		delete(r.prepared, xid)
 		return r.commit()
@@ -67,11 +61,9 @@ func (r *reader) readXA(p *parser) error {
 }
 
 func (r *reader) prepareXA(body []byte) error {
-	c := cursor{data: body}
-	onePhase, format, gtridSize, bqualSize := c.uint(1) != 0, c.uint(4), c.uint(4), c.uint(4)
-	xid := fmt.Sprintf("%x,%x,%d", c.bytes(gtridSize), c.bytes(bqualSize), format)
-	if c.short || r.txn.held == nil {
-		return errMalformed
+	xid, onePhase, err := wire.ParseXAPrepare(body)
+	if err != nil || r.txn.held == nil {
+		return wire.ErrMalformed
 	}
 	held := r.txn.held
 	r.txn.held = nil

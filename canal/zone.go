@@ -8,6 +8,9 @@ import (
 	"time"
 )
 
+// zeroDateTime is the TIMESTAMP that is the same in every zone.
+const zeroDateTime = "0000-00-00 00:00:00"
+
 // zoneSettings decide the time zone in which the application's sessions start.
 type zoneSettings struct {
 	system, global string

@@ -1,11 +1,11 @@
-package canal
+package wire
 
 import (
 	"math"
 	"time"
 )
 
-func appendTemporal(dst []byte, f *field, data []byte, zone *time.Location) ([]byte, bool) {
+func appendTemporal(dst []byte, f *Field, data []byte, zone *time.Location) ([]byte, bool) {
 	switch f.kind {
 	case typeDate, typeNewDate:
 		n := littleEndian(data)
@@ -36,7 +36,7 @@ func appendTemporal(dst []byte, f *field, data []byte, zone *time.Location) ([]b
 }
 
 // appendOldTemporal writes the formats from before MySQL 5.6, which upgraded MariaDB tables still have.
-func appendOldTemporal(dst []byte, f *field, data []byte, zone *time.Location) ([]byte, bool) {
+func appendOldTemporal(dst []byte, f *Field, data []byte, zone *time.Location) ([]byte, bool) {
 	switch n := littleEndian(data); {
 	case f.kind == typeOldDateTime:
 		dst = append(appendDate(dst, n/1e10, n/1e8%100, n/1e6%100), ' ')
@@ -51,7 +51,7 @@ func appendOldTemporal(dst []byte, f *field, data []byte, zone *time.Location) (
 }
 
 // appendOldFractional writes the formats of MariaDB 5.3, which count in units of the last digit.
-func appendOldFractional(dst []byte, f *field, data []byte, zone *time.Location) ([]byte, bool) {
+func appendOldFractional(dst []byte, f *Field, data []byte, zone *time.Location) ([]byte, bool) {
 	const zeroTime = 839 * 3600
 	n, perSecond := bigEndian(data), uint64(math.Pow10(f.scale))
 	switch {

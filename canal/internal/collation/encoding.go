@@ -1,4 +1,4 @@
-package canal
+package collation
 
 import (
 	"bytes"
@@ -32,7 +32,7 @@ func IsLegacyCharset(charset string) bool { return legacyEncodings[charset] != n
 // standard tables have a gap.
 func isC1(r rune) bool { return 0x80 <= r && r <= 0x9f }
 
-// StoredBytes returns the bytes that a column of a legacy character set holds for a [Value]'s text.
+// StoredBytes returns the bytes that a column of a legacy character set holds for a UTF-8 text.
 func StoredBytes(charset string, text []byte) (stored []byte, ok bool) {
 	table, singleByte := legacyEncodings[charset].(*charmap.Charmap)
 	if !singleByte {

@@ -1,11 +1,12 @@
-package canal
+package wire
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/cachecanal/cachecanal/canal/internal/schema"
 )
 
 // The column types of a table-map event.
@@ -43,102 +44,52 @@ const (
 	typeGeometry          = 255
 )
 
-type columnType struct {
-	kind Kind
-	// loggedAs lists the types under which the log may hold it.
-	loggedAs []byte
-}
-
 var (
 	varcharTypes = []byte{typeVarchar, typeVarString, typeVarcharCompressed}
 	blobTypes    = []byte{typeBlob, typeBlobCompressed}
 
-	columnTypes = map[string]columnType{
-		"tinyint":    {KindInteger, []byte{typeTiny}},
-		"smallint":   {KindInteger, []byte{typeShort}},
-		"mediumint":  {KindInteger, []byte{typeInt24}},
-		"int":        {KindInteger, []byte{typeLong}},
-		"bigint":     {KindInteger, []byte{typeLongLong}},
-		"year":       {KindInteger, []byte{typeYear}},
-		"bit":        {KindInteger, []byte{typeBit}},
-		"decimal":    {KindDecimal, []byte{typeDecimal}},
-		"date":       {KindDate, []byte{typeDate, typeNewDate}},
-		"time":       {KindTime, []byte{typeTime, typeOldTime}},
-		"datetime":   {KindDateTime, []byte{typeDateTime, typeOldDateTime}},
-		"timestamp":  {KindTimestamp, []byte{typeTimestamp, typeOldTimestamp}},
-		"char":       {KindText, []byte{typeString}},
-		"varchar":    {KindText, varcharTypes},
-		"tinytext":   {KindText, blobTypes},
-		"text":       {KindText, blobTypes},
-		"mediumtext": {KindText, blobTypes},
-		"longtext":   {KindText, blobTypes},
-		"binary":     {KindBinary, []byte{typeString}},
-		"varbinary":  {KindBinary, varcharTypes},
-		"tinyblob":   {KindBinary, blobTypes},
-		"blob":       {KindBinary, blobTypes},
-		"mediumblob": {KindBinary, blobTypes},
-		"longblob":   {KindBinary, blobTypes},
-		"enum":       {KindEnum, []byte{typeEnum}},
-		"set":        {KindSet, []byte{typeSet}},
-		"uuid":       {KindUUID, []byte{typeString}},
-		"inet4":      {KindAddress, []byte{typeString}},
-		"inet6":      {KindAddress, []byte{typeString}},
-		"float":      {KindOther, []byte{typeFloat}},
-		"double":     {KindOther, []byte{typeDouble}},
-		"json":       {KindOther, []byte{typeJSON, typeBlob, typeBlobCompressed}},
+	// loggedAs lists, for a declared type, those under which the log may hold it.
+	loggedAs = map[string][]byte{
+		"tinyint":    {typeTiny},
+		"smallint":   {typeShort},
+		"mediumint":  {typeInt24},
+		"int":        {typeLong},
+		"bigint":     {typeLongLong},
+		"year":       {typeYear},
+		"bit":        {typeBit},
+		"decimal":    {typeDecimal},
+		"date":       {typeDate, typeNewDate},
+		"time":       {typeTime, typeOldTime},
+		"datetime":   {typeDateTime, typeOldDateTime},
+		"timestamp":  {typeTimestamp, typeOldTimestamp},
+		"char":       {typeString},
+		"varchar":    varcharTypes,
+		"tinytext":   blobTypes,
+		"text":       blobTypes,
+		"mediumtext": blobTypes,
+		"longtext":   blobTypes,
+		"binary":     {typeString},
+		"varbinary":  varcharTypes,
+		"tinyblob":   blobTypes,
+		"blob":       blobTypes,
+		"mediumblob": blobTypes,
+		"longblob":   blobTypes,
+		"enum":       {typeEnum},
+		"set":        {typeSet},
+		"uuid":       {typeString},
+		"inet4":      {typeString},
+		"inet6":      {typeString},
+		"float":      {typeFloat},
+		"double":     {typeDouble},
+		"json":       {typeJSON, typeBlob, typeBlobCompressed},
 	}
 )
 
-var errMalformed = errors.New("malformed event")
+// Field says how one column's values lie in a row image.
+type Field struct {
+	// Use is for the reader to set.
+	Use Use
 
-// cursor reads the fields of an event. Reading past the end gives zeros and sets short.
-type cursor struct {
-	data  []byte
-	short bool
-}
-
-func (c *cursor) bytes(n int) []byte {
-	if n < 0 || n > len(c.data) {
-		c.data, c.short = nil, true
-		return nil
-	}
-	taken := c.data[:n]
-	c.data = c.data[n:]
-	return taken
-}
-
-func (c *cursor) uint(size int) int { return int(littleEndian(c.bytes(size))) }
-
-// packed reads a length-encoded integer.
-func (c *cursor) packed() int {
-	switch first := c.uint(1); first {
-	case 0xfc:
-		return c.uint(2)
-	case 0xfd:
-		return c.uint(3)
-	case 0xfe:
-		return c.uint(8)
-	default:
-		return first
-	}
-}
-
-func littleEndian(data []byte) (n uint64) {
-	for i, b := range data {
-		n |= uint64(b) << (8 * i)
-	}
-	return n
-}
-
-func bigEndian(data []byte) (n uint64) {
-	for _, b := range data {
-		n = n<<8 | uint64(b)
-	}
-	return n
-}
-
-// field says how one column's values lie in a row image.
-type field struct {
 	kind byte
 	// A value takes size bytes or, if prefix is not zero, as many as its first prefix bytes say.
 	size, prefix int
@@ -148,38 +99,44 @@ type field struct {
 	labels [][]byte
 }
 
-// tableMap is a table as the log describes it.
-type tableMap struct {
-	fields []field
+// TableMap is a table as the log describes it.
+type TableMap struct {
+	Fields []Field
 	// names are there only with binlog_row_metadata=FULL.
 	names       []string
 	jsonColumns int
 }
 
-// cutTableName splits a table-map event, from past its id and flags, into the name and the columns.
-func cutTableName(event []byte) (TableName, []byte, error) {
-	c := cursor{data: event}
+// CutTableID splits a table-map event into the id and the definition, which is the same each time for one table.
+func CutTableID(body []byte) (id uint64, definition []byte, err error) {
+	c := cursor{data: body}
+	id = littleEndian(c.bytes(tableIDSize))
+	c.bytes(2) // the flags
+	return id, c.data, c.err()
+}
+
+// CutTableName splits a definition into the name and the columns.
+func CutTableName(definition []byte) (schema.TableName, []byte, error) {
+	c := cursor{data: definition}
 	name := func() string {
 		text := string(c.bytes(c.uint(1)))
 		c.bytes(1)
 		return text
 	}
-	table := TableName{name(), name()}
-	if c.short {
-		return table, nil, errMalformed
-	}
-	return table, c.data, nil
+	table := schema.TableName{Database: name(), Table: name()}
+	return table, c.data, c.err()
 }
 
-func parseTableMap(columns []byte) (*tableMap, error) {
+// ParseColumns reads the columns of a definition.
+func ParseColumns(columns []byte) (*TableMap, error) {
 	c := cursor{data: columns}
 	kinds := c.bytes(c.packed())
 	metadata := cursor{data: c.bytes(c.packed())}
 	c.bytes((len(kinds) + 7) / 8) // which columns may be NULL
-	m := &tableMap{fields: make([]field, len(kinds))}
+	m := &TableMap{Fields: make([]Field, len(kinds))}
 	for i, kind := range kinds {
 		var err error
-		if m.fields[i], err = parseField(kind, &metadata); err != nil {
+		if m.Fields[i], err = parseField(kind, &metadata); err != nil {
 			return nil, err
 		}
 		if kind == typeJSON {
@@ -200,15 +157,15 @@ func parseTableMap(columns []byte) (*tableMap, error) {
 		}
 	}
 	if c.short || metadata.short || len(metadata.data) > 0 || len(kinds) == 0 {
-		return nil, errMalformed
+		return nil, ErrMalformed
 	}
 	return m, nil
 }
 
-func (m *tableMap) readLabels(kind byte, lists []byte) {
+func (m *TableMap) readLabels(kind byte, lists []byte) {
 	c := cursor{data: bytes.Clone(lists)}
-	for i := range m.fields {
-		if f := &m.fields[i]; f.kind == kind {
+	for i := range m.Fields {
+		if f := &m.Fields[i]; f.kind == kind {
 			for n := c.packed(); n > 0 && len(c.data) > 0; n-- {
 				f.labels = append(f.labels, c.bytes(c.packed()))
 			}
@@ -222,9 +179,9 @@ var fixedSizes = map[byte]int{
 	typeTime: 3, typeTimestamp: 4, typeDateTime: 5, // before the fraction
 }
 
-func parseField(kind byte, metadata *cursor) (field, error) {
+func parseField(kind byte, metadata *cursor) (Field, error) {
 	size, fixed := fixedSizes[kind]
-	f := field{kind: kind, size: size}
+	f := Field{kind: kind, size: size}
 	valid := true
 	switch kind {
 	case typeFloat, typeDouble:
@@ -263,7 +220,7 @@ func parseField(kind byte, metadata *cursor) (field, error) {
 		valid = fixed
 	}
 	if !valid {
-		return f, fmt.Errorf("%w: a column of type %d", errMalformed, kind)
+		return f, fmt.Errorf("%w: a column of type %d", ErrMalformed, kind)
 	}
 	return f, nil
 }
@@ -275,15 +232,15 @@ func prefixFor(maxLength int) int {
 	return 1
 }
 
-// fits reports whether the event can be describing this table.
-func (m *tableMap) fits(table *Table) bool {
+// Fits reports whether the event can be describing this table.
+func (m *TableMap) Fits(table *schema.Table) bool {
 	// A description that is ahead of the log may have columns that are yet to be added. Should those not be at
 	// the end, the DDL that adds them raises a doubt.
-	if len(m.fields) > len(table.Columns) && !table.HidesColumns || len(m.fields) < len(table.Columns) && !table.Ahead {
+	if len(m.Fields) > len(table.Columns) && !table.HidesColumns || len(m.Fields) < len(table.Columns) && !table.Ahead {
 		return false
 	}
-	for i, column := range table.Columns[:min(len(m.fields), len(table.Columns))] {
-		if known, ok := columnTypes[column.Type]; ok && !slices.Contains(known.loggedAs, m.fields[i].kind) {
+	for i, column := range table.Columns[:min(len(m.Fields), len(table.Columns))] {
+		if types, known := loggedAs[column.Type]; known && !slices.Contains(types, m.Fields[i].kind) {
 			return false
 		}
 		if i < len(m.names) && !strings.EqualFold(m.names[i], column.Name) {
@@ -293,17 +250,25 @@ func (m *tableMap) fits(table *Table) bool {
 	return true
 }
 
-// sizeOldFractions corrects the size of MariaDB 5.3 times, whose fraction the log does not mention.
-func (m *tableMap) sizeOldFractions(table *Table) {
+// SizeOldFractions corrects the size of MariaDB 5.3 times, whose fraction the log does not mention.
+func (m *TableMap) SizeOldFractions(table *schema.Table) {
 	sizes := map[byte][7]int{
 		typeOldTime:      {3, 4, 4, 5, 5, 5, 6},
 		typeOldDateTime:  {8, 6, 6, 7, 7, 7, 8},
 		typeOldTimestamp: {4, 5, 5, 6, 6, 7, 7},
 	}
-	for i := range min(len(m.fields), len(table.Columns)) {
-		f, scale := &m.fields[i], table.Columns[i].Scale
+	for i := range min(len(m.Fields), len(table.Columns)) {
+		f, scale := &m.Fields[i], table.Columns[i].Scale
 		if bySize, old := sizes[f.kind]; old && 0 <= scale && scale <= 6 {
 			f.size, f.scale = bySize[scale], scale
 		}
 	}
 }
+
+// IsOldTime reports whether the field has a type whose size, on MariaDB, only the table's description gives.
+func (f *Field) IsOldTime() bool {
+	return f.kind == typeOldTime || f.kind == typeOldDateTime || f.kind == typeOldTimestamp
+}
+
+// IsTimestamp reports whether the field is a TIMESTAMP of today's format.
+func (f *Field) IsTimestamp() bool { return f.kind == typeTimestamp }

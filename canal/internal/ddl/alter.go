@@ -1,44 +1,47 @@
-package canal
+package ddl
 
 import (
 	"slices"
 	"strings"
 
 	"github.com/cachecanal/cachecanal/internal/text"
+
+	"github.com/cachecanal/cachecanal/canal/internal/schema"
 )
 
-func classifyAlter(p *parser, database string, ignores bool) statement {
+func classifyAlter(p *parser, database string, ignores bool) Statement {
 	p.accept("IF", "EXISTS")
-	s := naming(keepsRows, p, database)
-	if s.effect == unknownEffect {
+	s := naming(KeepsRows, p, database)
+	if s.Effect == UnknownEffect {
 		return s
 	}
 	if p.accept("WAIT") {
 		p.next()
 	}
 	p.accept("NOWAIT")
-	if s.bounds = readBounds(*p); !ignores && s.readPartitionCommand(*p) {
+	s.bounds = readBounds(*p)
+	if !ignores && s.readPartitionCommand(*p) {
 		return s
 	}
 	cutPartitioning(p)
 	if ignores {
-		s.effect = changesValues
+		s.Effect = ChangesValues
 	}
 	s.addsForeignKey = p.has("REFERENCES")
 	for _, clause := range p.split() {
 		other, ok := otherTable(*clause, database)
 		if ok {
-			s.tables = append(s.tables, other...)
+			s.Tables = append(s.Tables, other...)
 		}
 		if ok || !s.readClause(clause) {
-			s.effect = changesValues
+			s.Effect = ChangesValues
 		}
 	}
 	return s
 }
 
 // otherTable finds the second table of RENAME TO, EXCHANGE PARTITION and MariaDB's CONVERT.
-func otherTable(clause parser, database string) ([]TableName, bool) {
+func otherTable(clause parser, database string) ([]schema.TableName, bool) {
 	if clause.accept("RENAME") {
 		if clause.peek().is("COLUMN", "INDEX", "KEY") {
 			return nil, false
@@ -47,12 +50,12 @@ func otherTable(clause parser, database string) ([]TableName, bool) {
 	} else if !clause.skipTo("TABLE") {
 		return nil, false
 	}
-	return naming(changesValues, &clause, database).tables, true
+	return naming(ChangesValues, &clause, database).Tables, true
 }
 
 // readClause reports whether one clause of an ALTER TABLE is on the short list of those that keep every row, and
 // change no column but those that it notes in the statement's edits.
-func (s *statement) readClause(p *parser) bool {
+func (s *Statement) readClause(p *parser) bool {
 	switch {
 	case p.accept("ADD"):
 		return s.readAdd(p)
@@ -93,7 +96,7 @@ func readColumnName(p *parser) string {
 	return name.text
 }
 
-func (s *statement) readDrop(p *parser) bool {
+func (s *Statement) readDrop(p *parser) bool {
 	constraint := p.accept("FOREIGN", "KEY") || p.accept("CONSTRAINT")
 	if !constraint && !p.acceptOne("INDEX", "KEY", "CHECK") {
 		name := readColumnName(p)
@@ -109,7 +112,7 @@ func (s *statement) readDrop(p *parser) bool {
 	return p.done() && !strings.EqualFold(name, "PRIMARY")
 }
 
-func (s *statement) readRedeclaration(p *parser, namedTwice bool) bool {
+func (s *Statement) readRedeclaration(p *parser, namedTwice bool) bool {
 	name := readColumnName(p)
 	edit := columnEdit{from: name, to: name, writes: p.has("PRIMARY")}
 	if namedTwice {
@@ -141,7 +144,8 @@ func readTableOptions(p *parser) bool {
 		case p.accept("FORCE"), p.accept("ENABLE", "KEYS"), p.accept("DISABLE", "KEYS"):
 		case p.accept("ENGINE"):
 			// Other engines, such as BLACKHOLE, do not keep the rows.
-			if p.accept("="); !text.ContainsFold([]string{"InnoDB", "MyISAM", "Aria"}, p.next().text) {
+			p.accept("=")
+			if !text.ContainsFold([]string{"InnoDB", "MyISAM", "Aria"}, p.next().text) {
 				return false
 			}
 		case p.accept("CHARACTER", "SET"), p.peek().is("ALGORITHM", "LOCK", "COMMENT", "AUTO_INCREMENT", "CHARSET",
@@ -157,9 +161,10 @@ func readTableOptions(p *parser) bool {
 	return true
 }
 
-func (s *statement) readAdd(p *parser) bool {
+func (s *Statement) readAdd(p *parser) bool {
 	if p.accept("CONSTRAINT") {
-		if p.accept("IF", "NOT", "EXISTS"); !p.peek().is("PRIMARY", "UNIQUE", "FOREIGN", "CHECK") {
+		p.accept("IF", "NOT", "EXISTS")
+		if !p.peek().is("PRIMARY", "UNIQUE", "FOREIGN", "CHECK") {
 			p.next()
 		}
 	}
@@ -181,7 +186,7 @@ func (s *statement) readAdd(p *parser) bool {
 	return !slices.ContainsFunc(p.group().split(), func(column *parser) bool { return !s.readNewColumn(column, ifNotExists) })
 }
 
-func (s *statement) readNewColumn(p *parser, ifNotExists bool) bool {
+func (s *Statement) readNewColumn(p *parser, ifNotExists bool) bool {
 	edit := columnEdit{to: readColumnName(p), ifNotExists: ifNotExists}
 	if edit.to == "" || !edit.cutPlace(p) {
 		return false

@@ -1,35 +1,24 @@
-package canal
+package wire
 
 import (
-	"context"
 	"fmt"
-	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 )
 
-// charsets converts text to UTF-8. For a legacy character set it asks the server, 256 characters at a time, and
+// Charsets converts text to UTF-8. For a legacy character set it asks the server, 256 characters at a time, and
 // remembers the answers: the servers' tables differ from the standards, and from each other.
-type charsets struct {
-	// convert returns the UTF-8 of prefix followed by each possible last byte.
-	convert func(charset string, prefix []byte) ([]string, error)
+type Charsets struct {
+	// Convert returns the UTF-8 of prefix followed by each possible last byte.
+	Convert func(charset string, prefix []byte) ([]string, error)
 	pages   map[string]map[string][]string
 }
 
 // maxPages bounds what is remembered of one character set, to about 8 MB. Only GB 18030 has more pages.
 const maxPages = 1500
 
-func (c *conn) charsets(ctx context.Context) *charsets {
-	return &charsets{convert: func(charset string, prefix []byte) ([]string, error) {
-		terms := make([]string, 256)
-		for last := range terms {
-			terms[last] = fmt.Sprintf("CONVERT(CONVERT(UNHEX('%x%02x') USING %s) USING utf8mb4) AS c", prefix, last, QuoteName(charset))
-		}
-		return c.row(ctx, "SELECT "+strings.Join(terms, ","))
-	}}
-}
-
-func (c *charsets) appendUTF8(dst []byte, charset string, data []byte) (_ []byte, ok bool, err error) {
+// AppendUTF8 appends the text, or reports that it has bytes which are no character.
+func (c *Charsets) AppendUTF8(dst []byte, charset string, data []byte) (_ []byte, ok bool, err error) {
 	switch charset {
 	case "utf8mb4", "utf8mb3", "utf8", "binary":
 		return append(dst, data...), true, nil
@@ -57,7 +46,7 @@ func (c *charsets) appendUTF8(dst []byte, charset string, data []byte) (_ []byte
 		}
 		page := pages[string(data[:last])]
 		if page == nil {
-			if page, err = c.convert(charset, data[:last]); err != nil {
+			if page, err = c.Convert(charset, data[:last]); err != nil {
 				return dst, false, fmt.Errorf("convert from %s: %w", charset, err)
 			}
 			if len(pages) == maxPages {

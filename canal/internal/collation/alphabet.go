@@ -1,10 +1,13 @@
-package canal
+package collation
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/cachecanal/cachecanal/canal/internal/schema"
 )
 
 // maxEquals bounds the plain texts that equal one value. Only contractions make more than one: "ccs" is "cscs" in
@@ -29,10 +32,10 @@ type letter struct {
 	weights weights
 }
 
-// Alphabet returns that of a text column, from the characters that are wanted. Of two that are equal it takes the
-// lower-case one. The error may wrap [ErrOpaqueCollation].
-func (s *Source) Alphabet(ctx context.Context, column *Column, wanted func(byte) bool) (*Alphabet, error) {
-	c, err := s.learnCollation(ctx, column)
+// NewAlphabet returns that of a text column, from the characters that are wanted. Of two that are equal it takes the
+// lower-case one. The error may wrap [ErrOpaque].
+func NewAlphabet(ctx context.Context, db *sql.DB, column *schema.Column, wanted func(byte) bool) (*Alphabet, error) {
+	c, err := learn(ctx, db, column)
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +119,8 @@ func (a *Alphabet) spell(all weights) (texts []string, err error) {
 				"fix: give the column a collation that is not for one language", a.collation.name, maxEquals)
 		}
 		from := open[len(open)-1]
-		if open = open[:len(open)-1]; from.rest == (weights{}) {
+		open = open[:len(open)-1]
+		if from.rest == (weights{}) {
 			texts = append(texts, from.text)
 		}
 		for i := 0; i < len(a.letters) && from.rest[0] != ""; i++ {

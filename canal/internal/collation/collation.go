@@ -1,19 +1,23 @@
-package canal
+// Package collation learns from the server which texts it finds equal, and converts legacy character sets.
+package collation
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/cachecanal/cachecanal/canal/internal/schema"
 )
 
 // There are over a thousand collations, and only the server knows what each finds equal. It gives a text's weights,
 // by which it compares. A collation below is what those show of printable ASCII.
 
-// ErrOpaqueCollation is wrapped by the error for a collation whose weights do not show which texts are equal.
-var ErrOpaqueCollation = errors.New("does not weigh a text letter by letter")
+// ErrOpaque is wrapped by the error for a collation whose weights do not show which texts are equal.
+var ErrOpaque = errors.New("does not weigh a text letter by letter")
 
 const (
 	// textsPerQuery keeps a query under the server's limit on columns.
@@ -26,7 +30,7 @@ const (
 type weights [3]string
 
 type collation struct {
-	source        *Source
+	db            *sql.DB
 	charset, name string
 	levels        int
 	// units has the weights of each printable character, and of each contraction: a run that is weighed as one
@@ -38,8 +42,8 @@ type collation struct {
 // printable has the lower-case letters before the upper-case ones.
 const printable = " abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~"
 
-func (s *Source) learnCollation(ctx context.Context, column *Column) (*collation, error) {
-	c := &collation{source: s, charset: column.Charset, name: column.Collation, levels: 1, units: map[string]weights{}, longest: 1}
+func learn(ctx context.Context, db *sql.DB, column *schema.Column) (*collation, error) {
+	c := &collation{db: db, charset: column.Charset, name: column.Collation, levels: 1, units: map[string]weights{}, longest: 1}
 	// With several levels, a text's weights are not one character's after another's.
 	sample, err := c.ask(ctx, []string{"1", "2", "12"})
 	if err != nil {
@@ -73,7 +77,7 @@ func (s *Source) learnCollation(ctx context.Context, column *Column) (*collation
 			return c, err
 		}
 	}
-	return nil, fmt.Errorf("the collation %s %w", c.name, ErrOpaqueCollation)
+	return nil, fmt.Errorf("the collation %s %w", c.name, ErrOpaque)
 }
 
 // learnContractions lengthens those that it has found by one of the letters at a time.
@@ -81,7 +85,7 @@ func (c *collation) learnContractions(ctx context.Context, letters []string) err
 	const longestContraction = 5
 	for found := letters; len(found) > 0; c.longest++ {
 		if c.longest > longestContraction {
-			return fmt.Errorf("the collation %s %w", c.name, ErrOpaqueCollation)
+			return fmt.Errorf("the collation %s %w", c.name, ErrOpaque)
 		}
 		var longer []string
 		for _, run := range found {
@@ -150,12 +154,13 @@ func (c *collation) ask(ctx context.Context, texts []string) (all []weights, err
 		for i := range answers {
 			targets[i] = &answers[i]
 		}
-		if err := c.source.db.QueryRowContext(ctx, "SELECT "+strings.Join(terms, ",")).Scan(targets...); err != nil {
+		if err := c.db.QueryRowContext(ctx, "SELECT "+strings.Join(terms, ",")).Scan(targets...); err != nil {
 			return nil, fmt.Errorf("compare text under %s: %w", c.name, err)
 		}
 		for levels := range slices.Chunk(answers, c.levels) {
 			var w weights
-			if copy(w[:], levels); c.levels > 1 && w[0] == w[1] {
+			copy(w[:], levels)
+			if c.levels > 1 && w[0] == w[1] {
 				w = splitLevels(w[0])
 			}
 			all = append(all, w)
@@ -178,12 +183,12 @@ func splitLevels(all string) (w weights) {
 }
 
 func collated(text, charset, collation string) string {
-	return fmt.Sprintf("CONVERT(_utf8mb4 X'%x' USING %s) COLLATE %s", text, QuoteName(charset), QuoteName(collation))
+	return fmt.Sprintf("CONVERT(_utf8mb4 X'%x' USING %s) COLLATE %s", text, schema.QuoteName(charset), schema.QuoteName(collation))
 }
 
 // TellsLabelsApart reports whether the collation of an ENUM or a SET finds no two of its values equal. Only a strict
 // sql_mode refuses a column for which it does.
-func (s *Source) TellsLabelsApart(ctx context.Context, column *Column) (bool, error) {
+func TellsLabelsApart(ctx context.Context, db *sql.DB, column *schema.Column) (bool, error) {
 	if !column.ComparesLoosely() {
 		return true, nil
 	}
@@ -192,6 +197,6 @@ func (s *Source) TellsLabelsApart(ctx context.Context, column *Column) (bool, er
 		terms = append(terms, "SELECT "+collated(label, column.Charset, column.Collation)+" label")
 	}
 	var distinct int
-	err := s.db.QueryRowContext(ctx, "SELECT COUNT(DISTINCT label) FROM ("+strings.Join(terms, " UNION ALL ")+") labels").Scan(&distinct)
+	err := db.QueryRowContext(ctx, "SELECT COUNT(DISTINCT label) FROM ("+strings.Join(terms, " UNION ALL ")+") labels").Scan(&distinct)
 	return distinct == len(terms), err
 }

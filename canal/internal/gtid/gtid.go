@@ -1,4 +1,5 @@
-package canal
+// Package gtid keeps sets of the global transaction IDs of MySQL and MariaDB.
+package gtid
 
 import (
 	"fmt"
@@ -9,23 +10,28 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 )
 
-// gtid names one transaction. MySQL uses origin and tag, and MariaDB domain and server.
-type gtid struct {
-	origin         [16]byte
-	tag            mysql.Tag
-	domain, server uint32
-	number         uint64
+// ID names one transaction. MySQL uses Origin and Tag, and MariaDB Domain and Server.
+type ID struct {
+	Origin         [16]byte
+	Tag            mysql.Tag
+	Domain, Server uint32
+	Number         uint64
 }
 
-// gtidSet is the transactions that have been read.
-type gtidSet interface {
-	add(id gtid)
-	// with returns the set's text as if id had been added.
-	with(id gtid) string
+// Set is the transactions that have been read.
+type Set interface {
+	Add(id ID)
+	// With returns the set's text as if id had been added.
+	With(id ID) string
+	// Merge adds the set that a MySQL file starts with.
+	Merge(previous string)
+	// Forget is for a MySQL transaction with no ID, after which the set no longer says how far the log has been read.
+	Forget()
 	fmt.Stringer
 }
 
-func parseGTIDSet(mariaDB bool, text string) (gtidSet, error) {
+// Parse reads a set as the server writes it.
+func Parse(mariaDB bool, text string) (Set, error) {
 	if mariaDB {
 		return parseMariaGTIDs(text)
 	}
@@ -40,15 +46,15 @@ func parseGTIDSet(mariaDB bool, text string) (gtidSet, error) {
 type mysqlGTIDs struct {
 	set   *mysql.MysqlGTIDSet
 	first uint64
-	last  gtid
+	last  ID
 }
 
-func (s *mysqlGTIDs) add(id gtid) {
+func (s *mysqlGTIDs) Add(id ID) {
 	next := s.last
-	next.number++
+	next.Number++
 	if id != next || s.first == 0 {
 		s.closeRun()
-		s.first = id.number
+		s.first = id.Number
 	}
 	s.last = id
 }
@@ -57,14 +63,18 @@ func (s *mysqlGTIDs) closeRun() {
 	if s.first == 0 {
 		return
 	}
-	s.set.AddGTIDWithTag(s.last.origin, s.last.tag, int64(s.first))
-	byTag := (*s.set)[s.last.origin]
-	run := mysql.Interval{Start: int64(s.first), Stop: int64(s.last.number) + 1}
-	byTag[s.last.tag] = append(byTag[s.last.tag], run).Normalize()
+	s.set.AddGTIDWithTag(s.last.Origin, s.last.Tag, int64(s.first))
+	byTag := (*s.set)[s.last.Origin]
+	run := mysql.Interval{Start: int64(s.first), Stop: int64(s.last.Number) + 1}
+	byTag[s.last.Tag] = append(byTag[s.last.Tag], run).Normalize()
 	s.first = 0
 }
 
-func (s *mysqlGTIDs) clear() {
+func (s *mysqlGTIDs) Merge(previous string) {
+	_ = s.set.Update(previous) // Without them, a failover reads more of the log again.
+}
+
+func (s *mysqlGTIDs) Forget() {
 	clear(*s.set)
 	s.first = 0
 }
@@ -74,15 +84,15 @@ func (s *mysqlGTIDs) String() string {
 	return s.set.String()
 }
 
-func (s *mysqlGTIDs) with(id gtid) string {
+func (s *mysqlGTIDs) With(id ID) string {
 	s.closeRun()
 	larger := mysqlGTIDs{set: s.set.Clone().(*mysql.MysqlGTIDSet)}
-	larger.add(id)
+	larger.Add(id)
 	return larger.String()
 }
 
 // mariaGTIDs is the last transaction of each replication domain.
-type mariaGTIDs map[uint32]gtid
+type mariaGTIDs map[uint32]ID
 
 func parseMariaGTIDs(text string) (mariaGTIDs, error) {
 	set := mariaGTIDs{}
@@ -91,30 +101,34 @@ func parseMariaGTIDs(text string) (mariaGTIDs, error) {
 		if err != nil {
 			return nil, err
 		}
-		set.add(gtid{domain: id.DomainID, server: id.ServerID, number: id.SequenceNumber})
+		set.Add(ID{Domain: id.DomainID, Server: id.ServerID, Number: id.SequenceNumber})
 	}
 	return set, nil
 }
 
-func (s mariaGTIDs) add(id gtid) { s[id.domain] = id }
+func (s mariaGTIDs) Add(id ID) { s[id.Domain] = id }
+
+func (mariaGTIDs) Merge(string) {}
+
+func (mariaGTIDs) Forget() {}
 
 func (s mariaGTIDs) String() string {
 	var parts []string
 	for _, domain := range slices.Sorted(maps.Keys(s)) {
-		parts = append(parts, fmt.Sprintf("%d-%d-%d", domain, s[domain].server, s[domain].number))
+		parts = append(parts, fmt.Sprintf("%d-%d-%d", domain, s[domain].Server, s[domain].Number))
 	}
 	return strings.Join(parts, ",")
 }
 
-func (s mariaGTIDs) with(id gtid) string {
+func (s mariaGTIDs) With(id ID) string {
 	larger := maps.Clone(s)
-	larger.add(id)
+	larger.Add(id)
 	return larger.String()
 }
 
-// hasExecuted reports whether a server whose history is executed has every transaction of seen. For MariaDB,
+// HasExecuted reports whether a server whose history is executed has every transaction of seen. For MariaDB,
 // executed is gtid_binlog_state, which has the last transaction of each server in each domain.
-func hasExecuted(mariaDB bool, executed, seen string) bool {
+func HasExecuted(mariaDB bool, executed, seen string) bool {
 	if !mariaDB {
 		have, haveErr := mysql.ParseMysqlGTIDSet(executed)
 		want, wantErr := mysql.ParseMysqlGTIDSet(seen)
@@ -126,7 +140,7 @@ func hasExecuted(mariaDB bool, executed, seen string) bool {
 	}
 	for part := range strings.SplitSeq(executed, ",") {
 		if have, err := mysql.ParseMariadbGTID(strings.TrimSpace(part)); err == nil {
-			if id := want[have.DomainID]; id.server == have.ServerID && id.number <= have.SequenceNumber {
+			if id := want[have.DomainID]; id.Server == have.ServerID && id.Number <= have.SequenceNumber {
 				delete(want, have.DomainID)
 			}
 		}

@@ -1,14 +1,18 @@
-package canal
+package ddl
+
+import (
+	"github.com/cachecanal/cachecanal/canal/internal/schema"
+)
 
 // readPartitionCommand reports whether an ALTER TABLE is one of the commands on partitions that keep every row.
 // These stand alone, and their lists have commas.
-func (s *statement) readPartitionCommand(p parser) bool {
+func (s *Statement) readPartitionCommand(p parser) bool {
 	for p.peek().is("ALGORITHM", "LOCK", "WITH", "WITHOUT") {
 		p.until(",")
 	}
 	if p.accept("REORGANIZE", "PARTITION") {
 		p.until("INTO")
-		return p.done() || s.bounds == boundsLow && p.accept("(") && s.readNewPartitions(p.group())
+		return p.done() || s.bounds == schema.BoundsLow && p.accept("(") && s.readNewPartitions(p.group())
 	}
 	// The server takes COALESCE for HASH and KEY only, where every value has a partition.
 	return p.acceptOne("ANALYZE", "CHECK", "OPTIMIZE", "REBUILD", "COALESCE") && p.accept("PARTITION")
@@ -16,7 +20,7 @@ func (s *statement) readPartitionCommand(p parser) bool {
 
 // readNewPartitions reports whether they are RANGE, HASH or KEY partitions. The server takes only those of the
 // table's own kind, so the statement says what that was when it ran. A LIST can leave values out.
-func (s *statement) readNewPartitions(list *parser) bool {
+func (s *Statement) readNewPartitions(list *parser) bool {
 	for _, p := range list.split() {
 		if !p.accept("PARTITION") || !p.next().isName() {
 			return false

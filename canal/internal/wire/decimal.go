@@ -1,6 +1,10 @@
-package canal
+package wire
 
-import "bytes"
+import (
+	"bytes"
+
+	"github.com/cachecanal/cachecanal/canal/internal/schema"
+)
 
 // A DECIMAL is stored big-endian in groups of nine digits, four bytes each. The digits that are left over, at
 // the outer ends, take fewer bytes.
@@ -10,7 +14,7 @@ func decimalBytes(digits int) int {
 	return digits/groupDigits*4 + [groupDigits]int{0, 1, 1, 2, 2, 3, 3, 4, 4}[digits%groupDigits]
 }
 
-func appendDecimal(dst []byte, f *field, column *Column, data []byte) ([]byte, bool) {
+func appendDecimal(dst []byte, f *Field, column *schema.Column, data []byte) ([]byte, bool) {
 	if f.kind != typeDecimal {
 		return dst, false
 	}

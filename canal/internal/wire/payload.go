@@ -1,8 +1,8 @@
-package canal
+package wire
 
 import (
 	"bytes"
-	"compress/zlib"
+	"cmp"
 	"errors"
 	"io"
 
@@ -13,12 +13,21 @@ import (
 // maxWindow is what zstd's highest level needs.
 const maxWindow = 128 << 20
 
-// inflate reads a compressed transaction one event at a time, so that it is never in memory whole.
-func (r *reader) inflate(payload io.Reader, size int) error {
+// Unpack visits the events of a compressed transaction one at a time, so that it is never in memory whole. They are
+// verified only once it returns nil.
+func (w *Events) Unpack(visit func(*replication.EventHeader, []byte) error) error {
+	err := w.inflate(w, w.unread, visit)
+	if err != nil && !errors.Is(err, ErrMalformed) {
+		return err
+	}
+	return cmp.Or(w.Skip(), err)
+}
+
+func (w *Events) inflate(payload io.Reader, size int, visit func(*replication.EventHeader, []byte) error) error {
 	// The payload starts with a few numbered fields, of at most 27 bytes each.
 	var start [128]byte
 	if _, err := io.ReadFull(payload, start[:min(size, len(start))]); err != nil {
-		return errMalformed
+		return ErrMalformed
 	}
 	c, compression := cursor{data: start[:min(size, len(start))]}, replication.NONE
 	for name := c.packed(); name != replication.OTW_PAYLOAD_HEADER_END_MARK; name = c.packed() {
@@ -29,20 +38,20 @@ func (r *reader) inflate(payload io.Reader, size int) error {
 	events := io.MultiReader(bytes.NewReader(c.data), payload)
 	switch {
 	case c.short, compression != replication.NONE && compression != replication.ZSTD:
-		return errMalformed
+		return ErrMalformed
 	case compression == replication.ZSTD:
 		var err error
-		if r.inflater == nil {
+		if w.inflater == nil {
 			// With no concurrency the decoder starts no goroutine, and needs no Close.
-			r.inflater, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxWindow))
+			w.inflater, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxWindow))
 			if err != nil {
 				return err
 			}
 		}
-		if err := r.inflater.Reset(events); err != nil {
-			return errMalformed
+		if err := w.inflater.Reset(events); err != nil {
+			return ErrMalformed
 		}
-		events = r.inflater
+		events = w.inflater
 	}
 
 	var raw [replication.EventHeaderSize]byte
@@ -51,30 +60,14 @@ func (r *reader) inflate(payload io.Reader, size int) error {
 		if n, err := io.ReadFull(events, raw[:]); n == 0 && errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil || header.Decode(raw[:]) != nil {
-			return errMalformed
+			return ErrMalformed
 		}
-		body, err := r.load(header.EventType, events, int(header.EventSize)-len(raw))
+		body, err := w.load(&header, events, int(header.EventSize)-len(raw))
 		if err != nil {
-			return errMalformed
+			return ErrMalformed
 		}
-		if err := r.dispatch(&header, r.txn.Start, body); err != nil {
+		if err := visit(&header, body); err != nil {
 			return err
 		}
 	}
-}
-
-// inflateMariaDB unpacks the rows or the statement of a compressed MariaDB event.
-func inflateMariaDB(data []byte) ([]byte, error) {
-	const lengthBytes = 0x07
-	c := cursor{data: data}
-	size := bigEndian(c.bytes(c.uint(1) & lengthBytes))
-	inflater, err := zlib.NewReader(bytes.NewReader(c.data))
-	if err != nil {
-		return nil, errMalformed
-	}
-	inflated, err := io.ReadAll(io.LimitReader(inflater, int64(size)))
-	if err != nil || uint64(len(inflated)) != size {
-		return nil, errMalformed
-	}
-	return inflated, nil
 }

@@ -1,10 +1,12 @@
-package canal
+package ddl
 
 import (
 	"slices"
 	"strings"
 
 	"github.com/cachecanal/cachecanal/internal/text"
+
+	"github.com/cachecanal/cachecanal/canal/internal/schema"
 )
 
 type tokenKind uint8
@@ -43,7 +45,7 @@ type parser struct {
 const (
 	modeANSIQuotes         = 1 << 2
 	modeNoBackslashEscapes = 1 << 20
-	// modeNotMariaDB is our own. To MySQL, /*M! opens a plain comment.
+	// modeNotMariaDB is our own, in a bit that means nothing else here. To MySQL, /*M! opens a plain comment.
 	modeNotMariaDB = 1 << 0
 )
 
@@ -216,12 +218,12 @@ func (p *parser) names() (names []string, plain bool) {
 	return names, plain
 }
 
-func (p *parser) tableName(database string) (TableName, bool) {
+func (p *parser) tableName(database string) (schema.TableName, bool) {
 	p.accept(".") // .table is an old way to write table.
 	first := p.next()
 	if !p.accept(".") {
-		return TableName{database, first.text}, first.isName() && database != ""
+		return schema.TableName{Database: database, Table: first.text}, first.isName() && database != ""
 	}
 	second := p.next()
-	return TableName{first.text, second.text}, first.isName() && second.isName()
+	return schema.TableName{Database: first.text, Table: second.text}, first.isName() && second.isName()
 }
