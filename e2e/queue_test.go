@@ -2,12 +2,16 @@ package e2e
 
 import (
 	"fmt"
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/daemon/state"
+	"github.com/cachecanal/cachecanal/internal/browsertest"
 	"github.com/cachecanal/cachecanal/internal/servertest"
+	"github.com/cachecanal/cachecanal/invalidator/target"
+	"github.com/cachecanal/cachecanal/retry"
 )
 
 const retryTopic = "cachecanal.default.retry"
@@ -76,4 +80,38 @@ func TestASnapshotFromBeforeTheQueueDrained(t *testing.T) {
 	w.up("redis")
 	w.doomed["user:1"] = true
 	w.expect()
+}
+
+func TestAJobThatAnACLRefusesHoldsUpNoOtherAndSaysWhy(t *testing.T) {
+	w := usersWorld(t, 1, "kafka")
+	w.daemon.Set("kafka.partitions", 1)
+	w.daemon.Set("redis.username", "daemon")
+	w.daemon.Set("redis.password", "daemons-own")
+	w.redis("ACL SETUSER daemon on >daemons-own +@all ~cachecanal:* ~tick:* ~user:*")
+	w.daemon.Start()
+	page := browsertest.Open(t, "http://"+w.daemon.Listen)
+
+	// An earlier daemon had a rule for orders.
+	queue := retry.Open(retry.Config{Pipeline: "default", Brokers: []string{w.kafka.Addr}, Partitions: 1})
+	defer queue.Close()
+	w.stays("order:1")
+	w.goes("user:1")
+	for _, key := range []string{"order:1", "user:1"} {
+		servertest.Eventually(t, func() error { return queue.Publish(t.Context(), target.Keys(key)) })
+	}
+	w.expect()
+	w.awaitSeries("retry_backlog_jobs", 1, 1)
+	page.Shows("h1", "Retries are stuck")
+	page.Shows(".notice", "cannot delete order:1")
+	page.Screenshots("dashboard-stuck-retries")
+	w.daemon.AwaitLog("cannot delete order:1")
+	status := w.daemon.Run("retry", "status").Stdout
+	t.Log(status)
+	fix := regexp.MustCompile(`(?s)1 job waiting.*cannot delete order:1: .*NOPERM.*fix: (ACL SETUSER [^\n]*)`).FindStringSubmatch(status)
+	require.NotNil(t, fix, status)
+
+	w.goes("order:1")
+	w.redis(fix[1])
+	w.expect()
+	page.Shows("h1", "The pipeline is healthy")
 }

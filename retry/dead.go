@@ -11,7 +11,7 @@ import (
 var errForeign = errors.New("the job is another pipeline's")
 
 func (q *Queue) decode(data []byte) (Job, error) {
-	job, err := DecodeJob(data)
+	job, err := decodeJob(data)
 	if err == nil && job.Pipeline != q.config.Pipeline {
 		return Job{}, fmt.Errorf("%w (%.64q)", errForeign, job.Pipeline)
 	}
@@ -43,7 +43,7 @@ func (q *Queue) Replay(ctx context.Context, discard bool) (Replayed, error) {
 	}
 	for _, p := range partitions {
 		for next := p.resumeAt(); next < p.End; {
-			letters, err := q.fetch(ctx, q.DeadTopic(), p.ID, next, fetchBytes)
+			letters, err := q.fetch(ctx, q.DeadTopic(), p.ID, next, fetchBytes, fetchWait)
 			if err != nil {
 				return done, err
 			}
@@ -57,33 +57,23 @@ func (q *Queue) Replay(ctx context.Context, discard bool) (Replayed, error) {
 					break
 				}
 				next = letter.Offset + 1
-				if _, err := q.decode(letter.Value); err == nil {
+				_, err := q.decode(letter.Value)
+				if err == nil {
 					moves, done.Requeued = append(moves, kafka.Message{Topic: q.Topic(), Value: letter.Value}), done.Requeued+1
-				} else if done.Unreadable[err.Error()]++; !discard {
+					continue
+				}
+				done.Unreadable[err.Error()]++
+				if !discard {
 					moves = append(moves, q.deadLetter(letter.Value, err))
 				}
 			}
 			if err := q.write(ctx, moves...); err != nil {
 				return done, err
 			}
-			if err := q.commitReplay(ctx, p.ID, next); err != nil {
+			if err := q.commit(ctx, q.DeadTopic(), noGeneration, p.ID, commit{Next: next}); err != nil {
 				return done, err
 			}
 		}
 	}
 	return done, nil
-}
-
-func (q *Queue) commitReplay(ctx context.Context, partition int, next int64) error {
-	response, err := q.client.OffsetCommit(ctx, &kafka.OffsetCommitRequest{
-		GroupID: q.DeadTopic(), GenerationID: -1,
-		Topics: map[string][]kafka.OffsetCommit{q.DeadTopic(): {{Partition: partition, Offset: next}}},
-	})
-	if err != nil {
-		return q.explain(err)
-	}
-	for _, p := range response.Topics[q.DeadTopic()] {
-		err = errors.Join(err, p.Error)
-	}
-	return q.explain(err)
 }

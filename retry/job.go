@@ -77,8 +77,8 @@ func appendText(data []byte, text string) []byte {
 
 var errDamaged = errors.New("the job is damaged")
 
-// DecodeJob reads a job's stored form.
-func DecodeJob(data []byte) (Job, error) {
+// decodeJob reads a job's stored form.
+func decodeJob(data []byte) (Job, error) {
 	const header = len(jobMagic) + 1
 	if len(data) < header+crc32.Size || !bytes.HasPrefix(data, []byte(jobMagic)) {
 		return Job{}, errors.New("the message is not a cachecanal job")
@@ -95,7 +95,8 @@ func DecodeJob(data []byte) (Job, error) {
 	all := string(body) // The keys share this.
 	for at := header + size; at < len(body); {
 		length, size := binary.Uvarint(body[at:])
-		if at += size; size <= 0 || length > uint64(len(body)-at) {
+		at += size
+		if size <= 0 || length > uint64(len(body)-at) {
 			return Job{}, errDamaged
 		}
 		texts, at = append(texts, all[at:at+int(length)]), at+int(length)
@@ -115,7 +116,8 @@ func splitKeys(keys []target.Target) (groups [][]target.Target) {
 	start, size := 0, 0
 	for i, key := range keys {
 		cost := len(encodeTarget(key)) + binary.MaxVarintLen32
-		if size += cost; size > maxJobBytes && i > start {
+		size += cost
+		if size > maxJobBytes && i > start {
 			groups, start, size = append(groups, keys[start:i]), i, cost
 		}
 	}

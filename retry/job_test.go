@@ -22,7 +22,7 @@ var storedJob = Job{
 func TestVersion1IsStillRead(t *testing.T) {
 	stored, err := os.ReadFile("testdata/job-v1.bin")
 	require.NoError(t, err)
-	job, err := DecodeJob(stored)
+	job, err := decodeJob(stored)
 	require.NoError(t, err)
 	require.Equal(t, storedJob, job)
 	require.Equal(t, stored, storedJob.Encode())
@@ -31,11 +31,11 @@ func TestVersion1IsStillRead(t *testing.T) {
 func TestDamageIsNeverReadAsAJob(t *testing.T) {
 	whole := storedJob.Encode()
 	for i := range whole {
-		_, err := DecodeJob(whole[:i])
+		_, err := decodeJob(whole[:i])
 		require.Error(t, err, "cut at %d", i)
 		flipped := bytes.Clone(whole)
 		flipped[i] ^= 0x10
-		_, err = DecodeJob(flipped)
+		_, err = decodeJob(flipped)
 		require.Error(t, err, "flipped at %d", i)
 	}
 }
@@ -53,8 +53,8 @@ func FuzzDecodeJob(f *testing.F) {
 	f.Add(storedJob.Encode())
 	f.Add(Job{}.Encode())
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if job, err := DecodeJob(data); err == nil {
-			again, err := DecodeJob(job.Encode())
+		if job, err := decodeJob(data); err == nil {
+			again, err := decodeJob(job.Encode())
 			require.NoError(t, err)
 			require.Equal(t, job, again)
 		}

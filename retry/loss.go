@@ -13,31 +13,41 @@ import (
 // A topic that is deleted, or a broker that comes back empty, takes the group's offsets with it, so a consumer sees
 // no gap. Only the publisher can tell. It then publishes a job with no keys, which asks for a sweep.
 
-// receipts has, by partition, the offset after the last job that was published and may not be done.
+// receipts records the jobs that this process has published and that may not be done.
 type receipts struct {
-	mu   sync.Mutex
-	ends map[int]int64
-	lost bool
+	mu sync.Mutex
+	// offsets is by partition.
+	offsets map[int]offsetRange
+	lost    bool
+	// onlyOwn is set once the caller waits for no stuck job but those in offsets.
+	onlyOwn bool
 }
+
+// offsetRange ends at the offset after its last job.
+type offsetRange struct{ first, end int64 }
 
 // note records messages that Kafka has acknowledged.
 func (r *receipts) note(messages []kafka.Message) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, message := range messages {
-		r.lost = r.lost || message.Offset < r.ends[message.Partition]
-		r.ends[message.Partition] = message.Offset + 1
+		own, known := r.offsets[message.Partition]
+		if !known {
+			own.first = message.Offset
+		}
+		r.lost = r.lost || message.Offset < own.end
+		r.offsets[message.Partition] = offsetRange{min(own.first, message.Offset), message.Offset + 1}
 	}
 }
 
-func (r *receipts) snapshot() map[int]int64 {
+func (r *receipts) snapshot() (offsets map[int]offsetRange, onlyOwn bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return maps.Clone(r.ends)
+	return maps.Clone(r.offsets), r.onlyOwn
 }
 
-// settle compares earlier receipts with the partitions, and reports whether all those jobs are done.
-func (r *receipts) settle(earlier map[int]int64, partitions []Partition) (drained bool) {
+// settle compares an earlier snapshot with the partitions, and reports whether all its jobs are done.
+func (r *receipts) settle(earlier map[int]offsetRange, onlyOwn bool, partitions []Partition) (drained bool) {
 	ends := map[int]int64{}
 	for _, p := range partitions {
 		ends[p.ID] = p.End
@@ -46,13 +56,16 @@ func (r *receipts) settle(earlier map[int]int64, partitions []Partition) (draine
 	defer r.mu.Unlock()
 	// An earlier process left no receipts, but its jobs cannot be in a topic that never had any.
 	r.lost = r.lost || !slices.ContainsFunc(partitions, func(p Partition) bool { return p.End > 0 })
-	for id, end := range earlier {
-		r.lost = r.lost || ends[id] < end
+	for id, own := range earlier {
+		r.lost = r.lost || ends[id] < own.end
 	}
-	if r.lost || slices.ContainsFunc(partitions, func(p Partition) bool { return p.Next != p.End }) {
+	if r.lost || slices.ContainsFunc(partitions, func(p Partition) bool {
+		own, published := earlier[p.ID]
+		return p.read() != p.End || p.Stuck.Jobs > 0 && (!onlyOwn || published && own.first < p.Stuck.End)
+	}) {
 		return false
 	}
-	maps.DeleteFunc(r.ends, func(id int, end int64) bool { return end == earlier[id] })
+	maps.DeleteFunc(r.offsets, func(id int, own offsetRange) bool { return own == earlier[id] })
 	return true
 }
 
@@ -61,8 +74,10 @@ func (r *receipts) takeLoss() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	lost := r.lost
-	if r.lost = false; lost {
-		clear(r.ends)
+	if lost {
+		// The job that asks for the sweep stands for all earlier ones.
+		r.lost = false
+		clear(r.offsets)
 	}
 	return lost
 }
@@ -73,18 +88,27 @@ func (r *receipts) restoreLoss() {
 	r.lost = true
 }
 
-// Backlog returns how many jobs wait, and whether every job that was published before the call is done. It is for a caller that has
-// published, in this process or an earlier one: if the jobs have vanished, it has a consumer ask for a sweep.
+// Backlog returns how many jobs wait, and whether every job that was published before the call is done, or has a
+// sweep request in its place. It is for a caller that has published, in this process or an earlier one: if the jobs
+// have vanished, it has a consumer ask for a sweep. The error says what holds jobs up, and can come with both figures.
 func (q *Queue) Backlog(ctx context.Context) (jobs int64, drained bool, _ error) {
-	earlier := q.receipts.snapshot()
+	earlier, onlyOwn := q.receipts.snapshot()
 	partitions, err := q.offsets(ctx, q.Topic())
 	if err != nil {
-		return 0, false, err
+		return waiting(partitions), false, err
 	}
-	for _, p := range partitions {
-		jobs += p.Waiting()
-	}
-	return jobs, q.receipts.settle(earlier, partitions), q.announceLoss(ctx)
+	drained = q.receipts.settle(earlier, onlyOwn, partitions)
+	return waiting(partitions), drained, joinDistinct(q.announceLoss(ctx), q.holdUp(partitions))
+}
+
+// Forget says that the caller waits for none of the jobs that were published so far, since they are done or it has
+// swept in their place. They are still retried, but if they are stuck, [Queue.Backlog] can be drained without them.
+// Call it just before a Publish, and not during one.
+func (q *Queue) Forget() {
+	q.receipts.mu.Lock()
+	defer q.receipts.mu.Unlock()
+	clear(q.receipts.offsets)
+	q.receipts.onlyOwn = true
 }
 
 func (q *Queue) announceLoss(ctx context.Context) error {

@@ -1,6 +1,7 @@
 package retry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -13,17 +14,25 @@ import (
 // Partition is how far one partition has been consumed.
 type Partition struct {
 	ID int `json:"partition"`
-	// First and End bound the offsets that Kafka holds. Next is the group's commit, or zero.
+	// First and End bound the offsets that Kafka holds.
 	First int64 `json:"first"`
-	Next  int64 `json:"next"`
-	End   int64 `json:"end"`
+	commit
+	End int64 `json:"end"`
 }
 
-// Waiting counts the messages that are still to be consumed.
-func (p Partition) Waiting() int64 { return p.End - p.resumeAt() }
+// read returns the offset after the last job that a consumer has tried.
+func (p Partition) read() int64 { return max(p.Next, p.Stuck.Read) }
 
-// HasGap reports whether messages were dropped unread, or the topic is no longer the one that was being read.
-func (p Partition) HasGap() bool { return p.Next < p.First || p.Next > p.End }
+// Waiting counts the jobs that are stuck or unread.
+func (p Partition) Waiting() int64 {
+	if p.read() > p.End {
+		return p.End - p.First
+	}
+	return p.Stuck.Jobs + p.End - max(p.read(), p.First)
+}
+
+// HasGap reports whether jobs were dropped before they were done, or the topic is no longer the one that was being read.
+func (p Partition) HasGap() bool { return p.Next < p.First || p.read() > p.End }
 
 func (p Partition) resumeAt() int64 {
 	if p.HasGap() {
@@ -32,63 +41,46 @@ func (p Partition) resumeAt() int64 {
 	return p.Next
 }
 
-// Status is the state of a queue.
-type Status struct {
-	// Jobs counts those that wait, and Oldest is when the first of them was made.
-	Jobs        int64       `json:"jobs"`
-	Oldest      time.Time   `json:"oldest,omitzero"`
-	DeadLetters int64       `json:"dead_letters"`
-	Partitions  []Partition `json:"partitions"`
-}
-
-// Status reads the backlog. It changes nothing.
-func (q *Queue) Status(ctx context.Context) (status Status, err error) {
-	if status.Partitions, err = q.offsets(ctx, q.Topic()); err != nil {
-		return status, err
-	}
-	for _, p := range status.Partitions {
-		if status.Jobs += p.Waiting(); p.Waiting() == 0 {
-			continue
-		}
-		records, err := q.fetch(ctx, q.Topic(), p.ID, p.resumeAt(), 1)
-		if err != nil {
-			return status, err
-		}
-		if len(records) > 0 && (status.Oldest.IsZero() || records[0].Time.Before(status.Oldest)) {
-			status.Oldest = records[0].Time
-		}
-	}
-	dead, err := q.offsets(ctx, q.DeadTopic())
-	for _, p := range dead {
-		status.DeadLetters += p.Waiting()
-	}
-	return status, err
-}
-
-// offsets returns a topic's partitions in order, with the commits of the group of the same name.
+// offsets returns a topic's partitions in order, with the commits of the group of the same name. If only that group
+// is refused, it returns the error and the partitions too, with the commits that were last read.
 func (q *Queue) offsets(ctx context.Context, topic string) ([]Partition, error) {
 	all, err := q.partitions(ctx)
 	if err != nil || len(all[topic]) == 0 {
 		return nil, err
 	}
 	// The commits come first: read after the ends, they could be past them.
-	commits, err := q.client.OffsetFetch(ctx, &kafka.OffsetFetchRequest{GroupID: topic, Topics: map[string][]int{topic: all[topic]}})
-	if err == nil && !errors.Is(commits.Error, kafka.GroupIdNotFound) {
-		err = commits.Error
+	commits, commitsErr := q.commits(ctx, topic, all[topic])
+	switch last, known := q.lastCommits.Load(topic); {
+	case commitsErr == nil:
+		q.lastCommits.Store(topic, commits)
+	case !errors.Is(commitsErr, kafka.GroupAuthorizationFailed):
+		return nil, commitsErr
+	case known:
+		commits = last.(map[int]commit)
+	}
+	partitions, err := q.bounds(ctx, topic, all[topic]...)
+	for i, p := range partitions {
+		partitions[i].commit = commits[p.ID]
+	}
+	return partitions, cmp.Or(commitsErr, err)
+}
+
+func (q *Queue) commits(ctx context.Context, topic string, ids []int) (map[int]commit, error) {
+	response, err := q.client.OffsetFetch(ctx, &kafka.OffsetFetchRequest{GroupID: topic, Topics: map[string][]int{topic: ids}})
+	if err == nil && !errors.Is(response.Error, kafka.GroupIdNotFound) {
+		err = response.Error
 	}
 	if err != nil {
 		return nil, q.explain(err)
 	}
-	partitions, err := q.bounds(ctx, topic, all[topic]...)
-	for _, commit := range commits.Topics[topic] {
-		if commit.Error != nil && !errors.Is(commit.Error, kafka.GroupIdNotFound) {
-			return nil, q.explain(commit.Error)
+	commits := map[int]commit{}
+	for _, stored := range response.Topics[topic] {
+		if stored.Error != nil && !errors.Is(stored.Error, kafka.GroupIdNotFound) {
+			return nil, q.explain(stored.Error)
 		}
-		if i := slices.IndexFunc(partitions, func(p Partition) bool { return p.ID == commit.Partition }); i >= 0 {
-			partitions[i].Next = max(commit.CommittedOffset, 0)
-		}
+		commits[stored.Partition] = decodeCommit(stored)
 	}
-	return partitions, err
+	return commits, nil
 }
 
 func (q *Queue) bounds(ctx context.Context, topic string, ids ...int) ([]Partition, error) {
@@ -114,13 +106,16 @@ func (q *Queue) bounds(ctx context.Context, topic string, ids ...int) ([]Partiti
 	return partitions, nil
 }
 
-// fetchBytes bounds what is read at once from each partition.
-const fetchBytes = 1 << 20
+const (
+	// fetchBytes bounds what is read at once from each partition.
+	fetchBytes = 1 << 20
+	fetchWait  = time.Second
+)
 
-// fetch waits briefly for messages from offset on. Unlike kafka.Reader, it never skips a gap.
-func (q *Queue) fetch(ctx context.Context, topic string, partition int, offset, maxBytes int64) ([]kafka.Message, error) {
+// fetch waits for messages from offset on. Unlike kafka.Reader, it never skips a gap.
+func (q *Queue) fetch(ctx context.Context, topic string, partition int, offset, maxBytes int64, wait time.Duration) ([]kafka.Message, error) {
 	response, err := q.client.Fetch(ctx, &kafka.FetchRequest{
-		Topic: topic, Partition: partition, Offset: offset, MinBytes: 1, MaxBytes: maxBytes, MaxWait: time.Second,
+		Topic: topic, Partition: partition, Offset: offset, MinBytes: 1, MaxBytes: maxBytes, MaxWait: max(wait, time.Millisecond),
 	})
 	if err == nil {
 		err = response.Error

@@ -9,6 +9,7 @@ import (
 	"io"
 	"log/slog"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -21,8 +22,8 @@ import (
 )
 
 const (
-	// DefaultPartitions is how many consumers can share the backlog of a topic that the queue creates.
-	DefaultPartitions = 4
+	// defaultPartitions is how many consumers can share the backlog of a topic that the queue creates.
+	defaultPartitions = 4
 	dialTimeout       = 2 * time.Second
 	requestTimeout    = 5 * time.Second
 )
@@ -49,12 +50,20 @@ type Queue struct {
 	// created is set while the topics are known to exist.
 	created  atomic.Bool
 	receipts receipts
+	// lastCommits has the group's, by topic, as they were last read.
+	lastCommits sync.Map
+	// kafkaTrouble and cacheTrouble are those of this process's consumer.
+	kafkaTrouble, cacheTrouble *troubles
 }
 
 // Open prepares a queue. It does not connect yet.
 func Open(config Config) *Queue {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	q := &Queue{config: config, receipts: receipts{ends: map[int]int64{}}}
+	q := &Queue{
+		config: config, receipts: receipts{offsets: map[int]offsetRange{}},
+		kafkaTrouble: newTroubles(trouble.New(config.Logger, "waiting for Kafka", "Kafka is back")),
+		cacheTrouble: newTroubles(trouble.New(config.Logger, "deletes from Kafka fail; retrying", "deletes from Kafka succeed again")),
+	}
 	// A failed write does not refresh the metadata, so its lifetime is how long a change of leader hurts.
 	q.transport = &kafka.Transport{
 		ClientID: "cachecanal", DialTimeout: dialTimeout, MetadataTTL: 2 * time.Second, TLS: config.TLS, SASL: config.SASL,
@@ -74,6 +83,10 @@ func Open(config Config) *Queue {
 		},
 	}
 	return q
+}
+
+func (q *Queue) dialer() *kafka.Dialer {
+	return &kafka.Dialer{ClientID: "cachecanal", Timeout: dialTimeout, TLS: q.config.TLS, SASLMechanism: q.config.SASL}
 }
 
 // Close closes all connections.
@@ -154,7 +167,7 @@ func (q *Queue) requestTopics(ctx context.Context, validateOnly bool) error {
 		return err
 	}
 	request := &kafka.CreateTopicsRequest{ValidateOnly: validateOnly}
-	for topic, count := range map[string]int{q.Topic(): cmp.Or(q.config.Partitions, DefaultPartitions), q.DeadTopic(): 1} {
+	for topic, count := range map[string]int{q.Topic(): cmp.Or(q.config.Partitions, defaultPartitions), q.DeadTopic(): 1} {
 		if len(found[topic]) == 0 {
 			request.Topics = append(request.Topics, kafka.TopicConfig{Topic: topic, NumPartitions: count, ReplicationFactor: -1})
 		}
@@ -172,15 +185,6 @@ func (q *Queue) requestTopics(ctx context.Context, validateOnly bool) error {
 		}
 	}
 	return nil
-}
-
-// Check returns what would keep the queue from working. It changes nothing.
-func (q *Queue) Check(ctx context.Context) error {
-	if err := q.requestTopics(ctx, true); err != nil {
-		return err
-	}
-	_, err := q.offsets(ctx, q.Topic())
-	return err
 }
 
 // explain names the brokers, and the fix if there is one.

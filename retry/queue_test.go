@@ -40,7 +40,7 @@ func TestAnOffsetIsCommittedOnlyAfterSuccess(t *testing.T) {
 	stop := r.consume()
 	r.awaitRefusals(3)
 	stop()
-	require.EqualValues(t, 2, r.status().Jobs)
+	require.Zero(t, r.status().Partitions[0].Next)
 	require.Equal(t, 1, r.cache.deleted["a"], "a key that was deleted is not tried again with its neighbour")
 
 	r.cache.refuse()
@@ -110,7 +110,7 @@ func TestAnUnreadableJobBecomesADeadLetterAndASweep(t *testing.T) {
 			r.consume()
 			r.expect(1, "a", "b")
 			require.Contains(t, r.cache.sweeps[0], reason)
-			letters, err := r.fetch(t.Context(), r.DeadTopic(), 0, 0, fetchBytes)
+			letters, err := r.fetch(t.Context(), r.DeadTopic(), 0, 0, fetchBytes, fetchWait)
 			require.NoError(t, err)
 			require.Len(t, letters, 1)
 			require.Equal(t, string(value), string(letters[0].Value))
@@ -164,7 +164,7 @@ func TestKcatReadsAndWritesTheTopic(t *testing.T) {
 		stored = append(stored, key.Text)
 	}
 	r.publish(stored...)
-	job, err := DecodeJob(kcat("", "-C", "-c", "1", "-e", "-f", "%s"))
+	job, err := decodeJob(kcat("", "-C", "-c", "1", "-e", "-f", "%s"))
 	require.NoError(t, err)
 	require.Equal(t, r.config.Pipeline, job.Pipeline)
 	require.Equal(t, storedJob.Targets, job.Targets)

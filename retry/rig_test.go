@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -23,22 +24,48 @@ type recorder struct {
 	mu       sync.Mutex
 	refused  map[string]bool
 	refusals int
-	deleted  map[string]int
-	sweeps   []string
+	// forbidden has the key prefixes that an ACL refuses, and untagged the keys that fail once they have left a tag.
+	forbidden []string
+	untagged  []string
+	deleted   map[string]int
+	sweeps    []string
 }
 
 func (r *recorder) Delete(_ context.Context, keys []target.Target) (failures target.Failures) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	down, forbidden := target.Failure{Master: "a:1", Err: errors.New("a:1 is down")}, target.Failure{Master: "b:1", Refused: true, Err: errForbidden}
 	for _, key := range keys {
-		if r.refused[key.Text] {
-			failures = append(failures, target.Failure{Targets: []target.Target{key}, Err: errors.New("refused")})
+		switch {
+		case r.refused[key.Text]:
+			down.Targets = append(down.Targets, key)
 			r.refusals++
-		} else {
+		case slices.ContainsFunc(r.forbidden, func(prefix string) bool { return strings.HasPrefix(key.Text, prefix) }):
+			forbidden.Targets = append(forbidden.Targets, key)
+			r.refusals++
+		default:
 			r.deleted[key.Text]++
 		}
+		if key.Kind == target.TagSet {
+			down.Targets, r.untagged = append(down.Targets, target.Keys(r.untagged...)...), nil
+		}
 	}
-	return failures
+	return slices.DeleteFunc(target.Failures{down, forbidden}, func(f target.Failure) bool { return len(f.Targets) == 0 })
+}
+
+var errForbidden = errors.New("NOPERM; fix: ACL SETUSER")
+
+// forbid replaces the forbidden prefixes.
+func (r *recorder) forbid(prefixes ...string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.forbidden = prefixes
+}
+
+func (r *recorder) times(key string) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.deleted[key]
 }
 
 func (r *recorder) RequestSweep(_ context.Context, _, reason string) error {
@@ -139,6 +166,18 @@ func (r *rig) status() Status {
 	status, err := r.Status(r.t.Context())
 	require.NoError(r.t, err)
 	return status
+}
+
+// awaitStuck waits until all jobs have been read, and so many are stuck.
+func (r *rig) awaitStuck(jobs int64) {
+	r.t.Helper()
+	servertest.Eventually(r.t, func() error {
+		status, err := r.Status(r.t.Context())
+		if status.Jobs != jobs || slices.ContainsFunc(status.Partitions, func(p Partition) bool { return p.read() != p.End }) {
+			return fmt.Errorf("the status is %+v", status)
+		}
+		return err
+	})
 }
 
 // expect waits for the queue to drain, and compares what the cache was asked.

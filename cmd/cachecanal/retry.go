@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -42,10 +43,12 @@ func newRetryCommand() *cobra.Command {
 	asJSON := status.Flags().Bool("json", false, "print JSON")
 	status.RunE = withQueue(settings, func(ctx context.Context, clients *daemon.Clients, _ *slog.Logger) error {
 		found, err := clients.Queue.Status(ctx)
-		if err != nil {
+		switch {
+		case err != nil && found.Jobs > 0:
+			return fmt.Errorf("%s has up to %s waiting: %w", clients.Queue.Topic(), text.Count(found.Jobs, "job"), err)
+		case err != nil:
 			return err
-		}
-		if *asJSON {
+		case *asJSON:
 			return json.NewEncoder(status.OutOrStdout()).Encode(found)
 		}
 		return printQueueStatus(status.OutOrStdout(), clients.Queue, found)
@@ -107,15 +110,22 @@ func printQueueStatus(out io.Writer, queue *retry.Queue, status retry.Status) er
 		return nil
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(table, "\npartition\twaiting\tcommitted\tend\t")
+	fmt.Fprintln(table, "\npartition\twaiting\tstuck\tcommitted\tend\t")
 	for _, p := range status.Partitions {
 		gap := ""
 		if p.HasGap() {
 			gap = "  jobs were lost; a consumer will ask for a sweep"
 		}
-		fmt.Fprintf(table, "%d\t%d\t%d\t%d\t%s\n", p.ID, p.Waiting(), p.Next, p.End, gap)
+		fmt.Fprintf(table, "%d\t%d\t%d\t%d\t%d\t%s\n", p.ID, p.Waiting(), p.Stuck.Jobs, p.Next, p.End, gap)
 	}
-	return table.Flush()
+	if err := table.Flush(); err != nil || status.Problem == "" {
+		return err
+	}
+	fmt.Fprintln(out, "\nWhy they wait:")
+	for line := range strings.SplitSeq(status.Problem, "\n") {
+		fmt.Fprintln(out, "  "+text.FixBelow(line, 4))
+	}
+	return nil
 }
 
 func printReplayed(out io.Writer, done retry.Replayed, discarded bool) error {

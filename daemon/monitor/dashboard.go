@@ -155,7 +155,7 @@ func (d *dashboard) addCharts(s snapshot, samples []sample, recent histogram, ha
 	// Keys and jobs do not add up, so the chart is of the one that the figure counts.
 	backlog := chart{Title: "Backlog", Figure: text.Count(s.status.WaitingKeys, "key"), Caption: "failed deletes that wait in memory"}
 	waiting := func(i int) float64 { return float64(samples[i].waiting) }
-	if s.kafka.up {
+	if s.kafka.counted {
 		backlog.Figure, backlog.Caption = text.Count(s.kafka.Jobs, "job"), "in Kafka, and "+text.Count(s.status.WaitingKeys, "key")+" in memory"
 		waiting = func(i int) float64 { return float64(samples[i].jobs) }
 	} else if hasKafka {

@@ -71,24 +71,12 @@ func (d *dashboard) addHealth(s snapshot) {
 		add("bad", "The audit found "+d.StuckCount,
 			"Some cached values differ from the database, and no delete is on its way; fix: find and delete them all with %s", command(s.config, "report --repair"))
 	}
+	stuckInKafka := d.addStuckRetries(s.kafka)
 	if s.notReady != nil && !outage && !farBehind {
 		add("unsure", "The daemon is not ready", "%v", s.notReady)
 	}
 	d.addReload(s.reload, s.config)
-	// While Kafka does not answer, its figures are the last that were read.
-	holds := "holds"
-	if !s.kafka.up {
-		holds = "last held"
-	}
-	if s.kafka.Jobs > 0 {
-		add("unsure", "Retries are waiting", "Kafka %s %s, the oldest from %s ago", holds, text.Count(s.kafka.Jobs, "job"), theme.Duration(s.kafka.oldestAge()))
-	}
-	if s.kafka.DeadLetters > 0 {
-		add("unsure", "There are dead letters", "Kafka %s %s; fix: see %s", holds, text.Count(s.kafka.DeadLetters, "dead letter"), command(s.config, "retry status"))
-	}
-	if s.kafka.err != nil {
-		add("unsure", "Kafka is not available", "%v", s.kafka.err)
-	}
+	d.addKafka(s.kafka, stuckInKafka, s.config)
 	for _, err := range s.status.ReplicaErrs {
 		add("unsure", "A replica is behind", "%v", err)
 	}
@@ -104,6 +92,46 @@ func (d *dashboard) addHealth(s snapshot) {
 	}
 	if d.Headline == "" {
 		d.Headline, d.Tone = "The pipeline is healthy", "good"
+	}
+}
+
+func (k kafkaState) describeJobs() string {
+	words := "Kafka holds " + text.Count(k.Jobs, "job")
+	if !k.counted {
+		words = "Kafka last held " + text.Count(k.Jobs, "job")
+	}
+	if !k.Oldest.IsZero() {
+		words += ", the oldest from " + theme.Duration(k.oldestAge()) + " ago"
+	}
+	return words
+}
+
+// addStuckRetries reports whether jobs wait for a known cause.
+func (d *dashboard) addStuckRetries(k kafkaState) bool {
+	if k.Jobs == 0 || k.Problem == "" {
+		return false
+	}
+	d.addNotice("bad", "Retries are stuck", "%s. Their keys can be stale until this is mended:\n%s", k.describeJobs(), k.Problem)
+	return true
+}
+
+// addKafka leaves out what the notice of stuck retries says, if there is one.
+func (d *dashboard) addKafka(k kafkaState, stuck bool, c *config.Config) {
+	if k.Jobs > 0 && !stuck {
+		words := k.describeJobs()
+		if k.up {
+			words += ". No consumer has reported a fault; one that has died keeps its share for up to 10 s"
+		}
+		d.addNotice("unsure", "Retries are waiting", "%s", words)
+	}
+	if k.DeadLetters > 0 {
+		holds := map[bool]string{true: "holds", false: "last held"}[k.up]
+		d.addNotice("unsure", "There are dead letters", "Kafka %s %s; fix: see %s", holds, text.Count(k.DeadLetters, "dead letter"), command(c, "retry status"))
+	}
+	if k.err != nil && (!stuck || !strings.Contains(k.Problem, k.err.Error())) {
+		d.addNotice("unsure", "Kafka is not available", "%v", k.err)
+	} else if k.Problem != "" && !stuck {
+		d.addNotice("unsure", "The retry consumer cannot work", "No job waits now, but the next would:\n%s", k.Problem)
 	}
 }
 

@@ -66,11 +66,22 @@ func (m *Monitor) collect(metrics chan<- prometheus.Metric) {
 	e.counter("audit_errors_total", "Audit steps that failed.", s.auditErrors)
 
 	if m.queue != nil {
-		e.flag("kafka_up", "1 if the backlog could be read at the last try.", s.kafka.up)
 		e.counter("retry_queued_keys_total", "Failed deletes that were handed to Kafka.", s.byStage[stageQueued])
-		e.gauge("retry_backlog_jobs", "Jobs that wait in Kafka.", float64(s.kafka.Jobs))
-		e.gauge("retry_oldest_job_age_seconds", "Age of the oldest job in Kafka, or 0.", s.kafka.oldestAge().Seconds())
-		e.gauge("retry_dead_letters", "Messages in the dead-letter topic that have not been replayed.", float64(s.kafka.DeadLetters))
+		e.kafka(s.kafka)
+	}
+}
+
+// kafka leaves out a zero that the last try did not establish. Any other figure stays, so that its alert does.
+func (e exporter) kafka(k kafkaState) {
+	e.flag("kafka_up", "1 if the backlog could be read at the last try.", k.up)
+	if k.counted || k.Jobs > 0 {
+		e.gauge("retry_backlog_jobs", "Jobs that wait in Kafka.", float64(k.Jobs))
+	}
+	if k.counted && k.Jobs == 0 || !k.Oldest.IsZero() {
+		e.gauge("retry_oldest_job_age_seconds", "Age of the oldest job in Kafka, or 0.", k.oldestAge().Seconds())
+	}
+	if k.up || k.DeadLetters > 0 {
+		e.gauge("retry_dead_letters", "Messages in the dead-letter topic that have not been replayed.", float64(k.DeadLetters))
 	}
 }
 

@@ -33,10 +33,25 @@ type sample struct {
 	audit         audit.Tally
 }
 
+// kafkaState has the figures that were last read.
 type kafkaState struct {
 	retry.Status
-	up  bool
-	err error
+	// up is set if the last try read them all, and counted if it read at least Jobs.
+	up, counted bool
+	err         error
+}
+
+func (k *kafkaState) update(status retry.Status, err error) {
+	k.up, k.counted, k.err = err == nil, err == nil || len(status.Partitions) > 0, err
+	switch {
+	case k.up:
+		k.Status = status
+	case k.counted:
+		status.DeadLetters = k.DeadLetters
+		k.Status = status
+	default:
+		k.Problem = ""
+	}
 }
 
 func (m *Monitor) keepSampling(ctx context.Context) {
@@ -57,7 +72,8 @@ func (m *Monitor) takeSample() {
 		at: now, lag: m.lag(status), window: m.latency.worst, waiting: int64(status.WaitingKeys), jobs: m.kafka.Jobs,
 		keys: m.byStage[stageFirst], latency: m.latency.histogram, audit: m.audited,
 	}
-	if m.latency.worst = 0; len(m.latency.failed) > 0 {
+	m.latency.worst = 0
+	if len(m.latency.failed) > 0 {
 		s.window = max(s.window, now.Sub(m.latency.failed[0].committed))
 	}
 	m.samples = keepLast(m.samples, s, keptSamples)
@@ -68,9 +84,7 @@ func (m *Monitor) watchKafka(ctx context.Context) {
 	for ctx.Err() == nil {
 		status, err := m.queue.Status(ctx)
 		m.mu.Lock()
-		if m.kafka.up, m.kafka.err = err == nil, err; err == nil {
-			m.kafka.Status = status
-		}
+		m.kafka.update(status, err)
 		m.mu.Unlock()
 		_ = pause.For(ctx, kafkaPeriod)
 	}

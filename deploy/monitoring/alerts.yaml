@@ -62,6 +62,14 @@ groups:
         annotations:
           summary: Deletes of {{ $labels.job }} have waited in Kafka for {{ $value | humanizeDuration }}
 
+      # A daemon that can count the jobs and cannot fetch them has no age to give.
+      - alert: CachecanalRetriesUnreadable
+        expr: max by (job) (cachecanal_retry_backlog_jobs > 0 unless cachecanal_retry_oldest_job_age_seconds)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }} has {{ $value }} jobs in Kafka that it cannot read"
+
       - alert: CachecanalKafkaDown
         expr: cachecanal_kafka_up == 0
         for: 5m

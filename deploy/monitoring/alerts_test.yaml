@@ -107,6 +107,20 @@ tests:
           - exp_labels: {job: cachecanal, severity: warning}
             exp_annotations: {summary: "cachecanal has retry jobs that it could not read"}
 
+  - name: the retry topic can be written and not read
+    interval: 1m
+    input_series:
+      - {series: 'cachecanal_retry_backlog_jobs{job="cachecanal",instance="a"}', values: 3x10}
+      - {series: 'cachecanal_retry_backlog_jobs{job="other",instance="b"}', values: 3x10}
+      - {series: 'cachecanal_retry_oldest_job_age_seconds{job="other",instance="b"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: CachecanalRetriesUnreadable, eval_time: 1m}
+      - alertname: CachecanalRetriesUnreadable
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: cachecanal, severity: critical}
+            exp_annotations: {summary: "cachecanal has 3 jobs in Kafka that it cannot read"}
+
   - name: a migration
     interval: 1m
     input_series:

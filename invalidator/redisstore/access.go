@@ -26,6 +26,14 @@ var plainStart = regexp.MustCompile(`^[\w:./@=+,-]*`)
 // ExpectKeys says how the keys start that will be deleted, for the ACL that an error suggests.
 func (s *Store) ExpectKeys(prefixes []string) { s.keyPrefixes.Store(prefixes) }
 
+// expectKey adds a key that no rule names, as one from an earlier rule's job in Kafka, to those of [Store.ExpectKeys].
+func (s *Store) expectKey(key string) {
+	prefixes, _ := s.keyPrefixes.Load().([]string)
+	if len(prefixes) > 0 && !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
+		s.ExpectKeys(append(slices.Clip(prefixes), strings.Clone(key[:strings.IndexByte(key, ':')+1])))
+	}
+}
+
 // aclCommand returns a command that gives the account all that it needs. It adds selectors, since Redis refuses a
 // further pattern for an account that has ~*.
 func (s *Store) aclCommand() string {

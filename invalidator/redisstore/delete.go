@@ -59,6 +59,9 @@ type share struct {
 
 // fail records targets that the master answered with this error.
 func (s *share) fail(ctx context.Context, targets []target.Target, reply error) {
+	if refusesTarget(reply) {
+		s.store.expectKey(targets[0].Key())
+	}
 	failure := target.Failure{Targets: targets, Master: s.addr, Refused: refusesTarget(reply), Err: s.store.Explain(s.addr, reply)}
 	if !failure.Refused {
 		s.store.report(ctx, s.addr, failure.Err)
