@@ -57,7 +57,7 @@ func Run(ctx context.Context, clients *Clients, options Options) error {
 		return err
 	}
 	defer dir.Close()
-	checkpoint, err := state.Read(c.StateDir, c.Name)
+	checkpoint, err := dir.Read()
 	if errors.Is(err, state.ErrDamaged) {
 		log.Error("starting at the log's end, with a sweep", "error", err)
 		d.options.FromNow = false // This is not a first start: changes have been missed.

@@ -44,6 +44,7 @@ func TestVersion1IsReadAndWrittenWithoutLoss(t *testing.T) {
 	var before, after envelope
 	require.NoError(t, json.Unmarshal(text, &before))
 	require.NoError(t, json.Unmarshal(again, &after))
+	require.Equal(t, 2, after.Version)
 	require.JSONEq(t, string(before.Checkpoint), string(after.Checkpoint))
 }
 
@@ -74,7 +75,7 @@ func TestDamageIsNoticed(t *testing.T) {
 func TestANewerOrAnotherPipelinesCheckpointIsRefused(t *testing.T) {
 	text, _ := stored(t)
 	for refusal, change := range map[string][2]string{
-		"fix: upgrade":                    {`"version": 1`, `"version": 2`},
+		"fix: upgrade":                    {`"version": 1`, `"version": 3`},
 		`belongs to the pipeline "other"`: {`"default"`, `"other"`},
 	} {
 		_, err := readText(t, bytes.Replace(text, []byte(change[0]), []byte(change[1]), 1))
