@@ -69,17 +69,24 @@ func setUpSession(execute func(statement string) error) error {
 }
 
 // setUpConnector sets up each connection of a pool.
-type setUpConnector struct{ driver.Connector }
+type setUpConnector struct {
+	driver.Connector
+	further []string
+}
 
 func (c setUpConnector) Connect(ctx context.Context) (driver.Conn, error) {
 	conn, err := c.Connector.Connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	err = setUpSession(func(statement string) error {
+	execute := func(statement string) error {
 		_, err := conn.(driver.ExecerContext).ExecContext(ctx, statement, nil)
 		return err
-	})
+	}
+	err = setUpSession(execute)
+	for i := 0; err == nil && i < len(c.further); i++ {
+		err = execute(c.further[i])
+	}
 	if err != nil {
 		_ = conn.Close()
 		return nil, err

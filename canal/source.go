@@ -52,6 +52,7 @@ type Source struct {
 	zone   atomic.Pointer[*time.Location]
 	// monitorDenied is when MariaDB last refused to show its replication channels.
 	monitorDenied atomic.Pointer[time.Time]
+	impatient     *Source
 }
 
 // Open prepares a source. It does not connect yet.
@@ -61,12 +62,14 @@ func Open(config Config) (*Source, error) {
 		s.log = slog.Default()
 	}
 	var err error
-	s.db, err = s.openPool(lookupLimit)
-	return s, err
+	if s.db, err = s.openPool(lookupLimit); err != nil {
+		return nil, err
+	}
+	return s, s.openImpatient()
 }
 
 // Close closes the source's idle connections.
-func (s *Source) Close() error { return s.db.Close() }
+func (s *Source) Close() error { return errors.Join(s.db.Close(), s.impatient.db.Close()) }
 
 // Addr returns the server's address.
 func (s *Source) Addr() string { return s.config.Addr }
@@ -81,7 +84,8 @@ func (s *Source) network() string {
 	return "tcp"
 }
 
-func (s *Source) openPool(readTimeout time.Duration) (*sql.DB, error) {
+// openPool runs the further statements on each connection, after the usual ones.
+func (s *Source) openPool(readTimeout time.Duration, further ...string) (*sql.DB, error) {
 	config := mysql.NewConfig()
 	config.Net, config.Addr, config.User, config.Passwd = s.network(), s.config.Addr, s.config.User, s.config.Password
 	config.TLS, config.Logger, config.InterpolateParams = s.config.TLS, &mysql.NopLogger{}, true
@@ -90,7 +94,7 @@ func (s *Source) openPool(readTimeout time.Duration) (*sql.DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db := sql.OpenDB(setUpConnector{connector})
+	db := sql.OpenDB(setUpConnector{connector, further})
 	// After a failover behind one address, old connections may still reach the old primary.
 	db.SetConnMaxLifetime(10 * time.Second)
 	return db, nil

@@ -57,7 +57,7 @@ func IsTransient(err error) bool {
 	return errors.Is(err, trouble.ErrUnreachable)
 }
 
-// Pass returns a sweep pass at the configured pace. checkpoint, which may be nil, adds the shapes of keys whose
+// Pass returns a command's sweep pass, at the configured pace. checkpoint, which may be nil, adds the shapes of keys whose
 // columns have changed.
 func (c *Clients) Pass(catalog *canal.Catalog, checkpoint *invalidator.Checkpoint) sweep.Pass {
 	var shapes rules.Shapes
@@ -67,6 +67,6 @@ func (c *Clients) Pass(catalog *canal.Catalog, checkpoint *invalidator.Checkpoin
 	return sweep.Pass{
 		Cache: c.Cache, Source: c.Source, Catalog: catalog, Shapes: shapes.With(c.Config.Compiled, catalog),
 		ScanRate: c.Config.Sweep.ScanRate, DeleteRate: c.Config.Sweep.DeleteRate,
-		Examine: audit.Examiner(c.Cache, c.Source, c.Config.Verify),
+		Examine: audit.Examiner(c.Cache, c.Source, c.Config.Verify), Patient: true,
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -89,7 +90,11 @@ func runSweep(command *cobra.Command, clients *daemon.Clients, args []string, dr
 		err = errors.New("interrupted")
 	}
 	if err != nil {
-		return fmt.Errorf("the sweep is not complete after %s: %w; fix: run it again", text.Count(taken, "key"), err)
+		next := "; fix: run it again"
+		if strings.Contains(err.Error(), "; fix: ") {
+			next = "\nThen run it again."
+		}
+		return fmt.Errorf("the sweep is not complete after %s: %w%s", text.Count(taken, "key"), err, next)
 	}
 	verb := "Deleted"
 	if dryRun {

@@ -47,6 +47,9 @@ func (m *Master) shardTags() []string {
 	return []string{m.Tag}
 }
 
+// Down returns why the master is known to take no deletes, or nil.
+func (m *Master) Down() error { return m.store.downErr(m.Addr) }
+
 // DropConnections closes the master's connections, so that later commands reach whichever server has its address now.
 func (m *Master) DropConnections() {
 	if m.dialled != nil {

@@ -31,6 +31,7 @@ type Evidence struct {
 }
 
 // Examiner reads the values of candidates that one master listed for one template, and returns evidence for each.
+// Several goroutines may call it at once.
 type Examiner func(ctx context.Context, master string, tables []*canal.Table, candidates []Candidate) ([]Evidence, error)
 
 // Doubtful reports whether every reading of the key holds the separator.

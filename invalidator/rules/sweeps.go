@@ -39,6 +39,8 @@ type Sweep struct {
 	// Done lists the masters that need no sweeping, for as long as the cluster keeps this Layout.
 	Done   []string `json:"done,omitempty"`
 	Layout string   `json:"layout,omitempty"`
+	// PutOff counts the passes that gave up on it for being slow.
+	PutOff int `json:"-"`
 }
 
 // IsFirst reports whether the sweep only takes over keys that no daemon has kept, with no sign that a row has gone.
@@ -122,7 +124,7 @@ func (s *Sweep) Absorb(other *Sweep) {
 	}
 	s.Selective = s.Selective && other.Selective
 	s.Encodings = slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.Encodings, other.Encodings))))
-	s.Grouped = s.Grouped && other.Grouped
+	s.Grouped, s.PutOff = s.Grouped && other.Grouped, max(s.PutOff, other.PutOff)
 	for column, values := range other.Suspects {
 		if s.Suspects == nil {
 			s.Suspects = map[string]map[string]bool{}

@@ -154,9 +154,6 @@ func parsePlaceholder(text string) (Placeholder, error) {
 // Separator returns the character that sets the template's keys apart from longer ones with the same prefix.
 func (t *Template) Separator() byte { return t.separator }
 
-// IsHashOfFields reports whether this is the [Template.KeyTemplate] of a hash field's template.
-func (t *Template) IsHashOfFields() bool { return t.whole != nil }
-
 // ID identifies the template across restarts.
 func (t *Template) ID() string {
 	if t.whole != nil {

@@ -1,12 +1,16 @@
 // Package sweep walks over a cache and deletes the keys of some templates, where a change's own keys are not known.
+//
+// A goroutine scans each master, and deletes the keys that need no further look. The others go to a goroutine for
+// their template, which reads their values and rows. So whatever fails does so for one template or one master.
 package sweep
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -23,9 +27,6 @@ const (
 	DefaultDeleteRate = 20_000
 )
 
-// scanStep is how many keys one SCAN looks at. Redis serves nobody else meanwhile, for about 0.2 ms.
-const scanStep = 250
-
 // errCacheChanged means that keys may have moved past the cursor.
 var errCacheChanged = errors.New("a Redis master restarted, or slots moved, during the sweep")
 
@@ -35,6 +36,8 @@ type Pass struct {
 	// Source is asked about keys that may be someone else's, and about those that a selective sweep may spare.
 	Source  *canal.Source
 	Catalog *canal.Catalog
+	// Dropped has the last tables of the rules that have none any more.
+	Dropped map[*rules.CompiledRule][]*canal.Table
 	Shapes  rules.Shapes
 	// Examine, if set, tells which keys with no row are copies of one. Without it, those that hold their template's
 	// separator are spared, and the others taken.
@@ -45,119 +48,180 @@ type Pass struct {
 	ScanRate, DeleteRate int
 	// DryRun deletes nothing.
 	DryRun bool
-	// OnStep, if set, is told after each step roughly how many keys it looked at, and which it took.
-	// Its error ends the pass.
+	// Patient waits for slow look-ups. Otherwise their template fails, if it keeps others waiting.
+	Patient bool
+	// OthersWait, if set, reports whether further sweeps wait for this pass to end. Any goroutine may call it.
+	OthersWait func() bool
+	// OnStep, if set, is told after each step roughly how many keys it looked at, and which it took. Calls do not
+	// overlap. Its error ends the scan and fails the pass, though the keys found so far are still dealt with.
 	OnStep func(scanned int, taken []target.Target) error
-	// Spared is set by Run.
+
+	// Spared, and the fields below it, are set by Run.
 	Spared []*Spared
-	// Failed has, after Run, the reason for each template whose sweep must be run again.
+	// Failed has the reason for each template whose sweep must be run again.
 	Failed map[*rules.Template]error
 	// Scanning is how long Run was busy with Redis, without its waits for the database.
 	Scanning time.Duration
 	// TakenLater counts the keys that a dry run would have taken in a second walk, and did not give to OnStep.
 	TakenLater int
-
-	// Dropped has the last tables of the rules that have none any more.
-	Dropped map[*rules.CompiledRule][]*canal.Table
 }
 
-// Run carries out the sweeps. After an error they can be run again, and have noted the masters that are done.
-func (p *Pass) Run(ctx context.Context, sweeps rules.Sweeps) (err error) {
-	began := time.Now()
-	defer func() {
-		p.Scanning, p.Failed = time.Since(began), map[*rules.Template]error{}
-		for template := range sweeps {
-			if err != nil {
-				p.Failed[template] = err
+// Run carries out the sweeps. Its error joins some of those in Failed. The sweeps that failed can be run again, and
+// have noted the masters on which they are done.
+func (p *Pass) Run(ctx context.Context, sweeps rules.Sweeps) error {
+	p.Spared, p.Failed, p.Scanning, p.TakenLater = nil, map[*rules.Template]error{}, 0, 0
+	for open := sweeps; len(open) > 0; {
+		w := newWalk(p, open)
+		w.run(ctx)
+		p.Scanning += w.redisTime.total
+		open = rules.Sweeps{}
+		for _, t := range w.templates {
+			if p.conclude(t) {
+				open[t.template] = t.sweep
 			}
-		}
-	}()
-	for {
-		p.Spared = nil
-		err := p.walk(ctx, sweeps)
-		// A key may have been spared before one with a row showed that its encoding is the template's.
-		again := false
-		p.Spared = slices.DeleteFunc(p.Spared, func(s *Spared) bool {
-			sweep := sweeps[s.Template]
-			early := s.drop(sweep.Encodings)
-			if early > 0 || err != nil && sweep.IsFirst() {
-				sweep.Done, again = nil, true
-			}
-			if p.DryRun {
-				p.TakenLater += early
-			}
-			return s.Count == 0
-		})
-		if !again || err != nil || p.DryRun {
-			return err
 		}
 	}
+	var reasons []error
+	for _, template := range sweeps.Templates() {
+		reasons = append(reasons, p.Failed[template])
+	}
+	return joinSome(reasons)
 }
 
-func (p *Pass) walk(ctx context.Context, sweeps rules.Sweeps) error {
-	layout, err := p.Cache.Layout(ctx)
-	if err != nil {
-		return err
+// conclude records a template's outcome, or reports that it needs another walk.
+func (p *Pass) conclude(t *templateSweep) (again bool) {
+	if t.err != nil {
+		p.Failed[t.template] = t.err
 	}
-	masters, err := p.Cache.Masters(ctx)
-	if err != nil {
-		return err
+	if t.spared.Count == 0 {
+		return false
 	}
-	for _, sweep := range sweeps {
-		if sweep.Layout != layout {
-			sweep.Layout, sweep.Done = layout, nil
-		}
+	// A key may have been spared before one with a row showed that its encoding is the template's. After a failure,
+	// such a one may be yet to come.
+	early := t.spared.drop(t.sweep.Encodings)
+	if early > 0 || t.err != nil && t.spared.dependsOnEncodings() {
+		t.sweep.Done = nil
 	}
-	limiter := func(perSecond, standard int) *rate.Limiter {
-		return rate.NewLimiter(rate.Limit(cmp.Or(perSecond, standard)), scanStep)
+	if p.DryRun {
+		p.TakenLater += early
+	} else if early > 0 && t.err == nil {
+		return true
 	}
-	walk := walk{Pass: p, scans: limiter(p.ScanRate, DefaultScanRate), deletes: limiter(p.DeleteRate, DefaultDeleteRate)}
-	var failures []error
-	var swept []string
-	for _, master := range masters {
-		identity, err := walk.master(ctx, master, sweeps)
-		if err != nil {
-			failures = append(failures, err)
-			continue
-		}
-		swept = append(swept, identity)
+	if t.spared.Count > 0 {
+		p.Spared = append(p.Spared, &t.spared)
 	}
-	if after, err := p.Cache.Layout(ctx); err != nil {
-		return err
-	} else if after != layout {
-		return errCacheChanged
-	}
-	for _, sweep := range sweeps {
-		sweep.Done = slices.Compact(slices.Sorted(slices.Values(slices.Concat(sweep.Done, swept))))
-	}
-	return errors.Join(failures...)
+	return false
 }
 
+// joinSome joins the first few reasons that differ.
+func joinSome(reasons []error) error {
+	const most = 5
+	var some []error
+	for _, err := range reasons {
+		if err != nil && len(some) < most && !slices.ContainsFunc(some, func(have error) bool { return have.Error() == err.Error() }) {
+			some = append(some, err)
+		}
+	}
+	return errors.Join(some...)
+}
+
+// walk is one scan of every master.
 type walk struct {
 	*Pass
-	scans, deletes *rate.Limiter
+	templates            []*templateSweep
+	scanPace, deletePace *rate.Limiter
+	redisTime            stopwatch
+	// turns has an element for each template that is asking the database, and sawLock is set once one has met a lock.
+	turns   chan struct{}
+	sawLock atomic.Bool
+	// holders counts the templates that hold keys for a read of a whole table.
+	holders atomic.Int32
+	// deciders has a goroutine for each template with keys that need a look.
+	deciders sync.WaitGroup
+
+	// mu guards the calls of OnStep and the fields below it.
+	mu sync.Mutex
+	// ended is OnStep's error.
+	ended error
+	// listed has the first keys that a dry run took, since another template may take them too.
+	listed map[target.Target]bool
 }
 
-func (w walk) master(ctx context.Context, master *redisstore.Master, sweeps rules.Sweeps) (identity string, err error) {
-	// A cursor means nothing to another process, and a connection cannot outlive its server.
-	conn := master.Client.Conn()
-	defer conn.Close()
-	if identity, err = master.Identify(ctx, conn); err != nil {
-		return "", err
+func newWalk(p *Pass, sweeps rules.Sweeps) *walk {
+	w := &walk{
+		Pass: p, turns: make(chan struct{}, canal.LookupsAtOnce), listed: map[target.Target]bool{},
+		scanPace:   redisstore.Pace(cmp.Or(p.ScanRate, DefaultScanRate), redisstore.ScanStep),
+		deletePace: redisstore.Pace(cmp.Or(p.DeleteRate, DefaultDeleteRate), redisstore.ScanStep),
 	}
-	templates := slices.DeleteFunc(sweeps.Templates(), func(t *rules.Template) bool { return slices.Contains(sweeps[t].Done, identity) })
-	if len(templates) > 0 {
-		if err := newScan(w, master.Addr, conn, templates, sweeps).run(ctx); err != nil {
-			return "", fmt.Errorf("sweep Redis at %s: %w", master.Addr, err)
+	for _, template := range sweeps.Templates() {
+		w.templates = append(w.templates, newTemplateSweep(w, template, sweeps[template]))
+	}
+	return w
+}
+
+// run gives each template its error, and adds to its sweep the masters on which it is done.
+func (w *walk) run(ctx context.Context) {
+	scans, err := w.scanMasters(ctx)
+	for _, t := range w.templates {
+		reasons := []error{err}
+		done := slices.Clone(t.sweep.Done)
+		for _, s := range scans {
+			if slices.Contains(t.sweep.Done, s.identity) {
+				continue
+			}
+			reason := cmp.Or(t.failures[s.master.Addr], s.err)
+			if reason == nil {
+				done = append(done, s.identity)
+			}
+			reasons = append(reasons, reason)
+		}
+		slices.Sort(done)
+		t.sweep.Done, t.err = done, joinSome(reasons)
+	}
+}
+
+// scanMasters returns when every key that was found has been dealt with. After an error, no scan counts.
+func (w *walk) scanMasters(ctx context.Context) ([]*scan, error) {
+	layout, err := w.Cache.Layout(ctx)
+	if err != nil {
+		return nil, err
+	}
+	masters, err := w.Cache.Masters(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range w.templates {
+		if t.sweep.Layout != layout {
+			t.sweep.Layout, t.sweep.Done = layout, nil
 		}
 	}
-	after, err := master.Identify(ctx, conn)
-	if err != nil {
-		return "", err
+	scans := make([]*scan, len(masters))
+	var group sync.WaitGroup
+	for i, master := range masters {
+		s := &scan{walk: w, master: master}
+		scans[i] = s
+		group.Go(func() { s.err = s.run(ctx) })
 	}
-	migrating, err := master.Migrating(ctx)
-	if err == nil && (after != identity || migrating) {
-		err = errCacheChanged
+	group.Wait()
+	for _, t := range w.templates {
+		if t.queue != nil {
+			close(t.queue)
+		}
 	}
-	return identity, err
+	w.deciders.Wait()
+	if err := cmp.Or(w.ended, ctx.Err()); err != nil {
+		return nil, err
+	}
+	for _, s := range scans {
+		if s.err == nil {
+			group.Go(func() { s.err = s.confirm(ctx) })
+		}
+	}
+	group.Wait()
+	if after, err := w.Cache.Layout(ctx); err != nil {
+		return nil, err
+	} else if after != layout {
+		return nil, errCacheChanged
+	}
+	return scans, nil
 }

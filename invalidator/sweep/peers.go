@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/internal/trouble"
@@ -29,6 +31,8 @@ const (
 	// answerWait is how long a peer has to answer, and silentFor how long one that did not is left alone.
 	answerWait = 3 * time.Second
 	silentFor  = 5 * time.Second
+	// answersAtOnce keeps a question about a locked or slow table from delaying the others.
+	answersAtOnce = 8
 )
 
 // Reply is what another pipeline says of a key. The values are stored, and a higher one outweighs a lower.
@@ -72,13 +76,16 @@ type Peers struct {
 	cache  *redisstore.Store
 	source *canal.Source
 	family atomic.Pointer[[]string]
-	// silent has the time at which each pipeline last failed to answer.
+	// silent has, by [silence], when a pipeline last failed to answer.
 	silent sync.Map
 }
 
+// silence is about one template's outline or, with none, about all.
+type silence struct{ pipeline, outline string }
+
 // NewPeers returns the peers of the pipeline of this name.
 func NewPeers(name string, cache *redisstore.Store, source *canal.Source) *Peers {
-	return &Peers{name: name, cache: cache, source: source}
+	return &Peers{name: name, cache: cache, source: source.Impatient()}
 }
 
 // Sharing returns the other pipelines that have the template. It leaves out those on the very same table, such as
@@ -135,26 +142,41 @@ func (p *Peers) Owners(ctx context.Context, pipelines []string, template *rules.
 
 // ask returns a reply for each target.
 func (p *Peers) ask(ctx context.Context, pipeline string, question peerQuestion) []byte {
-	if at, failed := p.silent.Load(pipeline); !failed || time.Since(at.(time.Time)) > silentFor {
-		ctx, cancel := context.WithTimeout(ctx, answerWait)
+	onAll, onTemplate := silence{pipeline: pipeline}, silence{pipeline, question.Outline}
+	if !p.isSilent(onAll) && !p.isSilent(onTemplate) {
+		limited, cancel := context.WithTimeout(ctx, answerWait)
 		defer cancel()
 		text, _ := json.Marshal(question)
-		if answer, err := p.cache.Ask(ctx, pipeline, text); err == nil && len(answer) == len(question.Targets) {
+		switch answer, err := p.cache.Ask(limited, pipeline, text); {
+		case err == nil && len(answer) == len(question.Targets):
 			return answer
+		case err == nil: // It is running, and cannot read this template's table.
+			p.silent.Store(onTemplate, time.Now())
+		case ctx.Err() == nil:
+			p.silent.Store(onAll, time.Now())
 		}
-		p.silent.Store(pipeline, time.Now())
 	}
 	return slices.Repeat([]byte{byte(NoReply)}, len(question.Targets))
+}
+
+func (p *Peers) isSilent(about silence) bool {
+	at, failed := p.silent.Load(about)
+	return failed && time.Since(at.(time.Time)) <= silentFor
 }
 
 // otherShards returns the pipelines that have the template for other rows. One that also has rows for this one's
 // keys is no shard: those keys are made from both.
 func (p *Peers) otherShards(ctx context.Context, template *rules.Template, table *canal.Table) ([]string, error) {
 	pipelines, err := p.Sharing(ctx, template)
-	if len(pipelines) == 0 {
+	if errors.Is(err, trouble.ErrUnreachable) { // That is no answer, and must not hold back the masters that are up.
+		return nil, nil
+	} else if len(pipelines) == 0 {
 		return nil, err
 	}
-	rows, err := p.source.Sample(ctx, table, template.Rule.KeyColumns, lookupSize)
+	rows, err := p.source.Sample(ctx, table, template.Rule.KeyColumns, keyrows.BatchSize)
+	if err != nil {
+		return nil, err
+	}
 	var own []target.Target
 	for _, row := range rows {
 		if target, state := template.TargetOf(row); state == canal.Known {
@@ -163,7 +185,7 @@ func (p *Peers) otherShards(ctx context.Context, template *rules.Template, table
 	}
 	return slices.DeleteFunc(pipelines, func(name string) bool {
 		return slices.ContainsFunc(p.Owners(ctx, []string{name}, template, table, own), func(o Owner) bool { return o.Reply != HasNoRow })
-	}), err
+	}), nil
 }
 
 // Answer announces this pipeline's templates, and answers questions about them until ctx ends. schema returns the
@@ -179,6 +201,22 @@ func (p *Peers) Answer(
 		byOutline[outline], own.Tables[outline] = append(byOutline[outline], template), append(own.Tables[outline], template.Rule.Tables.String())
 	}
 	text, _ := json.Marshal(own)
+	unanswered := trouble.New(log, "cannot answer another pipeline's question; a shard may take this one's keys for its own",
+		"a question of another pipeline was answered again")
+	answer := func(id, asked string) error {
+		var question peerQuestion
+		_ = json.Unmarshal([]byte(asked), &question) // An empty answer tells the asker that it was not understood.
+		catalog, shapes := schema()
+		// An empty answer in time keeps the asker from taking this pipeline for silent about every template.
+		limited, cancel := context.WithTimeout(ctx, answerWait*2/3)
+		defer cancel()
+		replies, err := p.replies(limited, catalog, shapes, byOutline[question.Outline], question)
+		return errors.Join(err, p.cache.Answer(ctx, p.name, id, replies))
+	}
+	var answering errgroup.Group
+	var begun sync.Map
+	answering.SetLimit(answersAtOnce)
+	defer func() { _ = answering.Wait() }()
 	var lastAsked time.Time
 	for announced, period := false, time.Duration(0); pause.For(ctx, period) == nil; {
 		if names := family(); names != nil && !slices.Equal(names, own.Family) {
@@ -191,17 +229,22 @@ func (p *Peers) Answer(
 		err = errors.Join(err, readErr)
 		for id, asked := range questions {
 			lastAsked = time.Now()
-			var question peerQuestion
-			_ = json.Unmarshal([]byte(asked), &question) // An empty answer tells the asker that it was not understood.
-			catalog, shapes := schema()
-			answer, lookupErr := p.replies(ctx, catalog, shapes, byOutline[question.Outline], question)
-			err = errors.Join(err, lookupErr, p.cache.Answer(ctx, p.name, id, answer))
+			if _, underWay := begun.LoadOrStore(id, true); !underWay {
+				answering.Go(func() error {
+					defer begun.Delete(id)
+					if err := answer(id, asked); ctx.Err() == nil {
+						unanswered.Set(err)
+					}
+					return nil
+				})
+			}
 		}
 		if ctx.Err() == nil && len(p.cache.Down()) == 0 { // An outage has its own message.
 			failing.Set(err)
 		}
 		// A sweep's questions come one after the other.
-		if period = questionPoll; time.Since(lastAsked) < time.Second {
+		period = questionPoll
+		if time.Since(lastAsked) < time.Second {
 			period = redisstore.AnswerPoll
 		}
 	}

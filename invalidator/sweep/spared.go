@@ -34,6 +34,9 @@ func (s *Spared) add(key examined) {
 	if key.Doubtful() {
 		key.Encoding, example = "", s.Template.HideForeignPart(example, key.Matches[0])
 	}
+	if s.kinds == nil {
+		s.kinds = map[string]*sparedKind{}
+	}
 	if s.kinds[key.Encoding] == nil {
 		s.kinds[key.Encoding] = &sparedKind{}
 	}
@@ -46,6 +49,11 @@ func (s *Spared) add(key examined) {
 	default:
 		kind.more = true
 	}
+}
+
+// dependsOnEncodings reports whether some keys were spared only because no key with a row had their encoding.
+func (s *Spared) dependsOnEncodings() bool {
+	return len(s.kinds) > 1 || len(s.kinds) == 1 && s.kinds[""] == nil
 }
 
 // drop forgets the keys of these encodings, and returns their number.

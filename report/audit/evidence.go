@@ -22,10 +22,9 @@ import (
 	"github.com/cachecanal/cachecanal/strategies"
 )
 
-// Examiner returns what a sweep uses to tell the copy of a deleted row from someone else's key. It is for one
-// goroutine at a time.
+// Examiner returns what a sweep uses to tell the copy of a deleted row from someone else's key.
 func Examiner(cache *redisstore.Store, source *canal.Source, verify map[*rules.Template]config.Verify) rules.Examiner {
-	a := &Auditor{Config: Config{Cache: cache, Source: source}, reader: &redisstore.Reader{Store: cache}}
+	a := &Auditor{Config: Config{Cache: cache, Source: source.Impatient()}, reader: &redisstore.Reader{Store: cache}}
 	return func(ctx context.Context, master string, tables []*canal.Table, candidates []rules.Candidate) ([]rules.Evidence, error) {
 		template := candidates[0].Matches[0].Template
 		p := &plan{Verify: verify[template], template: template, oneRow: true}
@@ -224,7 +223,7 @@ func (a *Auditor) fitsQuery(ctx context.Context, q *question) (fits bool, err er
 			q.columns = r.columns
 			return err
 		})
-		if errors.As(err, new(*mysql.MySQLError)) { // A query that a migration broke must not stop the sweep.
+		if errors.As(err, new(*mysql.MySQLError)) && !canal.IsLockWait(err) { // A query that a migration broke must not stop the sweep.
 			return q.isCopy(), nil
 		} else if err != nil {
 			return false, err
