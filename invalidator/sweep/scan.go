@@ -47,6 +47,11 @@ func (s *scan) run(ctx context.Context) error {
 	s.prepare()
 	s.redisTime.start()
 	defer s.redisTime.stop()
+	defer func() {
+		for t := range s.waiting {
+			s.handOver(ctx, t)
+		}
+	}()
 	for cursor := redisstore.KeyCursor(s.keys.ScanPattern(), s.scanPace); len(s.sweeps) > 0 && !cursor.Done(); {
 		keys, err := cursor.Next(ctx, s.conn)
 		if err != nil {
@@ -60,9 +65,6 @@ func (s *scan) run(ctx context.Context) error {
 		if err := s.endStep(ctx, redisstore.ScanStep); err != nil {
 			return err
 		}
-	}
-	for t := range s.waiting {
-		s.handOver(ctx, t)
 	}
 	return nil
 }
