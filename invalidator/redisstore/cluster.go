@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"errors"
+	"net"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -13,7 +14,7 @@ func (s *Store) newClusterClient() *redis.ClusterClient {
 	options.ClusterStateReloadInterval = connLifetime
 	options.NewClient = func(node *redis.Options) *redis.Client {
 		client := redis.NewClient(node)
-		client.AddHook(slotsOnly{})
+		client.AddHook(slotsOnly{s, node.Addr})
 		return client
 	}
 	return redis.NewClusterClient(options)
@@ -21,12 +22,21 @@ func (s *Store) newClusterClient() *redis.ClusterClient {
 
 // slotsOnly has go-redis fall back from CLUSTER SHARDS to CLUSTER SLOTS. With the former it lists masters that have
 // no slots, and will not say whose a key is once its master has failed, so one such key would fail a whole batch.
-type slotsOnly struct{}
+// It also has go-redis pass over a master that is known to hang, and ask the next node.
+type slotsOnly struct {
+	store *Store
+	addr  string
+}
 
-func (slotsOnly) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+func (h slotsOnly) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, command redis.Cmder) error {
-		if _, shards := command.(*redis.ClusterShardsCmd); shards {
+		switch command.(type) {
+		case *redis.ClusterShardsCmd:
 			return errors.ErrUnsupported
+		case *redis.ClusterSlotsCmd:
+			if err, ok := errors.AsType[net.Error](h.store.downErr(h.addr)); ok && err.Timeout() {
+				return err
+			}
 		}
 		return next(ctx, command)
 	}

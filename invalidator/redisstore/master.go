@@ -113,7 +113,14 @@ func (s *Store) Layout(ctx context.Context) (string, error) {
 	if err != nil || t.cluster == nil {
 		return "", err
 	}
-	slots, err := t.cluster.ClusterSlots(ctx).Result() //nolint:staticcheck // See slotsOnly.
+	var node redis.Cmdable = t.cluster
+	if len(s.Down()) > 0 { // The cluster's client would ask any node, and one that hangs takes seconds.
+		masters, _ := s.Masters(ctx)
+		if i := slices.IndexFunc(masters, func(m *Master) bool { return m.Down() == nil }); i >= 0 {
+			node = masters[i].Client
+		}
+	}
+	slots, err := node.ClusterSlots(ctx).Result() //nolint:staticcheck // See slotsOnly.
 	if err != nil {
 		return "", s.Explain(s.config.Addrs[0], err)
 	}
