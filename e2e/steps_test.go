@@ -234,6 +234,11 @@ func (w *world) awaitJobs(wanted func(waiting int64) bool) {
 
 // marked waits until the server has a mark that covers all that has been committed, and can be gone back to.
 func (w *world) marked(server *servers.Redis) {
+	w.markedSo(server, func(m mark.Mark, _ int64) bool { return m.Position != nil && len(m.Behind) == 0 })
+}
+
+// markedSo waits for a mark that is fresh as of now, and passes a further test.
+func (w *world) markedSo(server *servers.Redis, wanted func(m mark.Mark, since int64) bool) {
 	ctx, since := w.t.Context(), time.Now().UnixMilli()
 	servertest.Eventually(w.t, func() error {
 		var marks []string
@@ -246,7 +251,7 @@ func (w *world) marked(server *servers.Redis) {
 		}
 		for _, text := range marks {
 			var m mark.Mark
-			if json.Unmarshal([]byte(text), &m) == nil && m.FreshAsOf > since && m.Position != nil && len(m.Behind) == 0 {
+			if json.Unmarshal([]byte(text), &m) == nil && m.FreshAsOf > since && wanted(m, since) {
 				return nil
 			}
 		}

@@ -116,10 +116,10 @@ func (c *Core) leftOver(w *work, s stage, targets []target.Target) *work {
 	if w.stage == delayedDelete {
 		since = w.due // The planned wait does not count towards a stall.
 	}
-	return &work{
-		stage: s, floor: w.floor, since: since, stalled: w.stalled,
-		targets: own, bytes: target.Bytes(own), templates: c.templatesOf(own),
-	}
+	left := &work{stage: s, floor: w.floor, since: since, stalled: w.stalled, targets: own}
+	left.removeRepeats()
+	left.templates = c.templatesOf(left.targets)
+	return left
 }
 
 func (c *Core) retryLater(w *work, failed target.Failure) {

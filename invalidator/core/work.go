@@ -145,10 +145,14 @@ func (c *Core) merge(added *work) {
 	w.targets, w.bytes = append(w.targets, added.targets...), w.bytes+added.bytes
 	// Repeats are removed each time that the entry has doubled, which costs each target little.
 	if len(w.targets) >= 2*w.distinct {
-		slices.SortFunc(w.targets, target.Compare)
-		w.targets = slices.Compact(w.targets)
-		w.distinct, w.bytes = len(w.targets), target.Bytes(w.targets)
+		w.removeRepeats()
 	}
+}
+
+func (w *work) removeRepeats() {
+	slices.SortFunc(w.targets, target.Compare)
+	w.targets = slices.Compact(w.targets)
+	w.distinct, w.bytes = len(w.targets), target.Bytes(w.targets)
 }
 
 // templatesOf returns the templates that can have made the targets, or nil for all.
