@@ -174,7 +174,7 @@ func (c *Core) isRetrying(kind failure) bool {
 // that keeps changing takes a single place.
 func (c *Core) sendLargeTags() {
 	waiting := c.last(func(w *work) bool { return w.stage == largeTag && w.id == 0 })
-	if waiting == nil {
+	if waiting == nil || !c.reached(waiting.due) {
 		return
 	}
 	sent, busy := 0, map[target.Target]bool{}
@@ -188,6 +188,8 @@ func (c *Core) sendLargeTags() {
 	}
 	free := slices.DeleteFunc(slices.Clone(waiting.targets), func(tag target.Target) bool { return busy[tag] })
 	if len(free) == 0 || sent >= maxLargeTags {
+		waiting.due = c.now.Add(minGrain) // Looking at every step would cost too much with many tags.
+		c.reached(waiting.due)
 		return
 	}
 	c.send(c.add(c.leftOver(waiting, largeTag, free)), Delete{Reason: LargeTag, Targets: free})
