@@ -2,6 +2,7 @@ package script
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -93,6 +94,10 @@ func (r *runner) nextBatch() (batch core.Batch, ok bool) {
 	if batch.State.Position == r.log[last].State.Position {
 		s.completeAsOf = r.now
 	}
+	if s.idleDue.IsZero() || batch.Shapes != nil {
+		maps.Copy(r.shapes, batch.Shapes)
+		batch.Shapes = r.allShapes()
+	}
 	s.at, s.wanted, s.idleDue = batch.State, false, r.now.Add(idlePeriod)
 
 	var sweeps rules.Sweeps
@@ -104,4 +109,14 @@ func (r *runner) nextBatch() (batch core.Batch, ok bool) {
 	batch.VisibleAt = cmp.Or(batch.VisibleAt, r.now)
 	batch.CompleteAsOf, batch.ReadAsOf = cmp.Or(batch.CompleteAsOf, s.completeAsOf), cmp.Or(batch.ReadAsOf, s.completeAsOf)
 	return batch, true
+}
+
+// allShapes takes each column for an integer, unless a commit has given its shape.
+func (r *runner) allShapes() rules.Shapes {
+	shapes := rules.Shapes{}
+	for _, template := range r.rules.Templates {
+		shapes[template.ID()] = slices.Repeat([][]rules.Shape{{{Kind: canal.KindInteger}}}, len(template.Placeholders))
+	}
+	maps.Copy(shapes, r.shapes)
+	return shapes
 }

@@ -11,36 +11,33 @@ import (
 	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
-// maxShownTargets is how many of an action's targets are printed.
-const maxShownTargets = 6
+// maxShown is how many of an action's targets are printed, and how many times one action is under one line.
+const maxShown = 4
 
 // output is what has come of one line.
 type output []outputLine
 
-type outputLine struct {
-	time, text string
-	count      int
-}
+// outputLine has a time if it is an action in a script for people.
+type outputLine struct{ time, text string }
 
 func (o *output) add(text string) { *o = append(*o, outputLine{text: text}) }
 
-// addOnce counts a text that has come before.
-func (o *output) addOnce(time, text string) {
-	if i := slices.IndexFunc(*o, func(l outputLine) bool { return l.text == text }); i >= 0 {
-		(*o)[i].count++
-		return
-	}
-	*o = append(*o, outputLine{time + " ", text, 1})
-}
-
 func (o *output) take() string {
+	counts := map[string]int{}
+	for _, line := range *o {
+		counts[line.text]++
+	}
 	var text strings.Builder
 	for _, line := range *o {
-		text.WriteString(indent + line.time + line.text)
-		if line.count > 1 {
-			fmt.Fprintf(&text, " (%d times)", line.count)
+		switch count := counts[line.text]; {
+		case line.time == "":
+			fmt.Fprintf(&text, "%s%s\n", indent, line.text)
+		case count > maxShown:
+			fmt.Fprintf(&text, "%s%s %s (%d times)\n", indent, line.time, line.text, count)
+			counts[line.text] = 0
+		case count > 0:
+			fmt.Fprintf(&text, "%s%s %s\n", indent, line.time, line.text)
 		}
-		text.WriteByte('\n')
 	}
 	*o = nil
 	return text.String()
@@ -52,14 +49,18 @@ func (r *runner) printAction(action core.Action, held bool) {
 	if held {
 		id = field[core.ID](action, "ID")
 	}
-	switch a := action.(type) {
-	case core.Read, core.ListMasters, core.Visit, core.WriteMark, core.CheckQueue, core.Save:
+	switch action.(type) {
+	case core.Read, core.ListMasters, core.Visit, core.WriteMark, core.CheckQueue, core.AwaitReplica, core.Save:
 		if !held {
 			return
 		}
-		if save, ok := a.(core.Save); ok {
-			action = core.Save{Checkpoint: checkpointGist(save.Checkpoint)}
-		}
+	}
+	switch a := action.(type) {
+	case core.Save:
+		action = core.Save{Checkpoint: checkpointGist(a.Checkpoint)}
+	case core.WriteMark:
+		a.Mark = markGist(a.Mark)
+		action = a
 	case core.Follow:
 		action = core.Follow{From: a.From}
 	case core.Delete:
@@ -67,17 +68,14 @@ func (r *runner) printAction(action core.Action, held bool) {
 		action = a
 	case core.Publish:
 		action = core.Publish{ID: id, Targets: fewTargets(a.Targets)}
-	case core.AwaitReplica:
-		a.ID = id
-		action = a
 	case core.Sweep:
 		action = core.Sweep{Sweeps: withoutDetails(a.Sweeps)}
 	}
-	r.output.addOnce(r.now.Sub(r.origin).String(), r.format(action))
+	r.output = append(r.output, outputLine{r.now.Sub(r.origin).String(), r.format(action)})
 }
 
 func fewTargets(targets []target.Target) []target.Target {
-	if len(targets) <= maxShownTargets {
+	if len(targets) <= maxShown {
 		return targets
 	}
 	return []target.Target{targets[0], target.Key(fmt.Sprintf("and %d more", len(targets)-1))}
@@ -92,6 +90,11 @@ func withoutDetails[K comparable](sweeps map[K]*rules.Sweep) (gist map[K]*rules.
 		gist[key].Detail = ""
 	}
 	return gist
+}
+
+func markGist(m core.Mark) core.Mark {
+	m.Serial, m.Era = 0, ""
+	return m
 }
 
 // checkpointGist keeps the position and the unfinished work.
@@ -117,8 +120,7 @@ func (r *runner) show(parts []string) error {
 			}
 		case "marks":
 			for _, addr := range slices.Sorted(maps.Keys(r.marks)) {
-				mark := r.marks[addr]
-				mark.Serial, mark.Era = 0, ""
+				mark := markGist(r.marks[addr])
 				line := r.line("mark on "+addr+":", mark)
 				if mark.FreshAsOf.IsZero() {
 					line += " fresh-as-of=never"

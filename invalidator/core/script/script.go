@@ -11,7 +11,7 @@
 // script's start. A position is SERVER/FILE:OFFSET, or an offset in db/binlog.1.
 //
 // The runner answers each action at once, as healthy servers would, and prints those that are not routine. An action
-// that comes again under one line is printed once, with a count. The commands:
+// that comes often under one line is printed once, with a count. The commands:
 //
 //	rule FIELDS       adds a rules.Rule for the next start. The default is user:{id} and order:{id}.
 //	config FIELDS     sets the core.Config for the next start.
@@ -46,8 +46,8 @@ import (
 
 const (
 	indent = "  "
-	// warmUp is how long before the script's start a daemon that is running was started.
-	warmUp = 20 * time.Second
+	// warmUp is how long a daemon that is running has run, besides the waits of its first sweeps.
+	warmUp = 10 * time.Second
 	// maxSteps bounds the steps at one instant, so that a core which never rests fails its script.
 	maxSteps = 10_000
 )
@@ -213,7 +213,7 @@ func (r *runner) start(s start) error {
 
 func (r *runner) warmUp() error {
 	end := r.now
-	r.now = end.Add(-warmUp)
+	r.now = end.Add(-warmUp - 2*r.config.SecondDelete)
 	if err := cmp.Or(r.start(start{}), r.runUntil(end)); err != nil {
 		return err
 	}

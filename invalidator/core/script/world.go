@@ -26,6 +26,7 @@ type world struct {
 	saved  []byte
 	log    []commit
 	stream stream
+	shapes rules.Shapes
 }
 
 // answerKey is a kind of event, from one address or from all.
@@ -36,7 +37,7 @@ var recordKeys = [2]string{"mark", "stamp"}
 func newWorld() world {
 	return world{
 		answers: map[answerKey]core.Event{}, marks: map[string]core.Mark{}, log: []commit{{Batch: core.Batch{State: firstState}}},
-		records: map[string][2]core.Record{}, snapshots: map[string][2]core.Record{},
+		records: map[string][2]core.Record{}, snapshots: map[string][2]core.Record{}, shapes: rules.Shapes{},
 	}
 }
 
