@@ -218,6 +218,28 @@ func TestTheStreamWaitsOnceManyDeletesAreUnanswered(t *testing.T) {
 	require.Equal(t, maxSent, d.deleted[First])
 }
 
+func TestLargeTagsThatKeepChangingTakeFewEntriesAndLetTheCheckpointMove(t *testing.T) {
+	d := newDriver(t, Config{})
+	var emptying []ID
+	d.answer = func(action Action) (Event, bool) {
+		a, ok := action.(Delete)
+		if ok && a.Reason == LargeTag {
+			emptying = append(emptying, a.ID)
+			return nil, true
+		}
+		return Deleted{ID: a.ID, LargeTags: a.Targets}, ok
+	}
+	for round := range 500 {
+		d.run(10, time.Millisecond, func(i int) []target.Target { return []target.Target{target.Tag(strconv.Itoa((round + i) % 20))} })
+		require.LessOrEqual(t, len(emptying), maxLargeTags)
+		oldest := emptying[0]
+		emptying = emptying[1:]
+		d.step(Deleted{ID: oldest})
+	}
+	require.LessOrEqual(t, d.mostEntries, 2*maxLargeTags+1)
+	require.Greater(t, d.Checkpoint().Source.Position.Offset, d.offset-10*3*maxLargeTags)
+}
+
 func TestAKeyThatIsTooLongForTheQueueWaitsForRedis(t *testing.T) {
 	d, down := newDriver(t, Config{HasQueue: true}), true
 	before, published := d.offset, []target.Target{}

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -100,7 +101,13 @@ func (e Deleted) applyTo(c *Core) {
 			c.retryLater(w, failed)
 		}
 		if len(e.LargeTags) > 0 {
-			c.merge(c.leftOver(w, largeTag, e.LargeTags))
+			c.emptyLater(w, e.LargeTags)
+		}
+		if w.stage == largeTag {
+			for _, next := range c.take(func(next *work) bool { return next.after == e.ID }) {
+				next.after = 0
+				c.merge(next)
+			}
 		}
 	}
 }
@@ -170,31 +177,47 @@ func (c *Core) isRetrying(kind failure) bool {
 	return c.last(func(w *work) bool { return w.stage == failedDelete && w.failure == kind && w.id != 0 && !w.publishing }) != nil
 }
 
-// sendLargeTags empties large tags apart from all else. A tag that is being emptied waits for that to end, so one
-// that keeps changing takes a single place.
-func (c *Core) sendLargeTags() {
-	waiting := c.last(func(w *work) bool { return w.stage == largeTag && w.id == 0 })
-	if waiting == nil || !c.reached(waiting.due) {
-		return
+// emptyLater records large tags. One that is being emptied waits for that to end, so one that keeps changing takes a
+// single place. It shares an entry only with those that wait for the same delete, so each entry is sent whole.
+func (c *Core) emptyLater(w *work, tags []target.Target) {
+	groups := map[ID][]target.Target{}
+	for _, tag := range tags {
+		id := c.emptying(tag)
+		groups[id] = append(groups[id], tag)
 	}
-	sent, busy := 0, map[target.Target]bool{}
+	for _, id := range slices.Sorted(maps.Keys(groups)) {
+		left := c.leftOver(w, largeTag, groups[id])
+		left.after = id
+		c.merge(left)
+	}
+}
+
+// emptying returns the delete that is emptying the tag, or zero.
+func (c *Core) emptying(tag target.Target) ID {
+	for _, w := range c.unfinished {
+		if w.stage != largeTag || w.id == 0 {
+			continue
+		}
+		if _, found := slices.BinarySearchFunc(w.targets, tag, target.Compare); found {
+			return w.id
+		}
+	}
+	return 0
+}
+
+// sendLargeTags empties large tags apart from all else.
+func (c *Core) sendLargeTags() {
+	sent := 0
 	for _, w := range c.unfinished {
 		if w.stage == largeTag && w.id != 0 {
 			sent++
-			for _, tag := range w.targets {
-				busy[tag] = true
-			}
 		}
 	}
-	free := slices.DeleteFunc(slices.Clone(waiting.targets), func(tag target.Target) bool { return busy[tag] })
-	if len(free) == 0 || sent >= maxLargeTags {
-		waiting.due = c.now.Add(minGrain) // Looking at every step would cost too much with many tags.
-		c.reached(waiting.due)
-		return
-	}
-	c.send(c.add(c.leftOver(waiting, largeTag, free)), Delete{Reason: LargeTag, Targets: free})
-	c.take(func(w *work) bool { return w == waiting })
-	if rest := slices.DeleteFunc(waiting.targets, func(tag target.Target) bool { return !busy[tag] }); len(rest) > 0 {
-		c.merge(c.leftOver(waiting, largeTag, rest))
+	for _, w := range c.unfinished {
+		if w.stage == largeTag && w.id == 0 && w.after == 0 && sent < maxLargeTags {
+			w.removeRepeats() // That sorts them too, for emptying to search.
+			c.send(w, Delete{Reason: LargeTag, Targets: slices.Clone(w.targets)})
+			sent++
+		}
 	}
 }

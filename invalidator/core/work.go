@@ -56,6 +56,8 @@ type work struct {
 	since, due time.Time
 	// id is that of the action under way for it, or zero.
 	id ID
+	// after, unless zero, is the delete that is emptying its large tags already.
+	after ID
 
 	// targets, or for delayed work packed, are to be deleted. bytes is their memory.
 	targets []target.Target
@@ -129,7 +131,7 @@ func (c *Core) floorOf(match func(*work) bool) *progress {
 func (c *Core) merge(added *work) {
 	added.id = 0
 	w := c.last(func(w *work) bool {
-		return w.stage == added.stage && w.failure == added.failure && w.stalled == added.stalled && w.id == 0
+		return w.stage == added.stage && w.failure == added.failure && w.stalled == added.stalled && w.after == added.after && w.id == 0
 	})
 	if w == nil {
 		c.add(added)
