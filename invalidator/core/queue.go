@@ -81,7 +81,9 @@ func (e QueueChecked) applyTo(c *Core) {
 	}
 	checked := c.takeID(e.ID)
 	if e.Drained && e.RequestErr == nil && len(checked) > 0 {
-		c.log(slog.LevelInfo, "the deletes that waited in Kafka are done")
+		if c.last(func(w *work) bool { return w.stage == inQueue }) == nil {
+			c.log(slog.LevelInfo, "the deletes that waited in Kafka are done")
+		}
 		return
 	}
 	moved := 0 < e.Jobs && e.Jobs < q.fewestJobs
