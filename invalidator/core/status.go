@@ -9,6 +9,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // CaughtUpLag is the most that a daemon which is ready can be behind.
@@ -73,6 +74,7 @@ func (c *Core) Status(now time.Time) Status {
 			s.MastersChecked = s.MastersChecked && m.checked
 		}
 	}
+	var largeTags []target.Target
 	for _, w := range c.unfinished {
 		s.PendingSweeps += len(w.sweeps)
 		switch w.stage {
@@ -82,7 +84,7 @@ func (c *Core) Status(now time.Time) Status {
 			s.Queued, s.QueueErr = true, cmp.Or(s.QueueErr, w.err)
 		case largeTag:
 			if now.Sub(w.since) > CaughtUpLag {
-				s.LargeTags += len(w.targets)
+				largeTags = append(largeTags, w.targets...)
 			}
 		case readySweep:
 			s.SweepErrs = addReason(s.SweepErrs, w.err)
@@ -94,6 +96,9 @@ func (c *Core) Status(now time.Time) Status {
 			}
 		}
 	}
+	// A tag that changes while it is emptied is in two entries.
+	slices.SortFunc(largeTags, target.Compare)
+	s.LargeTags = len(slices.Compact(largeTags))
 	if saved := c.disk.saved; saved != nil {
 		// Until the checkpoint says that a sweep is done, a crash would bring it back.
 		s.Saved, s.PendingSweeps = &saved.Source.Position, max(s.PendingSweeps, len(saved.Sweeps))
