@@ -8,14 +8,14 @@ import (
 	"sync"
 )
 
-type deed struct {
+type phrase struct {
 	action *regexp.Regexp
 	words  string
 }
 
-// deeds puts each action into words. The first match counts.
-var deeds = sync.OnceValue(func() (deeds []deed) {
-	for _, d := range [][2]string{
+// phrases puts each action into words. The first match counts.
+var phrases = sync.OnceValue(func() (phrases []phrase) {
+	for _, p := range [][2]string{
 		{`GET → miss`, "looks in the cache and finds nothing"},
 		{`GET → lease`, "looks in the cache and finds a lease"},
 		{`GET → ([^,]+), lag (.+)`, "finds $1 in the cache, with the daemon $2 behind"},
@@ -46,9 +46,9 @@ var deeds = sync.OnceValue(func() (deeds []deed) {
 		{`SSCAN`, "lists the tag's keys"},
 		{`SREM`, "takes the key out of the tag"},
 	} {
-		deeds = append(deeds, deed{regexp.MustCompile("^" + d[0] + "$"), d[1]})
+		phrases = append(phrases, phrase{regexp.MustCompile("^" + p[0] + "$"), p[1]})
 	}
-	return deeds
+	return phrases
 })
 
 // caption sets each step's Caption. A search does it only for the schedule that it shows.
@@ -88,9 +88,9 @@ func (s Step) withoutFault() string {
 }
 
 func wordsFor(action string) string {
-	for _, d := range deeds() {
-		if d.action.MatchString(action) {
-			return d.action.ReplaceAllString(action, d.words)
+	for _, p := range phrases() {
+		if p.action.MatchString(action) {
+			return p.action.ReplaceAllString(action, p.words)
 		}
 	}
 	return "sends " + action // Only a strategy of the user's own has other actions.

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/cachecanal/cachecanal/invalidator/core"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 	"github.com/cachecanal/cachecanal/strategies"
 )
 
@@ -31,6 +33,9 @@ func (p *play) cast(strategy strategies.Strategy) error {
 	if p.scenario.Bounded && strategy.Leased {
 		options.MaxStaleness, p.bounded = maxStaleness, true
 	}
+	if strategy.Daemon || p.bounded {
+		p.startDaemon()
+	}
 	if p.scenario.DaemonDown && strategy.Daemon {
 		p.enter(daemonLane, &part{}, func() {
 			p.record(Step{Lane: daemonLane, Action: "goes down"})
@@ -53,15 +58,31 @@ func (p *play) cast(strategy strategies.Strategy) error {
 		}
 		if writer := i - p.scenario.Readers; writer >= 0 {
 			p.writing++
-			p.enter(laneName("writer", writer, p.scenario.Writers), &part{writer: true}, func() {
-				p.write(cache, InitialStock-1-writer, strategy.Daemon && !p.scenario.DaemonDown)
-			})
+			p.enter(laneName("writer", writer, p.scenario.Writers), &part{writer: true}, func() { p.write(cache, InitialStock-1-writer) })
 			continue
 		}
 		previous = &part{reader: true, follows: previous}
 		p.enter(laneName("reader", i, p.scenario.Readers), previous, func() { p.read(cache) })
 	}
 	return nil
+}
+
+func (p *play) startDaemon() {
+	config := core.Config{SecondDelete: secondDelete}
+	if p.scenario.Tagged {
+		config.SecondDelete = 0 // Under a lease the first pass over a tag has to be enough, and a second would hide its faults.
+	}
+	if p.scenario.DaemonWaits && p.scenario.ReadFrom == Replica {
+		config.Replicas = []string{replicaAddr}
+	}
+	d := newDaemon(p.world, p, &actor{process: &process{name: daemonLane}}, config)
+	if p.bounded {
+		d.leaveMark()
+		p.store = scheduledStore{WithLag(p.servers.Store, d.lag), p.perform}
+	}
+	if !p.scenario.DaemonDown {
+		p.daemon = d
+	}
 }
 
 func laneName(role string, index, count int) string {
@@ -105,34 +126,35 @@ func (p *play) read(cache *strategies.Cache[int]) {
 	p.record(step)
 }
 
-func (p *play) write(cache *strategies.Cache[int], stock int, daemon bool) {
+func (p *play) write(cache *strategies.Cache[int], stock int) {
 	defer func() { p.writing-- }()
 	if p.scenario.Tagged {
-		_ = cache.Write(p.ctx, p.tags(), func(context.Context, *strategies.Change[int]) error { return p.commit(stock, daemon) })
+		_ = cache.Write(p.ctx, p.tags(), func(context.Context, *strategies.Change[int]) error { return p.commit(stock) })
 		return
 	}
 	// The only error is a commit's lost reply, which the history shows.
 	_ = cache.Write(p.ctx, []string{stockKey}, func(_ context.Context, change *strategies.Change[int]) error {
 		change.Set(stockKey, stock)
-		return p.commit(stock, daemon)
+		return p.commit(stock)
 	})
 }
 
-func (p *play) commit(stock int, daemon bool) error {
-	database, visible, replicated := p.servers.Database, p.world.NewSignal(), p.world.NewSignal()
+func (p *play) commit(stock int) error {
+	database := p.servers.Database
+	// The barrier holds a transaction back until it is visible.
+	early := p.scenario.EarlyEvent && !p.scenario.DaemonWaits
 	log := func() error {
-		if daemon {
-			p.enter(daemonLane, &part{}, func() { p.invalidate(visible, replicated) })
+		if early {
+			p.sendToDaemon()
 		}
 		return database.Update(p.ctx, stock)
 	}
 	publish := func() error {
-		visible.Fire()
+		if !early {
+			p.sendToDaemon()
+		}
 		if p.scenario.ReadFrom == Replica {
-			p.enter(replicaLane, &part{}, func() {
-				_ = p.step(internal, "catches up", func() error { return database.CopyTo(p.ctx, Replica) })
-				replicated.Fire()
-			})
+			p.enter(replicaLane, &part{}, p.replicate)
 		}
 		return database.Commit(p.ctx)
 	}
@@ -149,22 +171,33 @@ func (p *play) commit(stock int, daemon bool) error {
 	})
 }
 
-// invalidate is the daemon's work for one transaction.
-func (p *play) invalidate(visible, replicated strategies.Signal) {
-	if p.scenario.DaemonWaits {
-		visible.Wait(p.ctx, never)
+func (p *play) sendToDaemon() {
+	switch {
+	case p.daemon == nil:
+	case p.scenario.Tagged:
+		p.daemon.receive(target.Tag(stockTag))
+	default:
+		p.daemon.receive(target.Key(stockKey))
 	}
+}
+
+func (p *play) replicate() {
+	_ = p.step(internal, "catches up", func() error { return p.servers.Database.CopyTo(p.ctx, Replica) })
+	if p.daemon != nil {
+		p.daemon.replicaCaughtUp()
+	}
+}
+
+// startDelete implements [daemonHost]. Deletes of the one key are alike, so they land in the order sent, under one name.
+func (p *play) startDelete(targets []target.Target, done func(error)) {
+	role := &part{follows: p.lastDelete}
+	p.lastDelete = role
 	if p.scenario.Tagged {
-		p.emptyTag()
+		p.world.spawn(p.daemon.owner.process, role, func() { done(p.emptyTag()) })
 		return
 	}
-	deleteWithRetry(p.ctx, p.world, p.store, stockKey)
-	if p.scenario.DaemonWaits && p.scenario.ReadFrom == Replica {
-		replicated.Wait(p.ctx, never)
-		deleteWithRetry(p.ctx, p.world, p.store, stockKey)
-	}
-	p.world.sleep(secondDelete)
-	deleteWithRetry(p.ctx, p.world, p.store, stockKey)
+	role.id = daemonLane
+	p.world.spawn(p.daemon.owner.process, role, func() { done(p.store.Delete(p.ctx, keysOf(targets))) })
 }
 
 func (p *play) tags() []string {
@@ -174,28 +207,24 @@ func (p *play) tags() []string {
 	return nil
 }
 
-// emptyTag is the daemon's first pass over a tag. Under a lease, that has to be enough.
-func (p *play) emptyTag() {
+// emptyTag sends the commands that redisstore does for a tag.
+func (p *play) emptyTag() error {
 	member := false
 	_ = p.step(internal, "SSCAN", func() error {
 		member = p.memory.find(stockTag).members[stockKey]
 		return nil
 	})
 	if !member {
-		return
+		return nil
 	}
-	deleteWithRetry(p.ctx, p.world, p.store, stockKey)
+	if err := p.store.Delete(p.ctx, []string{stockKey}); err != nil {
+		return err
+	}
 	_ = p.step(internal, "SREM", func() error {
 		delete(p.memory.find(stockTag).members, stockKey)
 		return nil
 	})
-	deleteWithRetry(p.ctx, p.world, p.store, stockKey)
-}
-
-func deleteWithRetry(ctx context.Context, w *world, store strategies.Store, key string) {
-	for store.Delete(ctx, []string{key}) != nil {
-		w.sleep(retryPause)
-	}
+	return p.store.Delete(p.ctx, []string{stockKey})
 }
 
 func (p *play) step(kind operationKind, action string, apply func() error) error {

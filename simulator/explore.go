@@ -59,12 +59,12 @@ func Explore(ctx context.Context, strategy strategies.Strategy, scenario Scenari
 	if err := scenario.validate(); err != nil {
 		return Result{}, fmt.Errorf("scenario %q: %w", scenario.Name, err)
 	}
-	var ws workers
-	defer ws.close()
+	var r runner
+	defer r.close()
 	result := Result{Strategy: strategy.Name, Scenario: scenario.Name, Complete: true}
 	var search search
 	for {
-		history, err := runPlay(ctx, &ws, strategy, scenario, nil, search.choose)
+		history, err := r.run(ctx, strategy, scenario, nil, search.choose)
 		if err == nil && search.depth < len(search.path) {
 			err = errNondeterministic
 		}
@@ -120,6 +120,7 @@ func (r *Result) add(h History, scenario Scenario) {
 	}
 	if r.Schedules == 0 || cmp.Or(worse, cmp.Compare(len(r.Example.Steps), len(h.Steps))) > 0 {
 		r.Example = h
+		r.Example.Schedule, r.Example.Steps = slices.Clone(h.Schedule), slices.Clone(h.Steps)
 	}
 	r.Schedules++
 	r.Complete = r.Complete && !h.CutShort

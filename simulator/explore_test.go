@@ -185,7 +185,8 @@ func TestAnUnfinishedSearchNeverSaysNo(t *testing.T) {
 func TestAStrategyThatDoesNotRepeatItselfIsRefused(t *testing.T) {
 	strategy, runs := strategies.DBThenDelete(), 0
 	strategy.Write = func(ctx context.Context, u *strategies.Update) {
-		if runs++; runs%2 == 1 {
+		runs++
+		if runs%2 == 1 {
 			u.Run(ctx)
 		}
 	}

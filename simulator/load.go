@@ -141,7 +141,8 @@ func runTraffic(ctx context.Context, config LoadConfig, strategy strategies.Stra
 		nextKey = rand.NewZipf(keys, config.Skew, 1, uint64(config.Keys-1)).Uint64
 	}
 	err = t.run(0, func(random *rand.Rand) {
-		if key := strconv.FormatUint(nextKey(), 10); random.Float64() < config.WriteShare {
+		key := strconv.FormatUint(nextKey(), 10)
+		if random.Float64() < config.WriteShare {
 			t.write(t.pick(random), key)
 		} else {
 			t.read(t.pick(random), key)
@@ -158,7 +159,8 @@ func (t trace) result(strategy string, end time.Duration) LoadResult {
 		}
 	}
 	for _, w := range t.windows(end) {
-		if lengths = append(lengths, w.length); !w.stuck {
+		lengths = append(lengths, w.length)
+		if !w.stuck {
 			healed = append(healed, w.length)
 		}
 	}

@@ -144,7 +144,7 @@ func (s *MemoryStore) Expiry(_ context.Context, key string) (strategies.Expiry, 
 	return strategies.Expiry{Deadline: entry.expires.Milliseconds(), Left: entry.expires - s.now()}, nil
 }
 
-// WithLag returns store with a model in place of the daemon's marks.
+// WithLag returns a store that asks lag how old the daemon's mark is, and reads none from Redis.
 func WithLag(store strategies.Store, lag func() time.Duration) strategies.Store {
 	return laggingStore{store, lag}
 }

@@ -29,13 +29,16 @@ type play struct {
 	world    *world
 	servers  Servers
 	// memory is the simulated cache, which servers has unless it was given another.
-	memory  *MemoryStore
-	store   strategies.Store
-	actors  []*actor
-	writing int
-	faulted bool
-	bounded bool
-	history History
+	memory *MemoryStore
+	store  strategies.Store
+	// daemon is nil unless one is running. lastDelete is the latest of its deletes.
+	daemon     *daemon
+	lastDelete *part
+	actors     []*actor
+	writing    int
+	faulted    bool
+	bounded    bool
+	history    History
 	// err is a failure of the real servers or of the chooser.
 	err error
 }
@@ -44,7 +47,7 @@ type play struct {
 type part struct {
 	id             string
 	reader, writer bool
-	// follows is the reader that starts before this one. Readers are alike, so other orders would add nothing.
+	// follows is the reader, or the daemon's delete, that starts before this one. They are alike, so other orders would add nothing.
 	follows *part
 	started bool
 	next    *operation
@@ -69,21 +72,26 @@ func (m move) String() string {
 	return partOf(m.actor).id + ":" + string(m.fault)
 }
 
-// runPlay runs one schedule, on simulated servers if it is given none.
-func runPlay(
-	ctx context.Context, ws *workers, strategy strategies.Strategy, scenario Scenario, servers *Servers,
+// runner runs one schedule after another, and keeps its memory between them.
+type runner struct {
+	workers
+	last History
+}
+
+// run runs one schedule, on simulated servers if it is given none. The history is valid until the next run.
+func (r *runner) run(
+	ctx context.Context, strategy strategies.Strategy, scenario Scenario, servers *Servers,
 	choose func([]move) (move, error),
 ) (History, error) {
 	p := &play{ctx: ctx, scenario: scenario}
-	p.world = &world{random: rand.New(rand.NewPCG(1, 1)), workers: ws, onSpawn: p.admit, onExit: func(*actor) {}}
-	now := func() time.Duration { return p.world.now }
-	p.memory = NewMemoryStore(now)
+	p.world = &world{random: rand.New(rand.NewPCG(1, 1)), workers: &r.workers, onSpawn: p.admit, onExit: func(*actor) {}}
+	p.memory = NewMemoryStore(func() time.Duration { return p.world.now })
 	p.servers = *cmp.Or(servers, &Servers{
 		Store:    p.memory,
 		Database: &memoryDatabase{stock: [3]int{InitialStock, InitialStock, InitialStock}},
 	})
-	p.store = scheduledStore{WithLag(p.servers.Store, now), p.perform} // Only a daemon that went down at the start is asked.
-	p.history.Steps = make([]Step, 0, 16)
+	p.store = scheduledStore{p.servers.Store, p.perform}
+	p.history = History{Schedule: r.last.Schedule[:0], Steps: r.last.Steps[:0]}
 	defer p.dismiss()
 	if err := p.cast(strategy); err != nil {
 		return History{}, err
@@ -91,10 +99,12 @@ func runPlay(
 	p.record(Step{Action: "start"})
 	var moves []move
 	for p.world.settle(); p.err == nil; p.world.settle() {
-		if moves = p.appendMoves(moves[:0]); len(moves) == 0 {
+		moves = p.appendMoves(moves[:0])
+		if len(moves) == 0 {
 			break
 		}
-		if p.history.CutShort = len(p.history.Schedule) == maxMoves; p.history.CutShort {
+		if len(p.history.Schedule) == maxMoves {
+			p.history.CutShort = true
 			break
 		}
 		chosen, err := choose(moves)
@@ -105,6 +115,7 @@ func runPlay(
 		p.make(chosen)
 	}
 	p.history.judge()
+	r.last = p.history
 	return p.history, p.err
 }
 
@@ -112,16 +123,24 @@ func (p *play) admit(a, _ *actor) {
 	if a.role == nil {
 		a.role = &part{}
 	}
-	namesakes := 0
-	for _, other := range p.actors {
-		if other.process.name == a.process.name {
-			namesakes++
-		}
-	}
-	if partOf(a).id = strings.ReplaceAll(a.process.name, " ", "-"); namesakes > 0 {
-		partOf(a).id += "." + strconv.Itoa(namesakes+1)
+	if partOf(a).id == "" {
+		partOf(a).id = p.newID(a.process.name)
 	}
 	p.actors = append(p.actors, a)
+}
+
+// newID names an actor after its process, with a number if it is not the first there.
+func (p *play) newID(process string) string {
+	id, earlier := strings.ReplaceAll(process, " ", "-"), 0
+	for _, other := range p.actors {
+		if other.process.name == process {
+			earlier++
+		}
+	}
+	if earlier > 0 {
+		id += "." + strconv.Itoa(earlier+1)
+	}
+	return id
 }
 
 // dismiss unwinds the actors that are left, to free their workers.
@@ -138,8 +157,8 @@ func (p *play) appendMoves(moves []move) []move {
 	timeMayPass := true
 	for _, a := range p.actors {
 		role := partOf(a)
-		waitsToStart := role.reader && !role.started &&
-			(role.follows != nil && !role.follows.started || p.scenario.ReadAfterWrite && p.writing > 0)
+		waitsToStart := !role.started &&
+			(role.follows != nil && !role.follows.started || role.reader && p.scenario.ReadAfterWrite && p.writing > 0)
 		if !ready(a) || waitsToStart {
 			continue
 		}
@@ -227,7 +246,8 @@ func (p *play) perform(o operation) error {
 	case LoseReply:
 		step.Action += unanswered
 	}
-	if p.record(step); role.fault != NoFault {
+	p.record(step)
+	if role.fault != NoFault {
 		return errInjected
 	}
 	return nil
@@ -251,11 +271,12 @@ func Replay(
 	if err := scenario.validate(); err != nil {
 		return History{}, fmt.Errorf("scenario %q: %w", scenario.Name, err)
 	}
-	var ws workers
-	defer ws.close()
+	var r runner
+	defer r.close()
 	made := 0
-	history, err := runPlay(ctx, &ws, strategy, scenario, servers, func(moves []move) (move, error) {
-		if made++; made > len(schedule) {
+	history, err := r.run(ctx, strategy, scenario, servers, func(moves []move) (move, error) {
+		made++
+		if made > len(schedule) {
 			return move{}, ScheduleError(fmt.Sprintf("the schedule ends early: continue it with one of %v", moves))
 		}
 		i := slices.IndexFunc(moves, func(m move) bool { return m.String() == schedule[made-1] })

@@ -46,17 +46,13 @@ const (
 	stockKey     = "stock"
 	stockTag     = "tag"
 	maxStaleness = 5 * time.Second
-
-	// The daemon's default second_delete, and its pause before it tries a failed delete again.
-	secondDelete = time.Second
-	retryPause   = 100 * time.Millisecond
 )
 
 // Assumptions are what every exhaustive verdict takes for granted.
 var Assumptions = []string{
-	"The strategies are the code that ships. Redis, the database and the daemon are models.",
+	"The strategies and the daemon's core are the code that ships. Redis, the database and its binlog are models.",
 	"Each operation is atomic, and at most one fault happens in a schedule.",
-	"The daemon runs beside binlog and lease only. It deletes after each commit, retries, and deletes again 1s later.",
+	"The daemon runs beside binlog and lease only. It deletes after each commit, retries, and has a second_delete of 1s.",
 	"Redis forgets nothing, and a value's TTL does not end within a scenario.",
 }
 
@@ -149,7 +145,7 @@ func (s Scenario) validate() error {
 	case s.EarlyEvent && s.Writers > 1:
 		return errors.New("EarlyEvent takes one writer")
 	case s.Bounded && !s.DaemonDown:
-		return errors.New("a Bounded scenario needs DaemonDown, since no other lag is modelled")
+		return errors.New("a Bounded scenario needs DaemonDown, since a daemon that is up writes no marks here")
 	case s.Tagged && s.Warm:
 		return errors.New("a Tagged scenario starts cold: turn off Warm")
 	case s.ReadFrom == Snapshot && s.Readers > 1:

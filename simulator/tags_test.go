@@ -26,13 +26,13 @@ func withoutDaemon(strategy strategies.Strategy) strategies.Strategy {
 
 // stuckInSample runs seeded schedules of a cast that is too large to enumerate.
 func stuckInSample(t *testing.T, strategy strategies.Strategy, servers func() *Servers) (stuck int) {
-	var ws workers
-	defer ws.close()
+	var r runner
+	defer r.close()
 	random, scenario := rand.New(rand.NewPCG(1, 1)), Scenario{Writers: 2, Readers: 3, SlowReaders: true, Tagged: true}
 	for range 1500 {
 		// Some actors are much slower than others, as races need.
 		speeds := map[*actor]float64{}
-		history, err := runPlay(t.Context(), &ws, strategy, scenario, servers(), func(moves []move) (chosen move, _ error) {
+		history, err := r.run(t.Context(), strategy, scenario, servers(), func(moves []move) (chosen move, _ error) {
 			best := -1.0
 			for _, m := range moves {
 				if speeds[m.actor] == 0 || random.IntN(8) == 0 {

@@ -2,11 +2,14 @@ package simulator
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strconv"
 	"time"
 
+	"github.com/cachecanal/cachecanal/invalidator/core"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 	"github.com/cachecanal/cachecanal/strategies"
 )
 
@@ -23,9 +26,12 @@ type traffic struct {
 	rows    map[string]int
 	version int
 	exists  func(key string) bool
-	// repairs counts, by key, the writes and the daemon's jobs that are under way.
+	// repairs counts, by key, the writes that are under way and the transactions that the daemon has not finished.
 	repairs map[string]int
-	trace   trace
+	// daemon is nil unless the strategy has one. finished is how much of its log has been taken off repairs.
+	daemon   *daemon
+	finished int
+	trace    trace
 }
 
 type client struct {
@@ -33,8 +39,8 @@ type client struct {
 	cache   *strategies.Cache[int]
 }
 
-// errand is an actor's role in traffic. Background work inherits it.
-type errand struct {
+// task is an actor's role in traffic. Background work inherits it.
+type task struct {
 	key             string
 	repairs, daemon bool
 }
@@ -52,6 +58,9 @@ func newTraffic(ctx context.Context, config LoadConfig, options strategies.Optio
 	t.store = scheduledStore{t.memory, t.perform}
 	options.Runtime, options.Hooks.Error = t.world, func(string, error) {}
 	t.options = options
+	if options.Strategy.Daemon {
+		t.daemon = newDaemon(t.world, t, &actor{process: &process{}, role: task{daemon: true}}, core.Config{SecondDelete: secondDelete})
+	}
 	_, err := strategies.NewOnStore[int](t.store, options)
 	return t, err
 }
@@ -62,13 +71,20 @@ func (t *traffic) run(from time.Duration, request func(*rand.Rand)) error {
 	defer t.world.workers.close()
 	t.trace.reads = slices.Grow(t.trace.reads, int(t.config.Rate*(t.config.Duration-from).Seconds()))
 	random := rand.New(rand.NewPCG(t.config.Seed, 2))
-	t.world.spawn(&process{}, errand{}, func() {
+	t.world.spawn(&process{}, task{}, func() {
 		for t.world.sleep(from); t.world.now < t.config.Duration; {
 			request(random)
 			t.world.sleep(time.Duration(random.ExpFloat64() / t.config.Rate * float64(time.Second)))
 		}
 	})
-	return t.world.runTimed(t.ctx)
+	if err := t.world.runTimed(t.ctx); err != nil {
+		return err
+	}
+	// Otherwise the stale values that it has left would count as being repaired, and not as stuck.
+	if t.daemon != nil && t.finished < len(t.daemon.log) {
+		return fmt.Errorf("the daemon's core went idle with %d transactions unfinished", len(t.daemon.log)-t.finished)
+	}
+	return nil
 }
 
 // pick returns a client, and restarts it if it crashed.
@@ -82,7 +98,7 @@ func (t *traffic) pick(random *rand.Rand) client {
 }
 
 func (t *traffic) read(c client, key string) {
-	t.world.spawn(c.process, errand{key: key}, func() {
+	t.world.spawn(c.process, task{key: key}, func() {
 		began := t.world.now
 		version, err := c.cache.Get(t.ctx, key, func(context.Context) (version int, err error) {
 			t.trace.loads = append(t.trace.loads, t.world.now)
@@ -107,14 +123,14 @@ func (t *traffic) read(c client, key string) {
 func (t *traffic) write(c client, key string) {
 	t.version++
 	version := t.version
-	t.world.spawn(c.process, errand{key: key, repairs: true}, func() {
+	t.world.spawn(c.process, task{key: key, repairs: true}, func() {
 		began := t.world.now
 		_ = c.cache.Write(t.ctx, []string{key}, func(_ context.Context, change *strategies.Change[int]) error {
 			change.Set(key, version)
 			return t.perform(operation{kind: databaseWrite, apply: func() error {
 				t.rows[key] = version
-				if t.options.Strategy.Daemon {
-					t.world.spawn(&process{}, errand{key: key, repairs: true, daemon: true}, func() { t.invalidate(key) })
+				if t.daemon != nil {
+					t.sendToDaemon(key)
 				}
 				return nil
 			}})
@@ -123,17 +139,35 @@ func (t *traffic) write(c client, key string) {
 	})
 }
 
-func (t *traffic) invalidate(key string) {
-	t.world.sleep(t.config.Binlog.sample(t.world.random))
-	deleteWithRetry(t.ctx, t.world, t.store, key)
-	t.world.sleep(secondDelete)
-	deleteWithRetry(t.ctx, t.world, t.store, key)
+// sendToDaemon gives each transaction its own latency, so they may arrive in any order. Deletes need none.
+func (t *traffic) sendToDaemon(key string) {
+	t.repairs[key]++
+	t.world.addTimer(t.config.Binlog.sample(t.world.random), &timer{
+		sleeper: sleeper{actor: t.daemon.owner}, f: func() { t.daemon.receive(target.Key(key)) },
+	})
+}
+
+// startDelete implements [daemonHost]. A batch is one round trip, which fails as a whole.
+func (t *traffic) startDelete(targets []target.Target, done func(error)) {
+	t.world.spawn(t.daemon.owner.process, t.daemon.owner.role, func() {
+		done(t.perform(operation{kind: cacheWrite, apply: func() error {
+			keys := keysOf(targets)
+			err := t.memory.Delete(t.ctx, keys)
+			for _, key := range keys {
+				t.observe(key)
+			}
+			return err
+		}}))
+		for end := t.daemon.finished(); t.finished < end; t.finished++ {
+			t.endRepair(t.daemon.log[t.finished].Key())
+		}
+	})
 }
 
 // perform carries out an operation halfway through its latency.
 func (t *traffic) perform(o operation) error {
 	a, random, config := t.world.living(), t.world.random, &t.config
-	role := a.role.(errand)
+	role := a.role.(task)
 	latency := config.Cache
 	if o.kind == databaseRead || o.kind == databaseWrite {
 		latency = config.Database
@@ -146,14 +180,14 @@ func (t *traffic) perform(o operation) error {
 
 	var err error
 	switch {
-	case role.repairs && !role.daemon && random.Float64() < config.CrashRate:
+	case role.repairs && random.Float64() < config.CrashRate:
 		a.process.dead = true
 		panic(killed{})
 	case o.suffers(Drop) && random.Float64() < config.DropRate:
 		err = errInjected
 	default:
 		err = o.apply()
-		if o.kind == cacheWrite || o.kind == databaseWrite {
+		if !role.daemon && (o.kind == cacheWrite || o.kind == databaseWrite) {
 			t.observe(role.key)
 		}
 		if o.suffers(LoseReply) && random.Float64() < config.LostReplyRate {
@@ -168,16 +202,20 @@ func (t *traffic) admit(a, parent *actor) {
 	if parent != nil {
 		a.role = parent.role
 	}
-	if role := a.role.(errand); role.repairs {
+	if role := a.role.(task); role.repairs {
 		t.repairs[role.key]++
 	}
 }
 
 func (t *traffic) dismiss(a *actor) {
-	if role := a.role.(errand); role.repairs {
-		t.repairs[role.key]--
-		t.observe(role.key)
+	if role := a.role.(task); role.repairs {
+		t.endRepair(role.key)
 	}
+}
+
+func (t *traffic) endRepair(key string) {
+	t.repairs[key]--
+	t.observe(key)
 }
 
 // observe records a key's state.

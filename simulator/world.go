@@ -92,7 +92,8 @@ func (w *world) living() *actor {
 
 // park suspends the current actor until it is resumed.
 func (w *world) park() {
-	if a := w.living(); !a.worker.yield(struct{}{}) {
+	a := w.living()
+	if !a.worker.yield(struct{}{}) {
 		w.current, a.process.dead = a, true
 	}
 	w.living()
@@ -154,7 +155,8 @@ func (s *signal) Fire() {
 const never = 100_000 * time.Hour
 
 func (s *signal) Wait(_ context.Context, limit time.Duration) bool {
-	if w := s.world; !s.fired {
+	if !s.fired {
+		w := s.world
 		me := sleeper{w.living(), w.current.wakes}
 		s.waiting = append(s.waiting, me)
 		if limit < never {

@@ -168,7 +168,8 @@ func (f *simFlags) plan() (plan simPlan, err error) {
 // selectByName returns the items that are wanted, or all if none is, and adds every item's name to known.
 func selectByName[T any](all []T, wanted []string, known *[]string, nameOf func(T) string) (selected []T) {
 	for _, item := range all {
-		if *known = append(*known, nameOf(item)); len(wanted) == 0 || slices.Contains(wanted, nameOf(item)) {
+		*known = append(*known, nameOf(item))
+		if len(wanted) == 0 || slices.Contains(wanted, nameOf(item)) {
 			selected = append(selected, item)
 		}
 	}
@@ -285,7 +286,8 @@ func (f *simFlags) draw(out io.Writer, plan simPlan, report simulator.Report) {
 	for i, result := range report.Results {
 		if plan.races && (named || narrowed && result.Verdict == simulator.Stuck) {
 			section(func() {
-				if terminal.Timeline(result, report.Scenario(result)); f.live {
+				terminal.Timeline(result, report.Scenario(result))
+				if f.live {
 					terminal.Agreement(report.Live[i])
 				}
 			})

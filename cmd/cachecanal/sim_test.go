@@ -41,7 +41,7 @@ func TestSimFitsATerminalWithoutColour(t *testing.T) {
 		scenarios = append(scenarios, scenario.Name)
 	}
 	for args, want := range map[string]string{
-		"":                  `(?s)lease +heals 2416 +heals 504.*binlog +Only updates the row.*Choose lease`,
+		"":                  `(?s)lease +heals 288 +heals 504.*binlog +Only updates the row.*Choose lease`,
 		"--strategy binlog": `(?s)Races and crashes.*binlog in slow-reader`,
 		"--max-schedules 5": `(?s)lease +unknown 5\+.*cannot say no`,
 		"--duration 1s":     `^How stale is each strategy`,

@@ -2,6 +2,7 @@
 package live
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"database/sql"
@@ -34,14 +35,14 @@ func ReplayAll(
 		return nil, err
 	}
 	defer db.Close()
-	l, err := open(ctx, db, client)
+	s, err := open(ctx, db, client)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, l.close()) }()
+	defer func() { err = errors.Join(err, s.close()) }()
 	for i, row := range report.Rows() {
 		for _, simulated := range row {
-			result, err := l.replay(ctx, all[i], report.Scenario(simulated), simulated)
+			result, err := s.replay(ctx, all[i], report.Scenario(simulated), simulated)
 			if err != nil {
 				return nil, err
 			}
@@ -51,49 +52,47 @@ func ReplayAll(
 	return results, nil
 }
 
-// lab is a scratch table and a key prefix, both with a random name.
-type lab struct {
+// scratch is a table and a key prefix, both with a random name.
+type scratch struct {
 	db    *sql.DB
 	redis redis.Cmdable
 	id    string
 }
 
 // open creates the scratch table in db's default database.
-func open(ctx context.Context, db *sql.DB, client redis.Cmdable) (*lab, error) {
-	l := &lab{db: db, redis: client, id: strings.ToLower(rand.Text()[:12])}
-	_, err := db.ExecContext(ctx, "CREATE TABLE "+l.table()+" (id INT PRIMARY KEY, stock INT NOT NULL) ENGINE=InnoDB")
+func open(ctx context.Context, db *sql.DB, client redis.Cmdable) (*scratch, error) {
+	s := &scratch{db: db, redis: client, id: strings.ToLower(rand.Text()[:12])}
+	_, err := db.ExecContext(ctx, "CREATE TABLE "+s.table()+" (id INT PRIMARY KEY, stock INT NOT NULL) ENGINE=InnoDB")
 	if err != nil {
 		return nil, fmt.Errorf("create a scratch table, which needs CREATE, DROP, SELECT, INSERT and UPDATE: %w", err)
 	}
-	return l, nil
+	return s, nil
 }
 
-func (l *lab) table() string { return "cachecanal_sim_" + l.id }
+func (s *scratch) table() string { return "cachecanal_sim_" + s.id }
 
-func (l *lab) close() error {
+func (s *scratch) close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), cleanUpTime)
 	defer cancel()
-	if _, err := l.db.ExecContext(ctx, "DROP TABLE "+l.table()); err != nil {
-		return fmt.Errorf("the scratch table %s is left for you to drop: %w", l.table(), err)
+	if _, err := s.db.ExecContext(ctx, "DROP TABLE "+s.table()); err != nil {
+		return fmt.Errorf("the scratch table %s is left for you to drop: %w", s.table(), err)
 	}
 	return nil
 }
 
 // replay runs the result's example step by step, compares, and removes the keys that it made.
-func (l *lab) replay(
+func (s *scratch) replay(
 	ctx context.Context, strategy strategies.Strategy, scenario simulator.Scenario, simulated simulator.Result,
 ) (result simulator.LiveResult, err error) {
 	store := &prefixedStore{
-		Store: strategies.NewRedisStore(l.redis), prefix: "cachecanal:sim:" + l.id + ":", touched: map[string]bool{},
+		Store: strategies.NewRedisStore(s.redis), prefix: "cachecanal:sim:" + s.id + ":", touched: map[string]bool{},
 	}
-	row := &row{db: l.db, table: l.table()}
+	row := &row{db: s.db, table: s.table()}
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTime)
 		defer cancel()
 		row.rollBack()
-		if cleanUpErr := store.clear(ctx); err == nil {
-			err = cleanUpErr
-		}
+		err = cmp.Or(err, store.clear(ctx))
 	}()
 	if err := row.reset(ctx); err != nil {
 		return result, err

@@ -102,7 +102,8 @@ func span(r *simulator.Range, format func(float64) string) figure {
 	if low == high {
 		return f
 	}
-	if unit := high[strings.LastIndexFunc(high, unicode.IsDigit)+1:]; !strings.HasSuffix(low, "m"+unit) {
+	unit := high[strings.LastIndexFunc(high, unicode.IsDigit)+1:]
+	if !strings.HasSuffix(low, "m"+unit) {
 		low = strings.TrimSuffix(low, unit)
 	}
 	f.Text = low + "–" + high

@@ -211,7 +211,8 @@ func (t Terminal) Live(results []simulator.LiveResult) {
 			t.Agreement(live)
 			continue
 		}
-		if agreed++; live.History.Stuck {
+		agreed++
+		if live.History.Stuck {
 			stuck++
 		}
 	}
