@@ -173,7 +173,8 @@ func (c *Clients) checkSource(
 		for _, template := range rule.Templates {
 			finding.Samples = append(finding.Samples, Sample{template, review.Samples[template]})
 		}
-		if rules = append(rules, finding); slices.ContainsFunc(finding.Problems, IsTransient) {
+		rules = append(rules, finding)
+		if slices.ContainsFunc(finding.Problems, IsTransient) {
 			catalog = nil
 			break
 		}

@@ -46,6 +46,7 @@ type daemon struct {
 	starting    *trouble.Log
 	invalidator atomic.Pointer[invalidator.Invalidator]
 	monitor     *monitor.Monitor
+	filters     *bloomfeed.Feed
 }
 
 // Run runs the daemon until ctx ends, and then drains, saves a checkpoint and returns nil.
@@ -87,7 +88,10 @@ func Run(ctx context.Context, clients *Clients, options Options) error {
 	if err := d.awaitServers(ctx, checkpoint, startConsumer); err != nil || ctx.Err() != nil {
 		return err
 	}
+	d.filters = bloomfeed.New(c.Name, d.Source, d.Cache, log)
+	defer d.filters.Close()
 	for c != nil {
+		d.filters.Use(ctx, c.Filters, c.Compiled)
 		if c, err = d.follow(ctx, c); err != nil {
 			return fmt.Errorf("halted: %w", err)
 		}
@@ -98,13 +102,13 @@ func Run(ctx context.Context, clients *Clients, options Options) error {
 	return nil
 }
 
-// invalidate runs an invalidator for these rules, and their Bloom filters, from the latest checkpoint.
+// invalidate runs an invalidator for these rules from the latest checkpoint.
 func (d *daemon) invalidate(ctx context.Context, c *config.Config) error {
 	settings := invalidator.Config{
 		Name: c.Name, Rules: c.Compiled, Source: d.Source, Cache: d.Cache, Settings: c.Settings(),
 		Examine:      audit.Examiner(d.Cache, d.Source, c.Verify),
 		SecondDelete: c.SecondDelete, ScanRate: c.Sweep.ScanRate, DeleteRate: c.Sweep.DeleteRate,
-		SkipFirstSweep: d.options.FromNow, Observe: d.monitor.Observe, Logger: d.log,
+		SkipFirstSweep: d.options.FromNow, BeforeDelete: d.filters.Handle, Observe: d.monitor.Observe, Logger: d.log,
 		Save: func(checkpoint *invalidator.Checkpoint) error {
 			d.saved.Store(checkpoint) // A reload carries on from it even if the disk is full.
 			return d.dir.Save(checkpoint)
@@ -113,8 +117,6 @@ func (d *daemon) invalidate(ctx context.Context, c *config.Config) error {
 	if d.Queue != nil {
 		settings.Queue = d.Queue
 	}
-	feed := bloomfeed.New(c.Filters, settings)
-	settings.BeforeDelete = feed.Handle
 	checkpoint, from := d.saved.Load(), "the log's end"
 	if checkpoint != nil {
 		from = checkpoint.Source.Position.String()
@@ -123,12 +125,6 @@ func (d *daemon) invalidate(ctx context.Context, c *config.Config) error {
 	d.invalidator.Store(inv)
 	d.monitor.Attach(c, inv)
 	d.log.Info("following the binlog", "mysql", d.Source.Addr(), "from", from, "rules", len(c.Compiled.List), "listen", c.Listen)
-
-	feeding, stopFeeding := context.WithCancel(ctx)
-	var feeder sync.WaitGroup
-	defer feeder.Wait()
-	defer stopFeeding()
-	feeder.Go(func() { feed.Run(feeding) })
 	return inv.Run(ctx)
 }
 
@@ -157,7 +153,8 @@ func (d *daemon) awaitServers(ctx context.Context, checkpoint *invalidator.Check
 				return &RefusedError{problems}
 			}
 		}
-		if usable(); findings.Catalog != nil {
+		usable()
+		if findings.Catalog != nil {
 			d.starting.Set(nil)
 			d.logNotes(findings)
 			return nil

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/config"
 	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 // awaitNewRules returns the running configuration with other rules, once a reload has brought some that work. It
@@ -25,7 +26,8 @@ func (d *daemon) awaitNewRules(ctx context.Context, running *config.Config) *con
 		if ctx.Err() != nil {
 			return nil
 		}
-		if d.monitor.EndReload(needRestart, err); len(needRestart) > 0 {
+		d.monitor.EndReload(needRestart, err)
+		if len(needRestart) > 0 {
 			d.log.Warn("only rules are reloaded; the file's other changes need a restart", "fields", strings.Join(needRestart, ","))
 		}
 		switch {
@@ -50,12 +52,19 @@ func (d *daemon) readRules(ctx context.Context, running *config.Config) (next *c
 	if err != nil {
 		return nil, needRestart, err
 	}
-	// Rules that are running need no check, which a server that is down would fail.
 	if reflect.DeepEqual(next.Rules, running.Rules) {
 		return running, needRestart, nil
 	}
-	clients := *d.Clients
-	clients.Config = next
+	return next, needRestart, d.checkNewRules(ctx, running, next)
+}
+
+// checkNewRules checks the rules that are new or changed. Those that are running need no check, which would read
+// their tables, and which a server that is down would fail. Kafka does not depend on the rules.
+func (d *daemon) checkNewRules(ctx context.Context, running, next *config.Config) error {
+	clients := Clients{Config: withoutRulesOf(running, next), Source: d.Source, Cache: d.Cache}
+	if len(clients.Config.Rules) == 0 {
+		return nil
+	}
 	d.Cache.ExpectKeys(slices.Concat(running.Compiled.KeyPrefixes(), next.Compiled.KeyPrefixes()))
 	findings := clients.Check(ctx, d.saved.Load())
 	problems := findings.Problems()
@@ -65,7 +74,31 @@ func (d *daemon) readRules(ctx context.Context, running *config.Config) (next *c
 	if len(problems) == 0 {
 		d.logNotes(findings)
 	}
-	return next, needRestart, errors.Join(problems...)
+	return errors.Join(problems...)
+}
+
+// withoutRulesOf returns next with only the rules that running lacks. It can be checked, and not run: its templates
+// keep their indexes in the whole set.
+func withoutRulesOf(running, next *config.Config) *config.Config {
+	byTable := map[string][]config.Rule{}
+	for _, rule := range running.Rules {
+		byTable[rule.Table] = append(byTable[rule.Table], rule)
+	}
+	part := next.WithRulesOf(&config.Config{Compiled: &rules.Set{}})
+	for i, rule := range next.Rules {
+		if slices.ContainsFunc(byTable[rule.Table], func(old config.Rule) bool { return reflect.DeepEqual(old, rule) }) {
+			continue
+		}
+		compiled := next.Compiled.List[i]
+		part.Rules, part.Compiled.List = append(part.Rules, rule), append(part.Compiled.List, compiled)
+		part.Compiled.Templates = append(part.Compiled.Templates, compiled.Templates...)
+		for _, filter := range next.Filters {
+			if filter.Template.Rule == compiled {
+				part.Filters = append(part.Filters, filter)
+			}
+		}
+	}
+	return part
 }
 
 // changedFields names the fields that differ, as the file does. It leaves out their values, which may be secrets.
@@ -73,7 +106,8 @@ func changedFields(name string, was, now reflect.Value) (names []string) {
 	if reflect.DeepEqual(was.Interface(), now.Interface()) {
 		return nil
 	}
-	if was, now = reflect.Indirect(was), reflect.Indirect(now); was.Kind() != reflect.Struct || now.Kind() != reflect.Struct {
+	was, now = reflect.Indirect(was), reflect.Indirect(now)
+	if was.Kind() != reflect.Struct || now.Kind() != reflect.Struct {
 		return []string{name}
 	}
 	for field, value := range was.Fields() {
@@ -88,12 +122,15 @@ func (d *daemon) follow(ctx context.Context, c *config.Config) (*config.Config, 
 	running, stop := context.WithCancelCause(ctx)
 	reloaded := make(chan *config.Config, 1)
 	go func() {
-		reloaded <- d.awaitNewRules(running, c)
+		next := d.awaitNewRules(running, c)
+		d.filters.Suspend(running)
+		reloaded <- next
 		stop(invalidator.ErrHandOver)
 	}()
 	err := d.invalidate(running, c)
 	stop(nil)
-	if next := <-reloaded; err == nil && ctx.Err() == nil {
+	next := <-reloaded
+	if err == nil && ctx.Err() == nil {
 		return next, nil
 	}
 	return nil, err

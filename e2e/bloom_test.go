@@ -223,3 +223,67 @@ func TestAFilterOnACaseInsensitiveColumnIsRefused(t *testing.T) {
 	w.daemon.Rule("shop.users", "user:{email}")["bloom"] = "users"
 	w.refused("'{email|lower}' deny")
 }
+
+func TestAReloadKeepsOtherRulesFiltersAndLeavesTheirTablesAlone(t *testing.T) {
+	t.Parallel()
+	settings := map[string]any{"max_lag": "1m"}
+	f := newFedFilter(t, settings, "own")
+	f.sql("CREATE TABLE orders (id INT PRIMARY KEY)")
+	f.daemon.Set("audit.rate", 0)
+	f.daemon.Start()
+	f.expectComplete(1)
+	second := daemontest.New(t, f.database.Addr, f.shards[0].Addr)
+	second.Config["rules"] = f.daemon.Config["rules"]
+	second.Set("audit.rate", 0)
+	second.Start("--from-now")
+	builds := func() int { return strings.Count(f.daemon.Output()+second.Output(), "built the Bloom filter") }
+
+	// The new rule comes first, so the filter's own moves in the list.
+	f.daemon.Rule("shop.orders", "order:{id}")
+	f.daemon.Config["rules"] = slices.Clone(f.daemon.Config["rules"].([]any))
+	slices.Reverse(f.daemon.Config["rules"].([]any)[1:])
+	f.daemon.WriteConfig()
+	f.sql("SET GLOBAL log_output='TABLE', general_log=1")
+	f.daemon.Signal(syscall.SIGHUP)
+	f.daemon.AwaitLog("rules=3")
+	f.sql("INSERT INTO users (id) VALUES (70000)")
+	f.expectComplete(1)
+	f.sql("SET GLOBAL general_log=0")
+	queriesOf := func(table string) []string {
+		return f.query(f.other, "SELECT argument FROM mysql.general_log WHERE user_host NOT LIKE 'root%' AND argument LIKE '%"+table+"%'")
+	}
+	require.NotEmpty(t, queriesOf("orders"))
+	require.Empty(t, queriesOf("users"))
+	require.Empty(t, queriesOf("teams"))
+	require.Equal(t, 1, builds())
+	require.Zero(t, second.Stop())
+
+	// Removing a rule needs no check, so this hand-over lasts until the link is mended.
+	f.daemon.Config["rules"] = slices.Delete(f.daemon.Config["rules"].([]any), 1, 2)
+	f.daemon.WriteConfig()
+	f.links["mysql"].Cut()
+	f.daemon.Signal(syscall.SIGHUP)
+	servertest.Eventually(t, func() error {
+		if strings.Count(f.daemon.Output(), "rules=2") < 2 {
+			return errors.New("it has not reloaded")
+		}
+		return nil
+	})
+	f.sql("INSERT INTO users (id) SELECT seq FROM seq_70001_to_70500")
+	require.Zero(t, f.denied(userKeys(70001, 500)))
+	f.links["mysql"].Mend()
+	servertest.Eventually(t, func() error {
+		require.Zero(t, f.denied(userKeys(70001, 500)), "rows from the hand-over")
+		if f.denied(userKeys(9_000_000, 500)) == 0 {
+			return errors.New("it answers maybe")
+		}
+		return nil
+	})
+	f.expectComplete(1)
+	require.Equal(t, 1, builds())
+
+	settings["error_rate"] = 0.001
+	f.daemon.WriteConfig()
+	f.daemon.Signal(syscall.SIGHUP)
+	f.expectComplete(2)
+}

@@ -50,7 +50,8 @@ func (q *Queue) offsets(ctx context.Context, topic string) ([]Partition, error) 
 	}
 	// The commits come first: read after the ends, they could be past them.
 	commits, commitsErr := q.commits(ctx, topic, all[topic])
-	switch last, known := q.lastCommits.Load(topic); {
+	last, known := q.lastCommits.Load(topic)
+	switch {
 	case commitsErr == nil:
 		q.lastCommits.Store(topic, commits)
 	case !errors.Is(commitsErr, kafka.GroupAuthorizationFailed):

@@ -33,7 +33,8 @@ type notice struct {
 func (d *dashboard) addNotice(tone, headline, format string, args ...any) {
 	lines := strings.Split(fmt.Sprintf(format, args...), "\n")
 	shown := min(len(lines), shownLines)
-	if d.Notices = append(d.Notices, notice{format, tone, lines[:shown], lines[shown:]}); d.Headline == "" {
+	d.Notices = append(d.Notices, notice{format, tone, lines[:shown], lines[shown:]})
+	if d.Headline == "" {
 		d.Headline, d.Tone = headline, tone
 	}
 }
@@ -111,7 +112,7 @@ func (d *dashboard) addStuckRetries(k kafkaState) bool {
 	if k.Jobs == 0 || k.Problem == "" {
 		return false
 	}
-	d.addNotice("bad", "Retries are stuck", "%s. Their keys can be stale until this is mended:\n%s", k.describeJobs(), k.Problem)
+	d.addNotice("bad", "Retries are stuck", "%s. Keys can be stale until this is mended:\n%s", k.describeJobs(), k.Problem)
 	return true
 }
 

@@ -88,7 +88,8 @@ func (e exporter) kafka(k kafkaState) {
 func (e exporter) latency(h histogram) {
 	buckets, count := map[float64]uint64{}, uint64(0)
 	for i, n := range h.buckets {
-		if count += n; i < len(latencyBounds) {
+		count += n
+		if i < len(latencyBounds) {
 			buckets[latencyBounds[i].Seconds()] = count
 		}
 	}

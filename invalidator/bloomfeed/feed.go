@@ -1,53 +1,91 @@
 package bloomfeed
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
+	"reflect"
 	"slices"
 	"sync"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
-// Feed keeps some filters.
-type Feed struct{ keepers []*keeper }
-
-// New returns a feed for filters of that invalidator's rules.
-func New(filters []*Compiled, of invalidator.Config) *Feed {
-	f := &Feed{}
-	for _, filter := range filters {
-		for _, place := range of.Cache.Places() {
-			f.keepers = append(f.keepers, &keeper{
-				Compiled: filter, pipeline: of.Name, watch: slices.Index(of.Rules.List, filter.Template.Rule), source: of.Source,
-				place: place, log: cmp.Or(of.Logger, slog.Default()).With("filter", filter.Name),
-			})
-		}
-	}
-	return f
+// Feed keeps a daemon's filters. It outlives the streams that feed it, each of which must start no later in the log
+// than the one before had reached.
+type Feed struct {
+	pipeline string
+	source   *canal.Source
+	places   []place
+	log      *slog.Logger
+	// turn is held during a build, since each reads a whole table.
+	turn    chan struct{}
+	feeders []*feeder
 }
 
 // place gives the client for one copy of a filter, unless its Redis is known to be down.
 type place = func(context.Context) (redis.Cmdable, error)
 
-// Handle is for [invalidator.Config.BeforeDelete]: a new key must be in the filter before its cached miss goes.
-func (f *Feed) Handle(ctx context.Context, batch *canal.Batch) {
-	for _, k := range f.keepers {
-		k.handle(ctx, batch)
+// New returns a feed with no filters.
+func New(pipeline string, source *canal.Source, cache *redisstore.Store, log *slog.Logger) *Feed {
+	return &Feed{pipeline: pipeline, source: source, places: cache.Places(), log: log, turn: make(chan struct{}, 1)}
+}
+
+// Use prepares for a stream of these rules. Call it while there is none. A filter whose rule and settings are as
+// before is kept as it is. The others are built, and vouched for until ctx ends.
+func (f *Feed) Use(ctx context.Context, filters []*Compiled, set *rules.Set) {
+	var kept, outdated []*feeder
+	for _, old := range f.feeders {
+		if i := slices.IndexFunc(filters, old.sameAs); i >= 0 {
+			old.resume(slices.Index(set.List, filters[i].Template.Rule))
+			kept = append(kept, old)
+		} else {
+			outdated = append(outdated, old)
+		}
+	}
+	inParallel(outdated, (*feeder).stop)
+	f.feeders = kept
+	for _, filter := range filters {
+		if slices.ContainsFunc(kept, func(old *feeder) bool { return old.sameAs(filter) }) {
+			continue
+		}
+		for _, place := range f.places {
+			added := &feeder{
+				Compiled: filter, pipeline: f.pipeline, source: f.source, place: place, log: f.log.With("filter", filter.Name),
+				watch: slices.Index(set.List, filter.Template.Rule),
+			}
+			added.start(ctx, f.turn)
+			f.feeders = append(f.feeders, added)
+		}
 	}
 }
 
-// Run builds the filters and vouches for them until ctx ends.
-func (f *Feed) Run(ctx context.Context) {
+func (c *Compiled) sameAs(other *Compiled) bool {
+	return c.Filter == other.Filter && reflect.DeepEqual(c.Template.Rule.Rule, other.Template.Rule.Rule)
+}
+
+// Handle must be given each batch before its keys are deleted: a new key must be in the filter before its cached miss goes.
+func (f *Feed) Handle(ctx context.Context, batch *canal.Batch) {
+	for _, feeder := range f.feeders {
+		feeder.handle(ctx, batch)
+	}
+}
+
+// Suspend makes the filters answer maybe until the next stream has caught up. Call it before stopping a stream.
+func (f *Feed) Suspend(ctx context.Context) {
+	inParallel(f.feeders, func(feeder *feeder) { feeder.suspend(ctx) })
+}
+
+// Close stops vouching for the filters.
+func (f *Feed) Close() { inParallel(f.feeders, (*feeder).stop) }
+
+func inParallel(feeders []*feeder, do func(*feeder)) {
 	var group sync.WaitGroup
-	// Each build reads a whole table, so they take turns.
-	turn := make(chan struct{}, 1)
-	for _, k := range f.keepers {
-		group.Go(func() { k.keepBuilt(ctx, turn) })
-		group.Go(func() { k.keepVouching(ctx) })
+	for _, feeder := range feeders {
+		group.Go(func() { do(feeder) })
 	}
 	group.Wait()
 }

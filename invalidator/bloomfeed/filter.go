@@ -2,7 +2,8 @@
 // keys from the binlog.
 //
 // The filter denies keys only while the daemon that built it keeps vouching that it is complete. So any doubt needs
-// only silence, and nothing about a filter is in the checkpoint: a daemon that starts builds it anew.
+// only silence, and nothing about a filter is in the checkpoint: a daemon that starts builds it anew. One that
+// reloads keeps it, since the next stream repeats or continues the last.
 package bloomfeed
 
 import (
@@ -20,8 +21,8 @@ import (
 )
 
 const (
-	// DefaultMaxLag leaves room for a busy daemon. An idle one is about half a second behind what it can prove.
-	DefaultMaxLag = 3 * time.Second
+	// defaultMaxLag leaves room for a busy daemon. An idle one is about half a second behind what it can prove.
+	defaultMaxLag = 3 * time.Second
 	minMaxLag     = time.Second
 )
 
@@ -32,7 +33,7 @@ type Filter struct {
 	Key string
 	// ErrorRate defaults to [bloom.DefaultErrorRate].
 	ErrorRate float64
-	// MaxLag is the longest that it can deny a row after its commit. The default is [DefaultMaxLag].
+	// MaxLag is the longest that it can deny a row after its commit. The default is 3 s.
 	MaxLag time.Duration
 }
 
@@ -44,7 +45,7 @@ type Compiled struct {
 
 // Compile fits the filter to its rule.
 func (f Filter) Compile(rule *rules.CompiledRule) (*Compiled, error) {
-	f.MaxLag = cmp.Or(f.MaxLag, DefaultMaxLag)
+	f.MaxLag = cmp.Or(f.MaxLag, defaultMaxLag)
 	i := slices.IndexFunc(rule.Templates, func(t *rules.Template) bool {
 		return t.Kind == target.WholeKey && (f.Key == "" || f.Key == t.Text)
 	})
