@@ -235,7 +235,11 @@ func TestAReloadKeepsOtherRulesFiltersAndLeavesTheirTablesAlone(t *testing.T) {
 	second := daemontest.New(t, f.database.Addr, f.shards[0].Addr)
 	second.Config["rules"] = f.daemon.Config["rules"]
 	second.Set("audit.rate", 0)
+	second.Set("second_delete", "1s")
 	second.Start("--from-now")
+	// By its first second delete, it has long seen that the filter is in order.
+	f.tick()
+	(&world{t: t, daemon: second}).awaitSeries(`deletes_total{stage="second"}`, 1, plenty)
 	builds := func() int { return strings.Count(f.daemon.Output()+second.Output(), "built the Bloom filter") }
 
 	// The new rule comes first, so the filter's own moves in the list.
@@ -246,7 +250,6 @@ func TestAReloadKeepsOtherRulesFiltersAndLeavesTheirTablesAlone(t *testing.T) {
 	f.sql("SET GLOBAL log_output='TABLE', general_log=1")
 	f.daemon.Signal(syscall.SIGHUP)
 	f.daemon.AwaitLog("rules=3")
-	f.sql("INSERT INTO users (id) VALUES (70000)")
 	f.expectComplete(1)
 	f.sql("SET GLOBAL general_log=0")
 	queriesOf := func(table string) []string {
@@ -255,8 +258,10 @@ func TestAReloadKeepsOtherRulesFiltersAndLeavesTheirTablesAlone(t *testing.T) {
 	require.NotEmpty(t, queriesOf("orders"))
 	require.Empty(t, queriesOf("users"))
 	require.Empty(t, queriesOf("teams"))
-	require.Equal(t, 1, builds())
 	require.Zero(t, second.Stop())
+	f.sql("INSERT INTO users (id) VALUES (70000)")
+	f.expectComplete(1)
+	require.Equal(t, 1, builds())
 
 	// Removing a rule needs no check, so this hand-over lasts until the link is mended.
 	f.daemon.Config["rules"] = slices.Delete(f.daemon.Config["rules"].([]any), 1, 2)

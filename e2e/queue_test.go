@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -83,7 +84,7 @@ func TestASnapshotFromBeforeTheQueueDrained(t *testing.T) {
 }
 
 func TestAJobThatAnACLRefusesHoldsUpNoOtherAndSaysWhy(t *testing.T) {
-	w := usersWorld(t, 1, "kafka")
+	w := usersWorld(t, 2, "kafka")
 	w.daemon.Set("kafka.partitions", 1)
 	w.daemon.Set("redis.username", "daemon")
 	w.daemon.Set("redis.password", "daemons-own")
@@ -110,8 +111,45 @@ func TestAJobThatAnACLRefusesHoldsUpNoOtherAndSaysWhy(t *testing.T) {
 	fix := regexp.MustCompile(`(?s)1 job waiting.*cannot delete order:1: .*NOPERM.*fix: (ACL SETUSER [^\n]*)`).FindStringSubmatch(status)
 	require.NotNil(t, fix, status)
 
+	// A later outage ends with no sweep, though that job is still there.
+	w.stays("user:2")
+	w.queueAChange()
+	w.links["redis"].Mend()
+	w.expect()
+	require.NotContains(t, w.daemon.Output(), "stranded")
+
 	w.goes("order:1")
 	w.redis(fix[1])
 	w.expect()
 	page.Shows("h1", "The pipeline is healthy")
+}
+
+func TestAJobForAMasterThatIsDownHoldsUpNoOther(t *testing.T) {
+	w := usersWorld(t, 1, "cluster", "kafka")
+	w.daemon.Set("kafka.partitions", 1)
+	keys := userKeys(1, 50)
+	w.put(keys)
+	for _, shard := range w.shards {
+		require.NoError(t, shard.Client.ConfigSet(t.Context(), "cluster-require-full-coverage", "no").Err())
+	}
+	down := w.shards[1]
+	onDown := down.Client.Keys(t.Context(), "user:*").Val()
+	require.NoError(t, down.Client.Save(t.Context()).Err())
+	down.Kill()
+
+	queue := retry.Open(retry.Config{Pipeline: "default", Brokers: []string{w.kafka.Addr}, Partitions: 1})
+	defer queue.Close()
+	others := slices.DeleteFunc(keys, func(key string) bool { return slices.Contains(onDown, key) })
+	w.note(w.doomed, others)
+	w.daemon.Launch("retry")
+	for _, job := range [][]string{onDown, others} {
+		servertest.Eventually(t, func() error { return queue.Publish(t.Context(), target.Keys(job...)) })
+		w.daemon.AwaitLog("deletes from Kafka fail")
+	}
+	w.gone()
+	require.Contains(t, w.daemon.Run("retry", "status").Stdout, "Redis at "+down.Addr+" is unavailable")
+
+	require.NoError(t, down.Start())
+	w.drained()
+	require.Empty(t, down.Client.Keys(t.Context(), "user:*").Val())
 }

@@ -38,6 +38,9 @@ func (l *loop) delete(a core.Delete, changed *Event) core.Event {
 }
 
 func (l *loop) publish(a core.Publish) core.Event {
+	if a.Afresh {
+		l.Queue.Forget()
+	}
 	err := l.Queue.Publish(l.working, a.Targets)
 	l.report(l.troubles.queue, err)
 	if err == nil {

@@ -36,6 +36,8 @@ type Queue interface {
 	// Backlog returns how many jobs wait, and whether everything published before the call has been dealt with. The
 	// error says why jobs are not being carried out.
 	Backlog(ctx context.Context) (jobs int64, drained bool, err error)
+	// Forget lets Backlog leave out the stuck jobs among those published so far.
+	Forget()
 }
 
 // Config wires an [Invalidator].

@@ -113,23 +113,31 @@ const (
 	fetchWait  = time.Second
 )
 
+// record is a fetched message. A kafka.Message is three times its size.
+type record struct {
+	Offset int64
+	Time   time.Time
+	Value  []byte
+}
+
 // fetch waits for messages from offset on. Unlike kafka.Reader, it never skips a gap.
-func (q *Queue) fetch(ctx context.Context, topic string, partition int, offset, maxBytes int64, wait time.Duration) ([]kafka.Message, error) {
+func (q *Queue) fetch(ctx context.Context, topic string, partition int, offset, maxBytes int64, wait time.Duration) ([]record, error) {
 	response, err := q.client.Fetch(ctx, &kafka.FetchRequest{
 		Topic: topic, Partition: partition, Offset: offset, MinBytes: 1, MaxBytes: maxBytes, MaxWait: max(wait, time.Millisecond),
 	})
 	if err == nil {
 		err = response.Error
 	}
-	var messages []kafka.Message
+	var messages []record
 	for err == nil {
-		var record *kafka.Record
-		if record, err = response.Records.ReadRecord(); err != nil {
+		var next *kafka.Record
+		if next, err = response.Records.ReadRecord(); err != nil {
 			break
 		}
-		message := kafka.Message{Topic: topic, Partition: partition, Offset: record.Offset, Time: record.Time}
+		message := record{Offset: next.Offset, Time: next.Time}
+		message.Value, err = kafka.ReadAll(next.Value)
 		// The first batch may start before the offset.
-		if message.Value, err = kafka.ReadAll(record.Value); err == nil && record.Offset >= offset {
+		if err == nil && next.Offset >= offset {
 			messages = append(messages, message)
 		}
 	}

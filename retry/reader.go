@@ -88,11 +88,11 @@ func (r *reader) step(ctx context.Context) error {
 	}
 	next := messages[len(messages)-1].Offset + 1
 	if !again {
-		r.read, r.sampled = next, nil
+		r.read = next
 		return r.carryOut(ctx, from, messages, false)
 	}
 	rest := &r.due[0]
-	messages = slices.DeleteFunc(messages, func(m kafka.Message) bool { return m.Offset >= rest.to })
+	messages = slices.DeleteFunc(messages, func(m record) bool { return m.Offset >= rest.to })
 	if len(messages) == 0 {
 		err = r.requestSweep(ctx, fmt.Sprintf("partition %d of %s no longer has offset %d", r.id, r.Topic(), from))
 	}
@@ -198,9 +198,8 @@ func (r *reader) requestSweep(ctx context.Context, reason string) error {
 
 // carryOut tries the messages' keys once, and notes the jobs that are stuck. Messages that are no jobs are dealt
 // with only at their first reading.
-func (r *reader) carryOut(ctx context.Context, expected int64, messages []kafka.Message, again bool) error {
-	var jobs []jobAt
-	var keys []target.Target
+func (r *reader) carryOut(ctx context.Context, expected int64, messages []record, again bool) error {
+	keys := make([]target.Target, 0, len(messages))
 	var dead []kafka.Message
 	lost := ""
 	for i, message := range messages {
@@ -209,7 +208,7 @@ func (r *reader) carryOut(ctx context.Context, expected int64, messages []kafka.
 		}
 		switch job, err := r.decode(message.Value); {
 		case len(job.Targets) > 0:
-			jobs, keys = append(jobs, jobAt{job, message.Offset}), append(keys, job.Targets...)
+			keys = append(keys, job.Targets...)
 		case again:
 		case err == nil:
 			lost = r.Topic() + " no longer has jobs that it had acknowledged"
@@ -222,13 +221,16 @@ func (r *reader) carryOut(ctx context.Context, expected int64, messages []kafka.
 			}
 		}
 	}
+	if again {
+		keys = slices.DeleteFunc(keys, func(t target.Target) bool { return r.sampled[t] })
+	}
 	// The deletes come first: a Redis that is full takes those, and no request.
-	failures, err := r.delete(ctx, slices.DeleteFunc(keys, func(t target.Target) bool { return r.sampled[t] }))
+	failures, err := r.delete(ctx, keys)
 	if err != nil {
 		return err
 	}
 	if len(failures) > 0 {
-		r.stuck = r.stuck.with(failedSpan(jobs, failures))
+		r.stuck = r.stuck.with(failedSpan(messages, failures))
 	}
 	if lost != "" {
 		if err := r.requestSweep(ctx, lost); err != nil {

@@ -86,14 +86,8 @@ func (s *span) update(failures target.Failures) (unchanged bool) {
 	return true
 }
 
-// jobAt is a job and its place in a partition.
-type jobAt struct {
-	Job
-	offset int64
-}
-
-// failedSpan returns the span of the jobs that have a failed target. There must be one.
-func failedSpan(jobs []jobAt, failures target.Failures) span {
+// failedSpan returns the span of the messages that are jobs with a failed target. There must be one.
+func failedSpan(messages []record, failures target.Failures) span {
 	s, failed := span{samples: map[cause]sample{}}, map[target.Target]bool{}
 	for _, failure := range failures {
 		for _, t := range failure.Targets {
@@ -101,14 +95,15 @@ func failedSpan(jobs []jobAt, failures target.Failures) span {
 			s.addSample(causeOf(failure, t), sample{t, failure.Err})
 		}
 	}
-	for _, job := range jobs {
+	for _, message := range messages {
+		job, _ := decodeJob(message.Value) // What is no job has no targets.
 		if !slices.ContainsFunc(job.Targets, func(t target.Target) bool { return failed[t] }) {
 			continue
 		}
 		if s.jobs == 0 {
-			s.from, s.oldest = job.offset, job.Created
+			s.from, s.oldest = message.Offset, job.Created
 		}
-		s.to, s.jobs = job.offset+1, s.jobs+1
+		s.to, s.jobs = message.Offset+1, s.jobs+1
 	}
 	return s
 }

@@ -21,7 +21,7 @@ func TestSpansStayBoundedAndCoverEveryStuckJob(t *testing.T) {
 	const jobs = 5000
 	for i := range int64(jobs) {
 		keys := target.Keys(strings.Map(func(r rune) rune { return r + 'a' - '0' }, fmt.Sprint(i))+":1", "down")
-		all = all.with(failedSpan([]jobAt{{Job{Targets: keys}, 2 * i}}, target.Failures{
+		all = all.with(failedSpan([]record{{Value: Job{Targets: keys}.Encode(), Offset: 2 * i}}, target.Failures{
 			{Targets: keys[:1], Refused: true, Err: errForbidden}, {Targets: keys[1:], Master: fmt.Sprint(i % 3), Err: errors.New("down")},
 		}))
 	}

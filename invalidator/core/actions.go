@@ -51,6 +51,8 @@ type Delete struct {
 type Publish struct {
 	ID      ID
 	Targets []target.Target
+	// Afresh says that no earlier job is waited for: each is done, or has a sweep in its place.
+	Afresh bool
 }
 
 // CheckQueue reads the consumers' sweep request, and is answered by [QueueChecked].

@@ -33,7 +33,7 @@ func (c *Core) publish(w *work) {
 	if q := &c.queue; c.config.HasQueue && q.publishing == 0 && c.reached(q.publishDue) {
 		q.publishing, q.ignoresRequest = c.newID(), false
 		w.id, w.publishing, w.due = q.publishing, true, c.now.Add(lastRetry)
-		c.do(Publish{w.id, w.targets})
+		c.do(Publish{w.id, w.targets, !slices.ContainsFunc(c.unfinished, func(w *work) bool { return w.stage == inQueue })})
 		w.targets = slices.Clone(w.targets) // The driver may keep the action's.
 	}
 }
