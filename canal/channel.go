@@ -83,7 +83,8 @@ func (c *conn) sources(ctx context.Context, insist bool) (r sources, err error) 
 		c.source.monitorDenied.Store(new(time.Now()))
 		return r, nil
 	}
-	if r.denied, r.stopped = false, false; err != nil || len(records) == 0 {
+	r.denied, r.stopped = false, false
+	if err != nil || len(records) == 0 {
 		return r, err
 	}
 	r.standby = r.standby || !c.mariaDB
@@ -175,7 +176,8 @@ func parseChannel(record map[string]string, replica identity, timeout time.Durat
 }
 
 func (ch *channel) setHeartbeats(count, period string) {
-	if ch.heartbeats, ch.period = count, seconds(period); ch.period == 0 || ch.period > ch.timeout {
+	ch.heartbeats, ch.period = count, seconds(period)
+	if ch.period == 0 || ch.period > ch.timeout {
 		ch.period = ch.timeout
 	}
 }

@@ -154,18 +154,19 @@ func readSomeRows(result *sql.Rows, limit int) ([]Row, error) {
 	if err != nil {
 		return nil, err
 	}
-	cells, targets := make([]sql.NullString, len(names)), make([]any, len(names))
+	cells, pointers := make([]sql.NullString, len(names)), make([]any, len(names))
 	for i := range cells {
-		targets[i] = &cells[i]
+		pointers[i] = &cells[i]
 	}
 	var rows []Row
 	for len(rows) < limit && result.Next() {
-		if err := result.Scan(targets...); err != nil {
+		if err := result.Scan(pointers...); err != nil {
 			return nil, err
 		}
 		row := make(Row, len(cells))
 		for i, cell := range cells {
-			if row[i].State = Null; cell.Valid {
+			row[i].State = Null
+			if cell.Valid {
 				row[i] = Value{State: Known, Text: []byte(cell.String)}
 			}
 		}
@@ -222,7 +223,8 @@ func (c *conn) logEnd(ctx context.Context) (end Progress, err error) {
 	if err != nil {
 		return end, fmt.Errorf("read the end of the binlog: %w", err)
 	}
-	if end.Server, end.File = string(c.identity), row[0]; !c.mariaDB {
+	end.Server, end.File = string(c.identity), row[0]
+	if !c.mariaDB {
 		end.GTIDs = strings.ReplaceAll(row[4], "\n", "")
 	}
 	end.Offset, err = strconv.ParseUint(row[1], 10, 64)

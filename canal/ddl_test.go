@@ -179,3 +179,26 @@ func TestIncidentRaisesADoubt(t *testing.T) {
 		require.Equal(r.t, canal.CauseIncident, got.doubts[0].Cause)
 	})
 }
+
+func TestTheCatalogGainsAndLosesParents(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.exec("CREATE TABLE a (id INT PRIMARY KEY); CREATE TABLE b (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES a (id) ON DELETE CASCADE); " +
+			"CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE u (id INT PRIMARY KEY)")
+		f := r.follow(watch("shop.t", "id"), watch("shop.u", "id"))
+		for _, step := range []struct{ statement, want string }{
+			{"ALTER TABLE t ADD CONSTRAINT tb FOREIGN KEY (id) REFERENCES b (id) ON DELETE CASCADE", "a b t u"},
+			{"ALTER TABLE u ADD CONSTRAINT ua FOREIGN KEY (id) REFERENCES a (id) ON DELETE CASCADE", "a b t u"},
+			{"RENAME TABLE b TO c", "a c t u"},
+			{"ALTER TABLE t DROP FOREIGN KEY tb", "a t u"},
+			{"DROP TABLE u", "t"},
+		} {
+			r.exec(step.statement)
+			f.catchUp()
+			var names []string
+			for _, table := range f.state.Catalog.Matching(watch("*.*").Tables) {
+				names = append(names, table.Name.Table)
+			}
+			require.Equal(r.t, step.want, strings.Join(names, " "), step.statement)
+		}
+	})
+}

@@ -26,7 +26,8 @@ func (s *Source) Family(ctx context.Context) ([]string, error) {
 func hashNames(names []string) []string {
 	for i, name := range names {
 		plain, passive := strings.CutPrefix(name, answersTo)
-		if names[i] = fmt.Sprintf("%.8x", sha256.Sum256([]byte(plain))); passive {
+		names[i] = fmt.Sprintf("%.8x", sha256.Sum256([]byte(plain)))
+		if passive {
 			names[i] = answersTo + names[i]
 		}
 	}

@@ -54,7 +54,7 @@ type channelLag struct {
 	waiting         []receipt
 
 	// newest is the latest transaction that has come through. relayed is set if the source had it from another.
-	newest  Provenance
+	newest  provenance
 	relayed bool
 	// late is how long after its commit it was received. What comes without a transaction, as when a filter drops
 	// it, is taken to be as late. But that is unsure after a break, or for long.
@@ -101,7 +101,8 @@ func (l *channelLag) observe(now time.Time, ch channel, read origins, readerBehi
 	if isNew || read.foreign != l.read.foreign {
 		l.logged = now
 	}
-	if l.read = read; l.logged.Equal(now) || readerBehind || ch.receiver != "Yes" {
+	l.read = read
+	if l.logged.Equal(now) || readerBehind || ch.receiver != "Yes" {
 		l.unlogged = unloggedRun{at: l.applied.received}
 	}
 	l.unlogged.extend(l.applied)
@@ -130,10 +131,10 @@ func (l *channelLag) receive(now time.Time, ch channel) {
 }
 
 // takeNewest reports whether a newer transaction has come through, by the log or by the receiver's own account.
-func (l *channelLag) takeNewest(logged Provenance) bool {
+func (l *channelLag) takeNewest(logged provenance) bool {
 	before := l.newest
 	if logged.ServerID != 0 {
-		l.newest, l.relayed = Provenance{ServerID: logged.ServerID, Time: logged.Time}, logged.ServerID != l.last.sourceID
+		l.newest, l.relayed = provenance{ServerID: logged.ServerID, Time: logged.Time}, logged.ServerID != l.last.sourceID
 	}
 	l.newest.Time = max(l.newest.Time, l.applied.committed)
 	return l.newest != before
@@ -147,7 +148,7 @@ func (l *channelLag) vouch(measure bool) {
 		l.asOf = later(l.asOf, l.applied.drained)
 	}
 	ownWritesCameBack := l.unlogged.long() && l.unlogged.until.Equal(heard) && heard.Sub(l.wrote) < lagLimit
-	hiddenByOtherChannel := l.newest == Provenance{} && l.read.foreign > 0
+	hiddenByOtherChannel := l.newest == provenance{} && l.read.foreign > 0
 	switch {
 	case heard.IsZero():
 		return

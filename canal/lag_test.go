@@ -43,7 +43,7 @@ func (r *playedReplica) receive() { r.received.Offset += 100 }
 // apply applies all that has been received. The last of it began on a server some time ago.
 func (r *playedReplica) apply(serverID uint32, ago time.Duration) func() {
 	return func() {
-		r.applied, r.read.newest = r.received, Provenance{ServerID: serverID, Time: uint32(r.now.Add(-ago).Unix())}
+		r.applied, r.read.newest = r.received, provenance{ServerID: serverID, Time: uint32(r.now.Add(-ago).Unix())}
 		r.read.foreign++
 	}
 }
@@ -199,7 +199,7 @@ func TestAFilteredBacklogIsCounted(t *testing.T) {
 }
 
 func TestThePrimaryOfAPairGetsItsOwnWritesBack(t *testing.T) {
-	for name, past := range map[string]Provenance{"none": {}, "the-other's": {ServerID: 1, Time: 1}, "a-third's": {ServerID: 7, Time: 1}} {
+	for name, past := range map[string]provenance{"none": {}, "the-other's": {ServerID: 1, Time: 1}, "a-third's": {ServerID: 7, Time: 1}} {
 		t.Run(name, func(t *testing.T) {
 			r := newPlayedReplica(second)
 			r.read.newest = past

@@ -125,11 +125,11 @@ func (r *rig) query(statement string) (rows []canal.Row) {
 	names, err := result.Columns()
 	require.NoError(r.t, err)
 	for result.Next() {
-		cells, targets := make([]sql.NullString, len(names)), make([]any, len(names))
+		cells, pointers := make([]sql.NullString, len(names)), make([]any, len(names))
 		for i := range cells {
-			targets[i] = &cells[i]
+			pointers[i] = &cells[i]
 		}
-		require.NoError(r.t, result.Scan(targets...))
+		require.NoError(r.t, result.Scan(pointers...))
 		row := make(canal.Row, len(cells))
 		for i, cell := range cells {
 			if row[i].State = canal.Null; cell.Valid {

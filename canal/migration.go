@@ -49,10 +49,10 @@ func (t *tracker) apply(s ddl.Statement) error {
 }
 
 func (t *tracker) applyWrite(s ddl.Statement) error {
-	target := s.Tables[0]
-	detail := s.Verb + " on " + target.String() + " was logged as a statement"
-	confined := target.Database == "mysql" || slices.ContainsFunc(t.conn.source.config.IgnoreStatementsOn,
-		func(ignored Pattern) bool { return ignored.Matches(target, t.catalog.FoldCase) })
+	written := s.Tables[0]
+	detail := s.Verb + " on " + written.String() + " was logged as a statement"
+	confined := written.Database == "mysql" || slices.ContainsFunc(t.conn.source.config.IgnoreStatementsOn,
+		func(ignored Pattern) bool { return ignored.Matches(written, t.catalog.FoldCase) })
 	if !confined {
 		if t.code == nil {
 			var err error
@@ -63,12 +63,13 @@ func (t *tracker) applyWrite(s ddl.Statement) error {
 				return err
 			}
 		}
-		if confined = t.code.confines(s); confined && t.aheadUntil.File != "" && !t.catalog.Presumed {
+		confined = t.code.confines(s)
+		if confined && t.aheadUntil.File != "" && !t.catalog.Presumed {
 			t.own().Presumed = true
 		}
 	}
 	if confined {
-		t.doubtEach(t.affected(target), CauseStatement, detail)
+		t.doubtEach(t.affected(written), CauseStatement, detail)
 	} else {
 		t.doubt(Doubt{AllWatches, CauseStatement, detail})
 	}

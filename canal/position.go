@@ -47,7 +47,7 @@ type Position struct {
 	// LocalGTIDs is set on a node of a MariaDB Galera cluster. Another node may give the same GTIDs to other transactions.
 	LocalGTIDs bool `json:"local_gtids,omitempty"`
 	// Replicated is of the latest transaction that came from another server, in this file or an earlier one.
-	Replicated Provenance `json:"replicated,omitzero"`
+	Replicated provenance `json:"replicated,omitzero"`
 }
 
 // State is all that a stream needs in order to resume. It is never modified, and can be stored as JSON.

@@ -2,8 +2,8 @@ package canal
 
 import "github.com/go-mysql-org/go-mysql/replication"
 
-// Provenance says where and when a transaction was first run.
-type Provenance struct {
+// provenance says where and when a transaction was first run.
+type provenance struct {
 	ServerID uint32 `json:"server_id"`
 	// Time is in Unix seconds, by that server's clock.
 	Time uint32 `json:"time"`
@@ -14,7 +14,7 @@ type Provenance struct {
 // origins is what a log shows of where its transactions come from.
 type origins struct {
 	// newest is of the latest transaction from another server.
-	newest Provenance
+	newest provenance
 	// own and foreign grow with each transaction of the server itself, and of any other.
 	own, foreign uint64
 }
@@ -31,7 +31,8 @@ func (o *origins) note(header *replication.EventHeader, ownID uint32) {
 		return
 	}
 	// Transactions commit in another order than they start.
-	if o.foreign++; header.ServerID != o.newest.ServerID || header.Timestamp > o.newest.Time {
+	o.foreign++
+	if header.ServerID != o.newest.ServerID || header.Timestamp > o.newest.Time {
 		o.newest.ServerID, o.newest.Time = header.ServerID, header.Timestamp
 	}
 }

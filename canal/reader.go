@@ -149,7 +149,7 @@ func (r *reader) heartbeat(header *replication.EventHeader, file []byte) error {
 	}
 	if uint64(header.LogPos) > r.at.Offset {
 		r.at.Offset, r.lastSize, r.lastSum = uint64(header.LogPos), 0, 0
-	} else if len(r.tracker.unchecked) == 0 {
+	} else if len(r.tracker.unchecked) == 0 && !r.tracker.hasUnshared() {
 		return nil
 	}
 	return r.publish()

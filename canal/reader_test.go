@@ -60,7 +60,7 @@ func (l *madeUpLog) begin() { l.add(replication.ANONYMOUS_GTID_EVENT, make([]byt
 
 func (l *madeUpLog) commit() { l.add(replication.XID_EVENT, make([]byte, 8)) }
 
-func newTestReader(t *testing.T) *reader {
+func newTestReader(t testing.TB) *reader {
 	gtids, err := gtid.Parse(false, "")
 	require.NoError(t, err)
 	r := &reader{ctx: t.Context(), conn: &conn{}, queue: newQueue(State{}, gtids)}

@@ -98,7 +98,8 @@ func (d *rowDecoder) row(into *Batch, table *binding, picks []pick, op wire.Oper
 			found = d.rows.Before[p.index]
 		case fromAfter:
 			// An update may leave out the columns that it did not change.
-			if found = d.rows.After[p.index]; found.State == Unknown && op == wire.Update {
+			found = d.rows.After[p.index]
+			if found.State == Unknown && op == wire.Update {
 				found = d.rows.Before[p.index]
 			}
 		}

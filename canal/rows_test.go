@@ -22,7 +22,7 @@ import (
 var filesMap = append(make([]byte, 8), "\x01d\x00\x05files\x00\x02\xfc\x03\x01\x04\x00"...)
 
 // newFilesReader has seen filesMap.
-func newFilesReader(t *testing.T, watch Watch) *reader {
+func newFilesReader(t testing.TB, watch Watch) *reader {
 	r, name := newTestReader(t), TableName{Database: "d", Table: "files"}
 	table := &Table{Name: name, Columns: []Column{{Name: "body", Type: "longblob"}, {Name: "id", Type: "int"}}}
 	watch.Tables = Pattern{name}

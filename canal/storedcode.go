@@ -57,7 +57,7 @@ func (c *conn) storedCode(ctx context.Context) (*storedCode, error) {
 	return code, nil
 }
 
-// confines reports whether a write can be shown to change only its target, and what cascades from that.
+// confines reports whether a write can be shown to change only its table, and what cascades from that.
 func (s *storedCode) confines(write ddl.Statement) bool {
 	return s.visible && !s.triggered[fold(write.Tables[0], true)] && !write.MayMention(s.names)
 }

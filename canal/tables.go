@@ -4,15 +4,20 @@ import (
 	"iter"
 	"maps"
 	"slices"
+
+	"golang.org/x/time/rate"
 )
 
 // tableSet is a catalog that is being kept up to date, with indexes, so that neither a table map nor a DDL statement
 // has to look at the tables and watches that it does not concern.
 type tableSet struct {
 	catalog *Catalog
-	// shared is set while others may have the catalog. The next change then copies it.
-	shared  bool
 	watches []Watch
+	// shared is the catalog that others have. The first change after it is handed out copies it.
+	shared *Catalog
+	// edited is set if more than signatures have changed since. Those alone are shared at the pace of signings.
+	edited   bool
+	signings *rate.Limiter
 
 	// named has the watches on one table, and globs the others. All names here are folded.
 	named map[TableName][]int
@@ -23,9 +28,13 @@ type tableSet struct {
 	ahead map[TableName]bool
 }
 
+// Each new catalog costs its readers a pass over all tables, and each table gets a signature with its first row.
+// One that is late is no loss: after a restart, a table with none is still compared with the live one.
+const signingsPerSecond, signingBurst = 1, 10
+
 func newTableSet(catalog *Catalog, watches []Watch) tableSet {
 	s := tableSet{
-		catalog: catalog, shared: true, watches: watches,
+		catalog: catalog, shared: catalog, watches: watches, signings: rate.NewLimiter(signingsPerSecond, signingBurst),
 		named: map[TableName][]int{}, children: map[TableName]map[TableName]bool{}, ahead: map[TableName]bool{},
 	}
 	for i, watch := range watches {
@@ -43,20 +52,33 @@ func newTableSet(catalog *Catalog, watches []Watch) tableSet {
 
 func (s *tableSet) fold(name TableName) TableName { return fold(name, s.catalog.FoldCase) }
 
-// share returns the catalog, which is never modified from now on. Tables that do not change keep their identity.
+// share returns a catalog that is never modified. Tables that do not change keep their identity.
 func (s *tableSet) share() *Catalog {
-	s.shared = true
-	return s.catalog
+	if s.hasUnshared() && (s.edited || s.signings.Allow()) {
+		s.shared, s.edited = s.catalog, false
+	}
+	return s.shared
 }
+
+func (s *tableSet) hasUnshared() bool { return s.catalog != s.shared }
 
 // own returns the catalog, to be modified.
 func (s *tableSet) own() *Catalog {
-	if s.shared {
+	if !s.hasUnshared() {
 		next := *s.catalog
 		next.Tables = maps.Clone(next.Tables)
-		s.catalog, s.shared = &next, false
+		s.catalog = &next
 	}
+	s.edited = true
 	return s.catalog
+}
+
+// sign notes the table map that a table has been seen to fit.
+func (s *tableSet) sign(table *Table, signature uint32) {
+	signed, edited := *table, s.edited
+	signed.Signature = signature
+	s.set(table.Name, &signed)
+	s.edited = edited
 }
 
 // set gives the name this description or, if that is nil, none.

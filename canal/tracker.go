@@ -189,7 +189,8 @@ func (t *tracker) bind(b *binding, columns []byte) error {
 			return err
 		}
 		old := table
-		if table = t.catalog.Table(b.name); old == nil || table == nil || !reflect.DeepEqual(old.Columns, table.Columns) {
+		table = t.catalog.Table(b.name)
+		if old == nil || table == nil || !reflect.DeepEqual(old.Columns, table.Columns) {
 			t.doubtEach(t.affected(b.name), CauseLayout, b.name.String()+" is not as it was last seen")
 		}
 	}
@@ -198,9 +199,7 @@ func (t *tracker) bind(b *binding, columns []byte) error {
 		return nil
 	}
 	if table.Signature != signature {
-		signed := *table
-		signed.Signature = signature
-		t.set(b.name, &signed)
+		t.sign(table, signature)
 	}
 	logged.SizeOldFractions(table)
 	b.TableMap = *logged

@@ -39,7 +39,8 @@ func (u *upstream) look(ctx context.Context, c *conn, read origins, readerBehind
 	if found.denied && found.hasApplied && read.newest.Last && !c.inCluster() {
 		found.stopped = true
 	}
-	if u.wasApplying = found.denied && (u.wasApplying || found.applying); found.hidden() || u.wasApplying {
+	u.wasApplying = found.denied && (u.wasApplying || found.applying)
+	if found.hidden() || u.wasApplying {
 		return standing{at: now, problem: c.hiddenReplica()}
 	}
 	s := standing{independent: len(found.channels) == 0 && !c.inCluster(), at: now, asOf: now}
@@ -48,13 +49,14 @@ func (u *upstream) look(ctx context.Context, c *conn, read origins, readerBehind
 	for _, ch := range found.channels {
 		lag, through := cmp.Or(u.lags[ch.name], &channelLag{}), read
 		if read.newest.ServerID != ch.sourceID && fromSource {
-			through.newest = Provenance{} // It came through another channel.
+			through.newest = provenance{} // It came through another channel.
 		}
 		lag.observe(now, ch, through, readerBehind)
 		lags[ch.name], s.asOf = lag, earlier(s.asOf, lag.asOf)
 		s.problem = errors.Join(s.problem, lag.problem(now, c.source.Addr()))
 	}
-	if u.lags = lags; c.inCluster() {
+	u.lags = lags
+	if c.inCluster() {
 		if err := c.awaitCluster(ctx); err != nil {
 			s.asOf, s.problem = time.Time{}, errors.Join(s.problem, err)
 		}

@@ -35,3 +35,21 @@ func TestLargeTransaction(t *testing.T) {
 		}
 	})
 }
+
+func TestLargeRows(t *testing.T) {
+	eachFlavor(t, func(t *testing.T, flavor servers.Flavor) {
+		w := newWorld(t, flavor, "--max-allowed-packet=256M")
+		w.daemon.Binary = daemontest.Build(t)
+		w.sql("CREATE TABLE files (id INT PRIMARY KEY, body LONGBLOB, n INT)")
+		w.daemon.Rule("shop.files", "file:{id}")
+		w.daemon.Start()
+		w.sql("INSERT INTO files VALUES (1, '', 0)")
+		for _, statement := range []string{"UPDATE files SET body = REPEAT(RANDOM_BYTES(1000), 50000)", "UPDATE files SET n = 1", "DELETE FROM files"} {
+			w.goes("file:1")
+			w.stays("file:2")
+			w.sql(statement)
+			w.expect()
+		}
+		w.memory("80")
+	})
+}

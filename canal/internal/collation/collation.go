@@ -150,11 +150,11 @@ func (c *collation) ask(ctx context.Context, texts []string) (all []weights, err
 				terms = append(terms, "WEIGHT_STRING("+collated(text, c.charset, c.name)+clause+")w")
 			}
 		}
-		answers, targets := make([]string, len(terms)), make([]any, len(terms))
+		answers, pointers := make([]string, len(terms)), make([]any, len(terms))
 		for i := range answers {
-			targets[i] = &answers[i]
+			pointers[i] = &answers[i]
 		}
-		if err := c.db.QueryRowContext(ctx, "SELECT "+strings.Join(terms, ",")).Scan(targets...); err != nil {
+		if err := c.db.QueryRowContext(ctx, "SELECT "+strings.Join(terms, ",")).Scan(pointers...); err != nil {
 			return nil, fmt.Errorf("compare text under %s: %w", c.name, err)
 		}
 		for levels := range slices.Chunk(answers, c.levels) {

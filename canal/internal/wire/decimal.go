@@ -42,7 +42,8 @@ func appendDecimal(dst []byte, f *Field, column *schema.Column, data []byte) ([]
 	if !column.Zerofill {
 		integer = bytes.TrimLeft(integer, "0")
 	}
-	if dst = append(dst, integer...); len(integer) == 0 {
+	dst = append(dst, integer...)
+	if len(integer) == 0 {
 		dst = append(dst, '0')
 	}
 	if f.scale > 0 {

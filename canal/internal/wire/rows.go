@@ -207,7 +207,8 @@ func (r *Rows) walk(cells []Cell, fields []Field, image image, at int) int {
 			continue
 		}
 		isNull := nulls[n>>3]&(1<<(n&7)) != 0
-		if n++; isNull {
+		n++
+		if isNull {
 			cells[i] = Cell{State: Null}
 			continue
 		}

@@ -142,7 +142,8 @@ func appendAddress(dst []byte, column *schema.Column, data []byte) ([]byte, bool
 		case i == 6 && gap == 0 && (gapLength == 6 || gapLength == 5 && bigEndian(raw[10:12]) == 0xffff):
 			return netip.AddrFrom4([4]byte(raw[12:])).AppendTo(dst), true
 		default:
-			if dst = strconv.AppendUint(dst, bigEndian(raw[2*i:2*i+2]), 16); i < 7 {
+			dst = strconv.AppendUint(dst, bigEndian(raw[2*i:2*i+2]), 16)
+			if i < 7 {
 				dst = append(dst, ':')
 			}
 		}
