@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 const (
@@ -53,8 +54,11 @@ func (c *Core) sparing(sweeps rules.Sweeps, spare func(*master) bool) rules.Swee
 			done = append(done, m.name())
 		}
 	}
-	for _, sweep := range sweeps {
-		sweep.Done, sweep.Layout = done, c.cache.layout
+	for template, sweep := range sweeps {
+		// A tag on a master that is spared lists keys on the others.
+		if template.Kind != target.TagSet {
+			sweep.Done, sweep.Layout = done, c.cache.layout
+		}
 	}
 	return sweeps
 }
