@@ -70,6 +70,8 @@ type master struct {
 	// slots are its own in a cluster. No keys have moved to it after steadySince.
 	slots       string
 	steadySince time.Time
+	// acceptedSlots are those that it had when this process last accepted it.
+	acceptedSlots string
 }
 
 // name is how a sweep knows the master. Two can report the same identity.
@@ -222,11 +224,12 @@ func (c *Core) checkRecords(m *master, e *Visited, identified bool) {
 	if !identified && m.lapsed && next.Serial != e.Records[0].Serial {
 		older = append(older, e.Records[0])
 	}
+	keptSlots := c.keptSlots(m)
 	c.accept(m, e)
 	if len(older) > 0 {
 		c.cache.rollbacks++
 		m.rollback = c.cache.rollbacks
-		c.goBack(m, older, "may have gone back in time")
+		c.goBack(m, older, keptSlots, "may have gone back in time")
 	} else if m.rollback <= c.disk.savedRollbacks() {
 		m.busy, m.writing = true, next.Serial
 		c.do(WriteMark{m.addr, next})
@@ -250,11 +253,12 @@ func (c *Core) judgeNew(m *master, e *Visited) {
 			return
 		}
 	}
+	keptSlots := c.keptSlots(m)
 	c.accept(m, e)
 	c.forgetReplaced()
 	c.saveSoon()
 	if !trusted {
-		c.goBack(m, e.Records[:1], "restarted or was replaced")
+		c.goBack(m, e.Records[:1], keptSlots, "restarted or was replaced")
 	}
 }
 
@@ -277,9 +281,16 @@ func (c *Core) hasJoined(m *master) (joined, decided bool) {
 	return decided, decided
 }
 
+// keptSlots reports whether the master has the slots with which it, or one that it may have replaced, was last accepted.
+// If not, keys that it brought back may have moved to the others since.
+func (c *Core) keptSlots(m *master) bool {
+	return slices.ContainsFunc(c.cache.masters, func(was *master) bool { return (was == m || !was.listed) && was.acceptedSlots == m.slots })
+}
+
 // accept takes the master as it was found.
 func (c *Core) accept(m *master, e *Visited) {
 	m.identity, m.checked, m.confirmedAt, m.trusted, m.lapsed = e.Identity, true, m.visitedAt, false, false
+	m.acceptedSlots = e.Slots
 	if m.serials == nil {
 		m.serials = map[string]int64{}
 	}
@@ -291,7 +302,7 @@ func (c *Core) accept(m *master, e *Visited) {
 
 // goBack makes up for what a master may have forgotten since these records: by reading the log again from the oldest,
 // or by sweeping the master if one of them cannot be used.
-func (c *Core) goBack(m *master, records []Record, what string) {
+func (c *Core) goBack(m *master, records []Record, keptSlots bool, what string) {
 	c.cache.doubtedAt = c.now
 	c.do(Disconnect{m.addr})
 	server := c.floorOf((*work).holdsCheckpoint).state.Position.Server
@@ -299,7 +310,7 @@ func (c *Core) goBack(m *master, records []Record, what string) {
 	for _, found := range records {
 		if found.Era != c.era || found.Position == nil || found.Position.Server != server {
 			c.log(slog.LevelWarn, "a Redis master "+what+", and has no usable mark; sweeping it", "redis", m.addr)
-			c.sweepOutsideLog(c.sparing(c.allSweeps(rules.CauseRedisChanged, m.addr+" "+what), func(other *master) bool { return other != m }))
+			c.sweepOutsideLog(c.sparing(c.allSweeps(rules.CauseRedisChanged, m.addr+" "+what), func(other *master) bool { return keptSlots && other != m }))
 			return
 		}
 		if oldest == nil || found.Position.Compare(oldest.Point) < 0 {
