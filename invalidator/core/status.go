@@ -106,6 +106,14 @@ func (c *Core) Status(now time.Time) Status {
 	return s
 }
 
+// Size returns the length of the list of unfinished work, and the memory that its targets take.
+func (c *Core) Size() (entries, bytes int) {
+	for _, w := range c.unfinished {
+		bytes += w.bytes
+	}
+	return len(c.unfinished), bytes
+}
+
 func addReason(reasons []error, err error) []error {
 	if err == nil || slices.ContainsFunc(reasons, func(have error) bool { return have.Error() == err.Error() }) {
 		return reasons

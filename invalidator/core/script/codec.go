@@ -84,8 +84,11 @@ func fieldsOf(t reflect.Type) []reflect.StructField {
 	return slices.DeleteFunc(reflect.VisibleFields(t), func(f reflect.StructField) bool { return f.Anonymous || !f.IsExported() })
 }
 
-// otherTarget is how a target that is not a whole key is written.
-type otherTarget struct{ Hash, Field, Tag *string }
+// otherTarget is how a target that is not a whole key is written. Filler is the length of a long key that is all x.
+type otherTarget struct {
+	Hash, Field, Tag *string
+	Filler           int
+}
 
 func (c codec) encode(v reflect.Value) node {
 	if short, ok := c.shortForm(v.Interface()); ok {
@@ -149,6 +152,9 @@ func (c codec) shortForm(value any) (short node, ok bool) {
 			return c.encode(reflect.ValueOf(otherTarget{Hash: new(v.Key()), Field: new(v.Field())})), true
 		case target.TagSet:
 			return c.encode(reflect.ValueOf(otherTarget{Tag: &v.Text})), true
+		}
+		if len(v.Text) > 100 && strings.Count(v.Text, "x") == len(v.Text) {
+			return c.encode(reflect.ValueOf(otherTarget{Filler: len(v.Text)})), true
 		}
 		return word(v.Text), true
 	case canal.State:
@@ -243,6 +249,8 @@ func (c codec) decodeTarget(n node, to *target.Target) error {
 	var other otherTarget
 	err := c.decode(n, reflect.ValueOf(&other).Elem())
 	switch {
+	case other.Filler > 0:
+		*to = target.Key(strings.Repeat("x", other.Filler))
 	case other.Tag != nil:
 		*to = target.Tag(*other.Tag)
 	case other.Hash != nil && other.Field != nil:
