@@ -20,6 +20,11 @@ func (l *loop) sweep(sweeps rules.Sweeps) core.Event {
 	pass := sweep.Pass{
 		Cache: l.Cache, Source: l.Source, Catalog: schema.catalog, Shapes: schema.shapes, Dropped: schema.dropped,
 		Examine: l.Examine, Peers: l.peers, ScanRate: l.ScanRate, DeleteRate: l.DeleteRate,
+		OthersWait: func() bool {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			return l.core.OtherSweepsWait(sweeps, time.Now())
+		},
 		OnStep: func(_ int, taken []target.Target) error {
 			deleted += len(taken)
 			if len(taken) > 0 {

@@ -56,7 +56,8 @@ func newCheckCommand() *cobra.Command {
 			printFinding(out, finding)
 		}
 		if problems := findings.Problems(); len(problems) > 0 {
-			if err = fmt.Errorf("%s to fix", text.Count(len(problems), "problem")); configErr != nil {
+			err = fmt.Errorf("%s to fix", text.Count(len(problems), "problem"))
+			if configErr != nil {
 				return usageError{err}
 			}
 			return err
@@ -125,7 +126,8 @@ func printSweepSample(ctx context.Context, out io.Writer, clients *daemon.Client
 	pass := clients.Pass(findings.Catalog, checkpoint)
 	pass.DryRun, pass.OnStep = true, func(count int, keys []target.Target) error {
 		scanned, taken = scanned+count, taken+len(keys)
-		if shown = append(shown, keys[:min(len(keys), keysToShow-len(shown))]...); scanned >= keysToScan {
+		shown = append(shown, keys[:min(len(keys), keysToShow-len(shown))]...)
+		if scanned >= keysToScan {
 			return enough
 		}
 		return nil

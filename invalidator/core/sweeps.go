@@ -121,6 +121,18 @@ func (c *Core) startSweep() {
 	c.do(Sweep{sweeps})
 }
 
+// OtherSweepsWait reports whether a template besides these is ready for the next pass.
+func (c *Core) OtherSweepsWait(besides rules.Sweeps, now time.Time) bool {
+	for _, w := range c.unfinished {
+		for template := range w.sweeps {
+			if w.stage == readySweep && !now.Before(w.due) && besides[template] == nil {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 func (e Swept) applyTo(c *Core) {
 	s := &c.sweeper
 	for _, w := range c.takeID(s.pass) {

@@ -35,7 +35,7 @@ type Expander struct {
 	origins []Origin
 	// latest is where each template's last key of this batch lies in text.
 	latest   []span
-	spellers []Speller
+	spellers []speller
 }
 
 type span struct {
@@ -59,9 +59,9 @@ func NewExpander(rules *Set) *Expander {
 
 // SetShapes tells the expander which columns have more than one spelling.
 func (e *Expander) SetShapes(shapes Shapes) {
-	e.spellers = make([]Speller, len(e.rules.Templates))
+	e.spellers = make([]speller, len(e.rules.Templates))
 	for i, template := range e.rules.Templates {
-		e.spellers[i] = template.Speller(shapes)
+		e.spellers[i] = template.speller(shapes)
 	}
 }
 
@@ -131,7 +131,7 @@ func (e *Expander) addSpellings(template *Template, change *canal.Change) bool {
 		if row == nil {
 			continue
 		}
-		keys, ok := e.spellers[template.index].Others(row)
+		keys, ok := e.spellers[template.index].others(row)
 		if !ok {
 			return false
 		}

@@ -75,7 +75,8 @@ func (m *Matcher) Match(key string) (matches []Match) {
 			s := search{template: template, shapes: m.shapes[template], values: make(canal.Row, len(template.Placeholders))}
 			// The plain readings come first, so that the bounds cannot hide them behind doubtful ones.
 			rest := []byte(key[length:])
-			if s.from(0, rest, false); len(s.found) == 0 && s.sawDoubtful {
+			s.from(0, rest, false)
+			if len(s.found) == 0 && s.sawDoubtful {
 				s.steps, s.takeDoubtful = 0, true
 				s.from(0, rest, false)
 			}
@@ -144,7 +145,7 @@ func (p *Placeholder) read(text []byte, shapes []Shape, separator byte) (reading
 	}
 	for _, source := range sources {
 		for _, shape := range shapes {
-			for _, value := range shape.values(source, p.ChangesCase()) {
+			for _, value := range shape.values(source, p.changesCase()) {
 				foreign := p.mayHoldSeparator() && shape.looksForeign(value, separator)
 				if i := slices.IndexFunc(readings, func(r reading) bool { return bytes.Equal(r.value.Text, value) }); i >= 0 {
 					readings[i].foreign = readings[i].foreign && foreign

@@ -211,7 +211,8 @@ func (k *PlainKeys) Others(ctx context.Context, rows []canal.Row) (keys []string
 					longer = append(longer, start+string(text)+p.suffix)
 				}
 			}
-			if starts = longer; len(starts) > maxSpellings {
+			starts = longer
+			if len(starts) > maxSpellings {
 				return nil, fmt.Errorf("a row has more than %d spellings of %s; fix: put the filter on a key with fewer columns", maxSpellings, k.template.Text)
 			}
 		}

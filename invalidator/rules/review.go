@@ -147,7 +147,8 @@ func (r *Review) add(template *Template, tables []*canal.Table, found *canal.Ins
 		var used []string
 		for _, p := range template.Placeholders {
 			column := table.Column(p.Column)
-			switch used = append(used, p.Column); {
+			used = append(used, p.Column)
+			switch {
 			case column == nil:
 			case column.Kind() == canal.KindTimestamp && !found.KnowsTimeZone:
 				r.refuse(fresh, fmt.Errorf("%s has a TIMESTAMP, whose text depends on the application's time zone, and the "+

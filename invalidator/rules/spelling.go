@@ -11,9 +11,9 @@ import (
 // maxSpellings bounds the keys of one row under one template. Past it, a sweep stands in for them.
 const maxSpellings = 256
 
-// Speller gives the keys that applications make of a row besides the one of [Template.Render]. Their drivers differ
+// speller gives the keys that applications make of a row besides the one of [Template.Render]. Their drivers differ
 // in padding and character set, and their languages in lower and upper.
-type Speller struct {
+type speller struct {
 	template *Template
 	// shapes has, for each placeholder, those of its shapes that give other spellings.
 	shapes [][]Shape
@@ -21,18 +21,18 @@ type Speller struct {
 	varies bool
 }
 
-// Speller returns the template's speller, for columns of these shapes.
-func (t *Template) Speller(shapes Shapes) Speller {
-	s := Speller{template: t, shapes: shapes.of(t)}
+// speller returns the template's speller, for columns of these shapes.
+func (t *Template) speller(shapes Shapes) speller {
+	s := speller{template: t, shapes: shapes.of(t)}
 	for i, p := range t.Placeholders {
 		s.shapes[i] = slices.DeleteFunc(slices.Clone(s.shapes[i]), func(shape Shape) bool { return shape.Width == 0 && shape.Charset == "" })
-		s.varies = s.varies || len(s.shapes[i]) > 0 || p.ChangesCase()
+		s.varies = s.varies || len(s.shapes[i]) > 0 || p.changesCase()
 	}
 	return s
 }
 
-// Others returns the row's other keys, in the form that the store takes. It fails if there are too many.
-func (s *Speller) Others(row canal.Row) (keys []target.Target, ok bool) {
+// others returns the row's other keys, in the form that the store takes. It fails if there are too many.
+func (s *speller) others(row canal.Row) (keys []target.Target, ok bool) {
 	if !s.varies || s.isPlain(row) {
 		return nil, true
 	}
@@ -63,7 +63,7 @@ func (s *Speller) Others(row canal.Row) (keys []target.Target, ok bool) {
 }
 
 // isPlain reports whether the row certainly has one key, without building any.
-func (s *Speller) isPlain(row canal.Row) bool {
+func (s *speller) isPlain(row canal.Row) bool {
 	for i := range s.template.Placeholders {
 		text := row[s.template.Placeholders[i].slot].Text
 		if !isASCII(text) || slices.ContainsFunc(s.shapes[i], func(shape Shape) bool { return shape.pads(text) }) {

@@ -89,5 +89,5 @@ func TestTooManySpellingsSweep(t *testing.T) {
 func TestASCIIKeysCostNoAllocationForSpellings(t *testing.T) {
 	set := compile(t, rules.Rule{Keys: []string{"k:{a|lower}"}})
 	speller, ann := set.Templates[0].Speller(shapesWith(set, latin1Text)), row("Ann")
-	require.Zero(t, testing.AllocsPerRun(10, func() { speller.Others(ann) }))
+	require.Zero(t, testing.AllocsPerRun(10, func() { speller(ann) }))
 }

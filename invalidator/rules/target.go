@@ -43,7 +43,8 @@ func parseHashField(texts HashFieldRule) (*Template, error) {
 		Text: texts.Key + fieldJoint + texts.Field, Prefix: hash.Prefix, Kind: target.HashField,
 		Placeholders: slices.Concat(hash.Placeholders, field.Placeholders), hash: hash, field: field, separator: hash.separator,
 	}
-	if hash.whole = t; len(hash.Placeholders) == 0 {
+	hash.whole = t
+	if len(hash.Placeholders) == 0 {
 		t.Prefix += fieldJoint + field.Prefix
 	} else {
 		t.Placeholders[len(hash.Placeholders)-1].suffix += fieldJoint + field.Prefix
@@ -78,7 +79,8 @@ func (t *Template) TargetOf(row canal.Row) (target.Target, canal.ValueState) {
 // appendTarget appends the text of the row's target.
 func (t *Template) appendTarget(dst []byte, row canal.Row) (text []byte, fieldLength int, _ canal.ValueState) {
 	key, state := t.KeyTemplate().Render(dst, row)
-	if text = key; t.Kind == target.HashField && state != canal.Null {
+	text = key
+	if t.Kind == target.HashField && state != canal.Null {
 		var fieldState canal.ValueState
 		if text, fieldState = t.field.Render(key, row); fieldState != canal.Known {
 			state = fieldState
@@ -96,7 +98,8 @@ func (t *Template) appendTarget(dst []byte, row canal.Row) (text []byte, fieldLe
 // targetOfTexts is TargetOf for a text of each placeholder.
 func (t *Template) targetOfTexts(texts [][]byte) (_ target.Target, ok bool) {
 	key := t.KeyTemplate().join(texts)
-	if ok = !strings.HasPrefix(key, mark.Prefix); t.Kind == target.HashField {
+	ok = !strings.HasPrefix(key, mark.Prefix)
+	if t.Kind == target.HashField {
 		return target.Field(key, t.field.join(texts[len(t.hash.Placeholders):])), ok
 	}
 	return target.Target{Text: key, Kind: t.Kind}, ok

@@ -173,7 +173,8 @@ func (t *Template) Render(dst []byte, row canal.Row) ([]byte, canal.ValueState) 
 		if found == canal.Null {
 			return dst, canal.Null
 		}
-		if key = append(append(key, text...), p.suffix...); found == canal.Unknown {
+		key = append(append(key, text...), p.suffix...)
+		if found == canal.Unknown {
 			state = canal.Unknown
 		}
 	}
@@ -201,8 +202,8 @@ func (p *Placeholder) Hashed() bool {
 	return slices.ContainsFunc(p.filters, func(f *filter) bool { return f.undo == nil })
 }
 
-// ChangesCase reports whether the placeholder has lower or upper.
-func (p *Placeholder) ChangesCase() bool {
+// changesCase reports whether the placeholder has lower or upper.
+func (p *Placeholder) changesCase() bool {
 	return slices.ContainsFunc(p.filters, func(f *filter) bool { return f.changesCase })
 }
 
@@ -213,7 +214,7 @@ func (p *Placeholder) With(filter string) string {
 
 // LeavesCaseOpen reports whether keys that differ only in their letter case can find one row of the column.
 func (p *Placeholder) LeavesCaseOpen(column *canal.Column) bool {
-	return column.IgnoresCase() && !p.ChangesCase() && !slices.Contains(p.filters, filters["uuid"])
+	return column.IgnoresCase() && !p.changesCase() && !slices.Contains(p.filters, filters["uuid"])
 }
 
 // mayHoldSeparator reports whether the value appears in the key as it is, with no leave to hold anything.

@@ -32,7 +32,7 @@ func (t *Template) traced() iter.Seq[*Placeholder] {
 func (t *Template) Lookup(table *canal.Table) canal.Lookup {
 	lookup := canal.Lookup{Table: table, By: t.TracedColumns()}
 	for p := range t.traced() {
-		if p.ChangesCase() {
+		if p.changesCase() {
 			lookup.AnyCase = append(lookup.AnyCase, p.Column)
 		}
 	}
@@ -42,7 +42,7 @@ func (t *Template) Lookup(table *canal.Table) canal.Lookup {
 // IndexableColumns returns the traced columns whose index the look-up can use. It has to lower the others.
 func (t *Template) IndexableColumns(table *canal.Table) (columns []string) {
 	for p := range t.traced() {
-		if column := table.Column(p.Column); column != nil && (!p.ChangesCase() || column.IgnoresCase()) {
+		if column := table.Column(p.Column); column != nil && (!p.changesCase() || column.IgnoresCase()) {
 			columns = append(columns, p.Column)
 		}
 	}
@@ -65,7 +65,7 @@ func (t *Template) Fingerprint(table *canal.Table) func(canal.Row) string {
 	var folds []func([]byte) []byte
 	for p := range t.traced() {
 		switch column := table.Column(p.Column); {
-		case p.ChangesCase():
+		case p.changesCase():
 			folds = append(folds, foldCase)
 		case column != nil && column.IgnoresCase():
 			folds = append(folds, bytes.ToLower)

@@ -234,7 +234,7 @@ func clusterIsSweptWithoutOneMaster(r *rig) {
 	for range 8 {
 		sweeps := rules.FullSweeps(r.set.Templates, canal.CauseFirstStart, "")
 		require.ErrorContains(r, r.Pass.Run(context.WithValue(r.Context(), sent, true), sweeps), hung.Addr)
-		require.Len(r, r.Pass.Failed, 2)
+		require.Len(r, r.Failed, 2)
 		for i := range r.set.Templates {
 			require.ElementsMatch(r, nodes.Addrs()[1:], r.doneOn(sweeps, i))
 		}
@@ -299,7 +299,7 @@ func dryRunListsWhatItFoundOnce(r *rig) {
 		return enough
 	}
 	require.ErrorIs(r, r.Pass.Run(r.Context(), sweeps), enough)
-	require.Len(r, r.Pass.Failed, 2)
+	require.Len(r, r.Failed, 2)
 	require.Empty(r, r.doneOn(sweeps, 0))
 	require.NotEmpty(r, listed)
 	require.Less(r, len(listed), 2000)

@@ -232,7 +232,8 @@ func (p *Peers) Answer(
 			if _, underWay := begun.LoadOrStore(id, true); !underWay {
 				answering.Go(func() error {
 					defer begun.Delete(id)
-					if err := answer(id, asked); ctx.Err() == nil {
+					err := answer(id, asked)
+					if ctx.Err() == nil {
 						unanswered.Set(err)
 					}
 					return nil

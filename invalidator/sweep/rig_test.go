@@ -140,7 +140,7 @@ func (r *rig) run(sweeps rules.Sweeps, failing ...string) map[string]string {
 	require.NoError(r, ctx.Err())
 	reasons := map[string]string{}
 	var failed []string
-	for template, reason := range r.Pass.Failed {
+	for template, reason := range r.Failed {
 		failed, reasons[template.Text] = append(failed, template.Text), reason.Error()
 	}
 	require.ElementsMatch(r, failing, failed, "%v", err)

@@ -1,6 +1,7 @@
 package sweep
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -84,9 +85,7 @@ func (w *walk) tell(scanned int, taken []target.Target) error {
 		}
 	}
 	if w.OnStep != nil {
-		if err := w.OnStep(scanned, taken); w.ended == nil {
-			w.ended = err
-		}
+		w.ended = cmp.Or(w.ended, w.OnStep(scanned, taken))
 	}
 	return w.ended
 }
