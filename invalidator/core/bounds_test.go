@@ -106,11 +106,8 @@ func (d *driver) batch(after time.Duration, targets ...target.Target) {
 func (d *driver) run(batches int, period time.Duration, targets func(i int) []target.Target) {
 	for i := range batches {
 		d.batch(period, targets(i)...)
-		bytes := 0
-		for _, w := range d.unfinished {
-			bytes += w.bytes
-		}
-		d.mostEntries, d.mostBytes = max(d.mostEntries, len(d.unfinished)), max(d.mostBytes, bytes)
+		entries, bytes := d.Size()
+		d.mostEntries, d.mostBytes = max(d.mostEntries, entries), max(d.mostBytes, bytes)
 	}
 }
 
@@ -263,6 +260,20 @@ func TestAKeyThatIsTooLongForTheQueueWaitsForRedis(t *testing.T) {
 	d.run(2, time.Second, noKeys)
 	require.Equal(t, 1, d.deleted[Retry])
 	require.Equal(t, d.offset, d.Checkpoint().Source.Position.Offset)
+}
+
+func TestOnlyAnotherTemplateThatIsReadyWaitsForAPass(t *testing.T) {
+	d := newDriver(t, Config{})
+	d.answer = func(action Action) (Event, bool) {
+		_, ok := action.(Sweep)
+		return nil, ok
+	}
+	own := d.allSweeps(canal.CauseDDL, "")
+	d.step(Batch{Stream: 1, Sweeps: own})
+	require.False(t, d.OtherSweepsWait(nil, d.clock), "it is not ready yet")
+	d.batch(time.Second)
+	require.True(t, d.OtherSweepsWait(nil, d.clock))
+	require.False(t, d.OtherSweepsWait(own, d.clock))
 }
 
 // BenchmarkStep takes batches of three keys at 1,000 a second. Each is two steps, besides its share of the routine ones.

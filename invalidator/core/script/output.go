@@ -67,7 +67,8 @@ func (r *runner) printAction(action core.Action, held bool) {
 		a.ID, a.Targets = id, fewTargets(a.Targets)
 		action = a
 	case core.Publish:
-		action = core.Publish{ID: id, Targets: fewTargets(a.Targets)}
+		a.ID, a.Targets = id, fewTargets(a.Targets)
+		action = a
 	case core.Sweep:
 		action = core.Sweep{Sweeps: withoutDetails(a.Sweeps)}
 	}
