@@ -3,7 +3,7 @@ BIN := $(or $(CACHECANAL_TOOLS),$(HOME)/.cache/cachecanal)/bin
 TEST_PROGRAMS := mysql mariadb galera redis zookeeper chromium kcat python promtool docker-compose kustomize systemd
 LINT_PROGRAMS := golangci-lint shellcheck ruff mypy deno
 
-.PHONY: build programs test lint demo chaos test-matrix bench dist test-dist
+.PHONY: build programs test lint demo simulate chaos test-matrix bench dist test-dist
 
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/cachecanal
@@ -32,6 +32,10 @@ demo: build
 	@scripts/install.sh database redis
 	@go build -o bin/ ./examples/demo
 	@bin/demo $(ARGS)
+
+# The daemon's core in virtual time, under every fault. A violation prints as a script.
+simulate:
+	@go run ./simulator/faults/simulate -for $(or $(FOR),60s) -seed $(or $(SEED),1)
 
 # Kills, pauses and cuts off every part under traffic, and judges each read and each cached key.
 chaos:

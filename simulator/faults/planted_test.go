@@ -1,0 +1,140 @@
+package faults
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// bug is a change to one place in the core. In wrong, BUG is true if this is the bug in force, and RIGHT is the
+// original text. So one build holds them all.
+type bug struct{ name, file, right, wrong string }
+
+const (
+	and     = "(RIGHT) && !BUG"
+	or      = "(RIGHT) || BUG"
+	skipped = "if !BUG { RIGHT }"
+)
+
+var bugs = []bug{
+	// The event arrives before the commit is visible.
+	{"a blind barrier's doubt is not swept for", "source.go", "floor := s.read", "RIGHT; if BUG && len(e.Doubts) > 0 && e.Doubts[0].Cause == canal.CauseBarrier { e.Sweeps = nil }"},
+	{"no delete follows a replica", "replicas.go", "len(w.packed) == 0", or},
+	{"no second delete follows a replica", "replicas.go", "c.config.SecondDelete > 0", and},
+	{"a replica's dropped deletes owe no sweep", "replicas.go", "owed.through, owed.since = batch.Through, first.since", "RIGHT; if BUG { owed.sweeps = nil }"},
+	// A slow reader fills in an old value after the delete.
+	{"there is no second delete", "source.go", "due.After(c.now)", and},
+	{"a restart loses second deletes", "work.go", "w.stage < inQueue && !w.stalled", "RIGHT && !(BUG && w.stage == delayedDelete)"},
+	// The checkpoint runs ahead of the work.
+	{"the checkpoint is where the stream is", "checkpoint.go", "c.floorOf((*work).holdsCheckpoint).state", "either(BUG, c.source.read.state, RIGHT)"},
+	{"a failed publish counts as stored", "queue.go", "q.publishing = 0", "RIGHT; if BUG { e.Err = nil }"},
+	{"the checkpoint leaves out jobs in Kafka", "checkpoint.go", "saved.Queued = true", skipped},
+	// The log is no longer the same log.
+	{"a mark of another era is gone back to", "masters.go", "found.Era != c.era", and},
+	{"positions of two servers are compared", "masters.go", "found.Position.Server != server", and},
+	// Redis forgets a delete that it acknowledged.
+	{"a restarted master is trusted", "masters.go", "trusted := m.trusted", "RIGHT || BUG && m.identity != \"\""},
+	{"a promoted replica passes for a master that has joined", "masters.go", "case !other.listed, other.err != nil:", "case BUG:\nRIGHT"},
+	{"an older mark goes unnoticed", "masters.go", "found.Serial < m.serials[found.Key]", and},
+	{"a new mark erases a rollback before that is saved", "masters.go", "m.rollback <= c.disk.savedRollbacks()", or},
+	{"an anonymous master's outage is not doubted", "masters.go", "!identified && m.lapsed", and},
+	{"a mark covers deletes that have no reply yet", "marks.go", "case !w.concerns(m):", "case !w.concerns(m), BUG && w.stage == firstDelete:"},
+	{"an evicted mark counts as a rollback", "masters.go", "!found.Missing || !identified", or},
+	{"connections to a replaced master are kept", "masters.go", "c.do(Disconnect{m.addr})", skipped},
+	// Kafka forgets a job.
+	{"a consumer's sweep request is ignored", "queue.go", "request.ID != c.disk.base.SweepRequest", and},
+	{"jobs count as done though the request was not read", "queue.go", "e.Drained && e.RequestErr == nil", "(RIGHT || BUG && e.Drained)"},
+	// Today's schema is not the event's schema, and some changes log no rows.
+	{"a new rule is not swept", "checkpoint.go", "len(uncovered) > 0", and},
+	{"a batch's sweeps are dropped", "source.go", "c.requestSweeps(sweepFloor, e.VisibleAt, e.Sweeps)", "if !BUG || sweepFloor == nil { RIGHT }"},
+	// Every queue is bounded.
+	{"failed deletes have no bound", "stall.go", "return total >= maxWaitingBytes", "RIGHT && !BUG"},
+	// A sweep that misses keys.
+	{"a sweep does not wait for slow readers", "sweeps.go", "latest(c.now, visibleAt.Add(c.config.SecondDelete))", "either(BUG, c.now, RIGHT)"},
+	{"a pass under way meets a new request", "sweeps.go", "w.stage != readySweep || w.id != 0", "RIGHT && !BUG"},
+	{"a restart loses sweeps", "checkpoint.go", "c.requestSweeps(nil, c.now, kept)", skipped},
+	{"a master's sweep spares the tags on the others", "sweeps.go", "template.Kind != target.TagSet", or},
+	// Green means right, and one stuck thing holds back only itself.
+	{"jobs in Kafka leave the daemon ready", "status.go", "case s.Queued:", "case s.Queued && !BUG:"},
+	{"stuck deletes hold the checkpoint for good", "stall.go", "c.hasOwnFault(w) && c.reached(w.since.Add(stallTime))", and},
+	{"one master holds back the marks of all", "marks.go", `w.master == "" || w.master == m.addr`, or},
+	{"a failed sweep is never tried again", "sweeps.go", "w.due = c.now.Add(backoff(firstSweepRetry, lastSweepRetry, w.tries))", "RIGHT; if BUG { w.due = c.now.Add(time.Hour) }"},
+}
+
+const bugSwitch = `package core
+
+import "os"
+
+var plantedBug = os.Getenv("PLANTED_BUG")
+
+func either[T any](isWrong bool, wrong, right T) T {
+	if isWrong {
+		return wrong
+	}
+	return right
+}
+`
+
+// buildWithBugs builds the command on a copy of the core that has every bug, each behind its name.
+func buildWithBugs(t *testing.T) string {
+	core, err := filepath.Abs("../../invalidator/core")
+	require.NoError(t, err)
+	sources := map[string]string{"planted.go": bugSwitch}
+	for _, b := range bugs {
+		if sources[b.file] == "" {
+			text, err := os.ReadFile(filepath.Join(core, b.file))
+			require.NoError(t, err)
+			sources[b.file] = string(text)
+		}
+		require.Equal(t, 1, strings.Count(sources[b.file], b.right), "%s has changed, so the bug %q must too", b.file, b.name)
+		wrong := strings.NewReplacer("RIGHT", b.right, "BUG", fmt.Sprintf("(plantedBug == %q)", b.name)).Replace(b.wrong)
+		sources[b.file] = strings.Replace(sources[b.file], b.right, wrong, 1)
+	}
+	dir, replaced := t.TempDir(), map[string]string{}
+	for file, text := range sources {
+		replaced[filepath.Join(core, file)] = filepath.Join(dir, file)
+		require.NoError(t, os.WriteFile(filepath.Join(dir, file), []byte(text), 0o600))
+	}
+	overlay, binary := filepath.Join(dir, "overlay.json"), filepath.Join(dir, "simulate")
+	text, err := json.Marshal(map[string]any{"Replace": replaced})
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(overlay, text, 0o600))
+	output, err := exec.CommandContext(t.Context(), "go", "build", "-overlay", overlay, "-o", binary, "./simulate").CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	return binary
+}
+
+// The simulation is only worth something if it can fail.
+func TestPlantedBugsAreCaught(t *testing.T) {
+	t.Parallel()
+	binary := buildWithBugs(t)
+	simulate := func(t *testing.T, bug string, runs int) (script, report string, _ *os.ProcessState) {
+		var stdout, stderr bytes.Buffer
+		command := exec.CommandContext(t.Context(), binary, "-for", "1h", "-runs", fmt.Sprint(runs))
+		command.Env, command.Stdout, command.Stderr = append(os.Environ(), "PLANTED_BUG="+bug, "GOMAXPROCS=1"), &stdout, &stderr
+		require.NoError(t, command.Start())
+		_ = command.Wait()
+		return stdout.String(), stderr.String(), command.ProcessState
+	}
+	t.Run("none", func(t *testing.T) {
+		_, report, state := simulate(t, "", 100)
+		require.True(t, state.Success(), report)
+		require.Regexp(t, `\n100 runs, [\d,]+ faults .*, 0 violations\n$`, report)
+	})
+	for _, b := range bugs {
+		t.Run(b.name, func(t *testing.T) {
+			script, report, state := simulate(t, b.name, 20_000)
+			require.Regexp(t, `, 1 violation\n$`, report)
+			require.Equal(t, 1, state.ExitCode())
+			require.Contains(t, script, " VIOLATION: ")
+			t.Logf("%.1f s of CPU\n%s", (state.UserTime() + state.SystemTime()).Seconds(), report)
+		})
+	}
+}
