@@ -57,10 +57,9 @@ const (
 
 // pick says where a value comes from, and as which column it is written.
 type pick struct {
-	from   origin
-	index  int
-	column *Column
-	kind   Kind
+	from  origin
+	index int
+	wire.Declared
 	// loose is set when the value is a parent's, which the row may spell otherwise.
 	loose bool
 }
@@ -73,7 +72,7 @@ func (known picks) of(table *Table, columns []string) []pick {
 	for i, name := range columns {
 		if column := table.Column(name); column != nil {
 			row[i] = known[strings.ToLower(name)]
-			row[i].column, row[i].kind = column, column.Kind()
+			row[i].Column, row[i].Kind = column, column.Kind()
 		}
 	}
 	return row
@@ -210,7 +209,7 @@ func (p *planner) cascade(logged wire.Operation, base plan, via reference, paren
 			}
 			next.after = after.of(via.child, watch.Columns)
 			for _, probe := range after.of(via.child, via.key.Columns) {
-				if probe.from != fromNowhere && probe.column != nil {
+				if probe.from != fromNowhere && probe.Column != nil {
 					next.probe = []pick{probe}
 				}
 			}

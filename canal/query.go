@@ -18,8 +18,8 @@ func (r *reader) readQuery(kind replication.EventType, body []byte) error {
 		r.doubt(Doubt{AllWatches, CauseStatement, "LOAD DATA was logged as a statement"})
 		return r.endStatement()
 	}
-	query, err := wire.ParseQuery(kind, body)
-	if err != nil {
+	var query wire.Query
+	if err := query.Parse(kind, body); err != nil {
 		return err
 	}
 	switch string(query.Text) {
@@ -33,10 +33,10 @@ func (r *reader) readQuery(kind replication.EventType, body []byte) error {
 	if r.txn.Void {
 		return r.endStatement()
 	}
-	return r.readStatement(query)
+	return r.readStatement(&query)
 }
 
-func (r *reader) readStatement(query wire.Query) error {
+func (r *reader) readStatement(query *wire.Query) error {
 	mode, collation := query.SessionSettings()
 	logged, session := query.Text, ddl.Session{Database: string(query.Database), Mode: mode, MySQL: !r.conn.mariaDB}
 	text, readable, err := r.toUTF8(logged, collation)

@@ -231,7 +231,7 @@ func (r *reader) readRows(kind replication.EventType, body []byte) error {
 	}
 	err = wire.ErrMalformed
 	if !table.blind {
-		err = r.add(func(batch *Batch) error { return r.rows.decode(batch, table, event) })
+		err = r.add(func(batch *Batch) error { return r.rows.decode(batch, table, &event) })
 	}
 	if errors.Is(err, wire.ErrMalformed) {
 		r.tracker.doubtEach(table.watches, CauseLayout, "rows of "+table.name.String()+" do not fit its columns")

@@ -16,7 +16,7 @@ type rowDecoder struct {
 }
 
 // decode appends the changes of one event.
-func (d *rowDecoder) decode(into *Batch, table *binding, event wire.RowsEvent) error {
+func (d *rowDecoder) decode(into *Batch, table *binding, event *wire.RowsEvent) error {
 	rows, op := &d.rows, event.Operation()
 	defer rows.Close()
 	rows.Open(&table.TableMap, event)
@@ -74,7 +74,7 @@ func (d *rowDecoder) trace(into *Batch, table *binding, p *plan, op wire.Operati
 	if len(probe) == 0 || probe[0].State == Unknown {
 		return nil, err
 	}
-	return &Trace{Column: p.probe[0].column.Name, Value: probe[0], Group: p.group}, nil
+	return &Trace{Column: p.probe[0].Column.Name, Value: probe[0], Group: p.group}, nil
 }
 
 // noValues is a row that exists, for a watch with no columns.
@@ -106,7 +106,7 @@ func (d *rowDecoder) row(into *Batch, table *binding, picks []pick, op wire.Oper
 		value := Value{State: found.State}
 		if found.State == Known {
 			start := len(into.text)
-			text, ok, err := d.text.Append(into.text, &table.Fields[p.index], p.column, p.kind, d.rows.Bytes(found))
+			text, ok, err := d.text.Append(into.text, &table.Fields[p.index], &p.Declared, d.rows.Bytes(found))
 			if err != nil {
 				return nil, err
 			}

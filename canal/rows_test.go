@@ -44,7 +44,7 @@ func TestDecodingARowAllocatesNothing(t *testing.T) {
 	require.NoError(t, err)
 	require.Zero(t, testing.AllocsPerRun(10, func() {
 		batch.reset()
-		err = r.rows.decode(batch, r.tracker.bindings[0], event)
+		err = r.rows.decode(batch, r.tracker.bindings[0], &event)
 	}))
 	require.NoError(t, err)
 	require.Len(t, batch.Changes, 100)

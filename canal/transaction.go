@@ -22,9 +22,9 @@ type transaction struct {
 
 func (r *reader) begin(header *replication.EventHeader, start Point, body []byte) error {
 	r.tracker.beginTransaction()
-	begin, err := wire.ParseBegin(header, body)
-	r.txn = transaction{open: true, Begin: begin, start: start}
-	if begin.PreparesXA {
+	r.txn = transaction{open: true, start: start}
+	err := r.txn.Parse(header, body)
+	if r.txn.PreparesXA {
 		r.txn.held = &Batch{}
 	}
 	return err

@@ -24,9 +24,9 @@ type Begin struct {
 	Void bool
 }
 
-// ParseBegin reads any kind of GTID event.
-func ParseBegin(header *replication.EventHeader, body []byte) (Begin, error) {
-	b := Begin{HasID: true, Committed: time.Unix(int64(header.Timestamp), 0)}
+// Parse fills an empty Begin from any kind of GTID event.
+func (b *Begin) Parse(header *replication.EventHeader, body []byte) error {
+	b.HasID, b.Committed = true, time.Unix(int64(header.Timestamp), 0)
 	c := cursor{data: body}
 	switch header.EventType {
 	case replication.MARIADB_GTID_EVENT:
@@ -34,7 +34,7 @@ func ParseBegin(header *replication.EventHeader, body []byte) (Begin, error) {
 	case replication.GTID_TAGGED_LOG_EVENT:
 		var tagged replication.GtidTaggedLogEvent
 		if err := decodeWith(&tagged, body); err != nil {
-			return b, ErrMalformed
+			return ErrMalformed
 		}
 		b.ID, b.Committed = gtid.ID{Tag: tagged.Tag, Number: uint64(tagged.GNO)}, tagged.ImmediateCommitTime()
 		copy(b.ID.Origin[:], tagged.SID)
@@ -47,7 +47,7 @@ func ParseBegin(header *replication.EventHeader, body []byte) (Begin, error) {
 			b.Committed = time.UnixMicro(int64(littleEndian(c.data[logicalClock:][:timeSize]) &^ (1 << 55)))
 		}
 	}
-	return b, c.err()
+	return c.err()
 }
 
 func (b *Begin) readMariaGTID(c *cursor, server uint32) {
@@ -108,8 +108,8 @@ type Query struct {
 	status []byte
 }
 
-// ParseQuery reads a query event, compressed or not.
-func ParseQuery(kind replication.EventType, body []byte) (q Query, err error) {
+// Parse reads a query event, compressed or not.
+func (q *Query) Parse(kind replication.EventType, body []byte) error {
 	c := cursor{data: body}
 	c.bytes(8) // the thread and the duration
 	databaseSize := c.uint(1)
@@ -119,20 +119,20 @@ func ParseQuery(kind replication.EventType, body []byte) (q Query, err error) {
 	c.bytes(1)
 	q.Text = c.data
 	if c.short || kind != replication.MARIADB_QUERY_COMPRESSED_EVENT {
-		return q, c.err()
+		return c.err()
 	}
 	inflated, err := new(shrinker).inflate(bytes.NewReader(c.data))
 	if err != nil {
-		return q, err
+		return err
 	}
 	if q.Text, err = io.ReadAll(inflated); err != nil || inflated.N != 0 {
-		return q, ErrMalformed
+		return ErrMalformed
 	}
-	return q, nil
+	return nil
 }
 
 // SessionSettings returns the sql_mode and the client's collation. Both servers write them near the start.
-func (q Query) SessionSettings() (mode, collation int) {
+func (q *Query) SessionSettings() (mode, collation int) {
 	const flags, sqlMode, autoIncrement, charset, catalog = 0, 1, 3, 4, 6
 	for c := (cursor{data: q.status}); len(c.data) > 0; {
 		switch c.uint(1) {

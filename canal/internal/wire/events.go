@@ -145,7 +145,7 @@ func (w *Events) load(header *replication.EventHeader, from io.Reader, size int)
 func (w *Events) shrink(header *replication.EventHeader, start []byte, rest io.Reader) []byte {
 	event, _ := ParseRows(header.EventType, start) // It is long enough.
 	table := w.Wanted(event.TableID, event.Operation())
-	if table == nil || !w.rows.readHeader(table, event) {
+	if table == nil || !w.rows.readHeader(table, &event) {
 		return start[:tableIDSize]
 	}
 	rows := w.rows.data

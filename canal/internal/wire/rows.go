@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"bytes"
 	"encoding/binary"
 	"math/bits"
 
@@ -44,7 +43,7 @@ type RowsEvent struct {
 	// TableID is the one that an earlier table map gave.
 	TableID uint64
 
-	format rowsFormat
+	format *rowsFormat
 	// data starts past the table's id.
 	data []byte
 }
@@ -59,11 +58,11 @@ func ParseRows(kind replication.EventType, body []byte) (RowsEvent, error) {
 	if len(body) < tableIDSize {
 		return RowsEvent{}, ErrMalformed
 	}
-	return RowsEvent{littleEndian(body[:tableIDSize]), rowsFormats[kind], body[tableIDSize:]}, nil
+	return RowsEvent{littleEndian(body[:tableIDSize]), &rowsFormats[kind], body[tableIDSize:]}, nil
 }
 
 // Operation returns what the event does.
-func (e RowsEvent) Operation() Operation { return e.format.operation }
+func (e *RowsEvent) Operation() Operation { return e.format.operation }
 
 // ValueState says whether a row gives a column's value.
 type ValueState uint8
@@ -89,7 +88,7 @@ type Rows struct {
 	Cascades bool
 
 	table                   *TableMap
-	format                  rowsFormat
+	format                  *rowsFormat
 	beforeImage, afterImage image
 	data                    []byte
 	// at is where the next row starts, or -1 once the event has turned out to be malformed.
@@ -99,13 +98,13 @@ type Rows struct {
 }
 
 // Open starts on an event of this table.
-func (r *Rows) Open(table *TableMap, event RowsEvent) {
+func (r *Rows) Open(table *TableMap, event *RowsEvent) {
 	if !r.readHeader(table, event) {
 		return
 	}
 	if r.format.compressed {
 		var err error
-		if r.data, err = r.shrinkRows(nil, bytes.NewReader(r.data)); err != nil {
+		if r.data, err = r.inflateRows(); err != nil {
 			r.at = -1
 		}
 	}
@@ -117,7 +116,7 @@ func (r *Rows) Open(table *TableMap, event RowsEvent) {
 }
 
 // readHeader leaves the rows in data, and reports whether they can be those of the table.
-func (r *Rows) readHeader(table *TableMap, event RowsEvent) bool {
+func (r *Rows) readHeader(table *TableMap, event *RowsEvent) bool {
 	c := cursor{data: event.data}
 	// Where the SQL layer runs the foreign keys (MySQL 9.6), their rows are logged like any others.
 	r.Cascades = c.uint(2)&(replication.NO_FOREIGN_KEY_CHECKS_F|replication.USE_SQL_FOREIGN_KEY_F) == 0

@@ -36,13 +36,13 @@ func readAll(logged *TableMap, table *schema.Table, event RowsEvent) (texts []st
 	page := slices.Repeat([]string{"x"}, 256)
 	d := TextDecoder{Zone: time.UTC, Charsets: &Charsets{Convert: func(string, []byte) ([]string, error) { return page, nil }}}
 	var rows Rows
-	rows.Open(logged, event)
+	rows.Open(logged, &event)
 	for rows.Next() {
 		for _, cells := range [][][]Cell{Insert: {rows.After}, Update: {rows.Before, rows.After}, Delete: {rows.Before}}[event.Operation()] {
 			for i := range table.Columns {
 				text := [...]string{Unknown: "?", Null: "NULL", Known: "?"}[cells[i].State]
 				if column := &table.Columns[i]; cells[i].State == Known {
-					if value, ok, _ := d.Append(nil, &logged.Fields[i], column, column.Kind(), rows.Bytes(cells[i])); ok {
+					if value, ok, _ := d.Append(nil, &logged.Fields[i], &Declared{column, column.Kind()}, rows.Bytes(cells[i])); ok {
 						text = string(value)
 					}
 				}
@@ -80,7 +80,7 @@ func FuzzRows(f *testing.F) {
 			for i := range logged.Fields {
 				logged.Fields[i].Use = Decoded
 			}
-			table, whole := describe(logged, int(choice)), RowsEvent{format: rowsFormats[kind], data: event}
+			table, whole := describe(logged, int(choice)), RowsEvent{format: &rowsFormats[kind], data: event}
 			want, err := readAll(logged, table, whole)
 			if err != nil {
 				require.ErrorIs(t, err, ErrMalformed)

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bufio"
+	"bytes"
 	"compress/zlib"
 	"crypto/sha256"
 	"errors"
@@ -10,8 +11,8 @@ import (
 	"slices"
 )
 
-// A row can be as large as 1 GiB, and is seldom so in a column that matters. So large and compressed events are read
-// as a stream, into a copy of the same form in which the values that nobody decodes are short.
+// A row can be as large as 1 GiB, and is seldom so in a column that matters. So an event that is large, or inflates
+// to be, is read as a stream, into a copy of the same form in which the values that nobody decodes are short.
 
 // Use says what is needed of a column's values.
 type Use uint8
@@ -36,6 +37,23 @@ type shrinker struct {
 	inflater io.ReadCloser
 	packed   bufio.Reader
 	digest   hash.Hash
+	// small is reused for rows that need no shrinking.
+	small []byte
+}
+
+// inflateRows returns the rows of a compressed event that is in memory. They stay valid until the next call.
+func (r *Rows) inflateRows() ([]byte, error) {
+	s := &r.shrinker
+	rows, err := s.inflate(bytes.NewReader(r.data))
+	if err != nil {
+		return nil, err
+	}
+	if rows.N > largeEvent {
+		return r.shrinkRows(nil, bytes.NewReader(r.data))
+	}
+	s.small = slices.Grow(s.small[:0], int(rows.N))[:rows.N]
+	_, err = io.ReadFull(rows, s.small)
+	return s.small, err
 }
 
 // shrinkRows appends the rows that follow the header which was last read. They come out uncompressed.

@@ -23,15 +23,21 @@ type TextDecoder struct {
 	Charsets *Charsets
 }
 
-// Append appends a value's text, or reports that it cannot be known. kind is the column's. An error means that the
-// server was needed and did not answer.
-func (d *TextDecoder) Append(dst []byte, f *Field, column *schema.Column, kind schema.Kind, data []byte) (_ []byte, ok bool, err error) {
+// Declared is the column as which a value is written, with its kind looked up once.
+type Declared struct {
+	Column *schema.Column
+	Kind   schema.Kind
+}
+
+// Append appends a value's text, or reports that it cannot be known. An error means that the server was needed
+// and did not answer.
+func (d *TextDecoder) Append(dst []byte, f *Field, as *Declared, data []byte) (_ []byte, ok bool, err error) {
 	if f.kind == typeBlobCompressed || f.kind == typeVarcharCompressed {
 		if data, ok = decompressColumn(data); !ok {
 			return dst, false, nil
 		}
 	}
-	switch kind {
+	switch column := as.Column; as.Kind {
 	case schema.KindInteger:
 		dst, ok = appendInteger(dst, f, column, data)
 	case schema.KindText:
