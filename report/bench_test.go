@@ -5,7 +5,6 @@ package report_test
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"os/exec"
 	"syscall"
 	"testing"
@@ -17,8 +16,6 @@ import (
 	"github.com/cachecanal/cachecanal/internal/servertest"
 	"github.com/cachecanal/cachecanal/report"
 )
-
-func TestMain(m *testing.M) { os.Exit(daemontest.Main(m)) }
 
 // BenchmarkReport runs the command with no rate limit, on a cache that is all right or all stale.
 func BenchmarkReport(b *testing.B) {

@@ -106,6 +106,7 @@ func (m *Monitor) Start(ctx context.Context) (stop func()) {
 	var workers sync.WaitGroup
 	workers.Go(func() { m.keepSampling(ctx) })
 	workers.Go(func() { m.audit.run(ctx) })
+	workers.Go(func() { m.audit.searchUndecided(ctx) })
 	if m.queue != nil {
 		workers.Go(func() { m.watchKafka(ctx) })
 	}
@@ -142,7 +143,7 @@ type snapshot struct {
 }
 
 func (m *Monitor) snapshot() snapshot {
-	s := snapshot{pipeline: m.current.Load(), notReady: m.notReady(), auditErr: m.audit.trouble.Err()}
+	s := snapshot{pipeline: m.current.Load(), notReady: m.notReady(), auditErr: m.audit.err()}
 	s.status = s.pipeline.status()
 	s.stuck, s.auditWorked = m.audit.stuckKeys()
 	m.mu.Lock()

@@ -14,8 +14,12 @@ const (
 	BatchSize = 500
 	// With more than fewTables, it pays to learn which table has which rows.
 	fewTables = 8
+	// A batch of manyKeys is a sign that it will.
+	manyKeys = 50
 	// sampledRows bounds the rows that are remembered for that, over all the tables.
 	sampledRows = 50_000
+	// Each table gives at least leastSampledRows, which is enough to show a modulus.
+	leastSampledRows = 16
 )
 
 // Key is the ways in which one key fits a template.
@@ -30,9 +34,10 @@ type Finder struct {
 	template *rules.Template
 	tables   []*canal.Table
 	// order lists the tables, with those first that have lately had a row.
-	order []int
-	// sampled has the table of some rows, by their spelling. It decides only which table is asked first.
-	sampled map[string]int
+	order     []int
+	directory *directory
+	// indexes has the place of each table. It is nil until the directory has a sample of each.
+	indexes map[canal.TableName]int
 	used    bool
 	// unindexed is nil until [Finder.ReadsWholeTables] has filled it.
 	unindexed map[*canal.Table]bool
@@ -40,7 +45,17 @@ type Finder struct {
 
 // New returns a finder for the template's rows in these tables.
 func New(source *canal.Source, template *rules.Template, tables []*canal.Table) *Finder {
-	return &Finder{source: source, template: template, tables: tables, order: upTo(len(tables))}
+	return &Finder{source: source, template: template, tables: tables, order: upTo(len(tables)), directory: &directory{samples: map[canal.TableName]*sample{}}}
+}
+
+// Inherit saves a new finder from sampling the tables that an earlier one for the same template has.
+func (f *Finder) Inherit(earlier *Finder) { f.directory = earlier.directory }
+
+// Fork returns a finder for another goroutine. The two share what they learn of the tables.
+func (f *Finder) Fork() *Finder {
+	fork := *f
+	fork.order = slices.Clone(f.order)
+	return &fork
 }
 
 func upTo(count int) []int {
@@ -65,22 +80,20 @@ func (f *Finder) EachTable(ctx context.Context, keys []Key, settled func(key int
 	if len(open) == 0 {
 		return nil
 	}
-	likely, err := f.likelyKeys(ctx, keys, open)
-	if err != nil {
-		return err
-	}
-	for table, some := range likely {
-		if err := ask(table, some); err != nil {
+	// The samples cost as much as one batch does without them, so they wait for a sign that more will come.
+	worthwhile := len(f.tables) > fewTables && (f.used || len(keys) >= manyKeys)
+	f.used = true
+	var asked map[int][]int
+	if worthwhile {
+		var err error
+		if asked, err = f.askLikely(ctx, keys, settled, ask); err != nil {
 			return err
 		}
 	}
 	open = slices.DeleteFunc(open, settled)
 	for place := 0; place < len(f.order) && len(open) > 0; place++ {
 		table := f.order[place]
-		unasked := slices.DeleteFunc(slices.Clone(open), func(key int) bool {
-			_, asked := slices.BinarySearch(likely[table], key)
-			return asked
-		})
+		unasked := slices.DeleteFunc(slices.Clone(open), func(key int) bool { return slices.Contains(asked[table], key) })
 		if len(unasked) == 0 {
 			continue
 		}
@@ -89,53 +102,99 @@ func (f *Finder) EachTable(ctx context.Context, keys []Key, settled func(key int
 		}
 		before := len(open)
 		open = slices.DeleteFunc(open, settled)
-		if len(open) < before {
-			copy(f.order[1:], f.order[:place])
-			f.order[0] = table
+		if len(open) == before {
+			continue
+		}
+		copy(f.order[1:], f.order[:place])
+		f.order[0] = table
+		// A table that was empty, or nearly, has grown since its sample.
+		if s := f.directory.sampleOf(f.tables[table].Name); s != nil && s.whole {
+			if err := f.sample(ctx, f.tables[table]); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-// likelyKeys returns, by table, the open keys whose row was in its sample.
-func (f *Finder) likelyKeys(ctx context.Context, keys []Key, open []int) (map[int][]int, error) {
-	// The samples cost as much as one batch does without them, so they wait for a sign that more will come.
-	worthwhile := len(f.tables) > fewTables && (f.used || len(keys) >= BatchSize)
-	f.used = true
-	if f.sampled == nil && worthwhile {
-		if err := f.sample(ctx); err != nil {
-			return nil, err
-		}
-	}
-	if f.sampled == nil {
+// LikelyTables is [Finder.EachTable] for only the few tables that are likely to have each key's row. A key that it
+// leaves unsettled may have a row in any other.
+func (f *Finder) LikelyTables(ctx context.Context, keys []Key, settled func(key int) bool, ask func(table int, keys []int) error) error {
+	_, err := f.askLikely(ctx, keys, settled, ask)
+	return err
+}
+
+// askLikely returns the keys that each table was asked about.
+func (f *Finder) askLikely(ctx context.Context, keys []Key, settled func(int) bool, ask func(int, []int) error) (map[int][]int, error) {
+	open := slices.DeleteFunc(upTo(len(keys)), settled)
+	if len(open) == 0 {
 		return nil, nil
 	}
-	likely := map[int][]int{}
+	if err := f.sampleAll(ctx); err != nil {
+		return nil, err
+	}
+	guesses, asked := make([][]int, len(keys)), map[int][]int{}
 	for _, key := range open {
-		for _, match := range keys[key] {
+		guesses[key] = f.guess(keys[key])
+	}
+	for round := range maxGuesses {
+		byTable := map[int][]int{}
+		for _, key := range open {
+			if round < len(guesses[key]) && !settled(key) {
+				byTable[guesses[key][round]] = append(byTable[guesses[key][round]], key)
+			}
+		}
+		for table, some := range byTable {
+			if err := ask(table, some); err != nil {
+				return nil, err
+			}
+			asked[table] = append(asked[table], some...)
+		}
+	}
+	return asked, nil
+}
+
+func (f *Finder) guess(key Key) (tables []int) {
+	for _, match := range key {
+		values := match.TracedValues()
+		for _, name := range f.directory.guess(values, f.template.Spelling(values)) {
 			// A table with no index would be read once for these keys, and again for the rest.
-			if table, ok := f.sampled[f.template.Spelling(match.TracedValues())]; ok && !f.unindexed[f.tables[table]] {
-				likely[table] = append(likely[table], key)
-				break
+			if table, ok := f.indexes[name]; ok && !f.unindexed[f.tables[table]] && !slices.Contains(tables, table) {
+				tables = append(tables, table)
 			}
 		}
 	}
-	return likely, nil
+	return tables
 }
 
-func (f *Finder) sample(ctx context.Context) error {
-	sampled := map[string]int{}
+// sampleAll samples the tables that have not been. After an error it goes on where it stopped.
+func (f *Finder) sampleAll(ctx context.Context) error {
+	if f.indexes != nil {
+		return nil
+	}
+	indexes := map[canal.TableName]int{}
 	for i, table := range f.tables {
-		rows, err := f.source.Sample(ctx, table, f.template.TracedColumns(), max(sampledRows/len(f.tables), 1))
-		if err != nil {
+		indexes[table.Name] = i
+		if f.directory.sampleOf(table.Name) != nil {
+			continue
+		}
+		if err := f.sample(ctx, table); err != nil {
 			return err
 		}
-		f.answered()
-		for _, row := range rows {
-			sampled[f.template.Spelling(row)] = i
-		}
 	}
-	f.sampled = sampled
+	f.directory.keep(indexes)
+	f.indexes = indexes
+	return nil
+}
+
+func (f *Finder) sample(ctx context.Context, table *canal.Table) error {
+	limit := max(sampledRows/len(f.tables), leastSampledRows)
+	rows, err := f.source.Sample(ctx, table, f.template.TracedColumns(), limit)
+	if err != nil {
+		return err
+	}
+	f.directory.add(newSample(table.Name, rows, len(rows) < limit, f.template.Spelling))
+	f.answered()
 	return nil
 }
 

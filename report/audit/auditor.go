@@ -10,6 +10,7 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/config"
 	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/invalidator/keyrows"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/sweep"
@@ -20,6 +21,10 @@ import (
 
 // BatchSize is how many keys to check at once.
 const BatchSize = 500
+
+// manyTables is the most that [Auditor.QuickCheck] searches for one template, and the most templates that it
+// searches for one key.
+const manyTables = 32
 
 // Config wires an [Auditor].
 type Config struct {
@@ -36,6 +41,8 @@ type Config struct {
 	Peers *sweep.Peers
 	// OnAnswer, if set, is called as the servers answer, which tells a slow check from one that hangs.
 	OnAnswer func()
+	// Earlier, if set, is an auditor for the same database that this one replaces. What it learnt of the tables is kept.
+	Earlier *Auditor
 }
 
 // Auditor checks keys against the tables of one catalog. It is for one goroutine at a time.
@@ -82,7 +89,39 @@ func New(ctx context.Context, config Config) (*Auditor, error) {
 		}
 		a.answered()
 	}
+	if a.Earlier != nil {
+		a.inherit(a.Earlier)
+		a.Earlier = nil // It would keep every auditor before it in memory.
+	}
 	return a, nil
+}
+
+func (a *Auditor) inherit(earlier *Auditor) {
+	finders := map[string]*keyrows.Finder{}
+	for template, p := range earlier.plans {
+		finders[template.ID()] = p.finder
+	}
+	for template, p := range a.plans {
+		if finder := finders[template.ID()]; finder != nil && p.finder != nil {
+			p.finder.Inherit(finder)
+		}
+	}
+}
+
+// Fork returns an auditor for another goroutine, with its own [Config.OnAnswer].
+func (a *Auditor) Fork(onAnswer func()) *Auditor {
+	fork := *a
+	fork.OnAnswer, fork.plans = onAnswer, map[*rules.Template]*plan{}
+	fork.reader = &redisstore.Reader{Store: a.Cache}
+	for template, p := range a.plans {
+		own := *p
+		if p.finder != nil {
+			own.finder = p.finder.Fork()
+			own.finder.OnAnswer = onAnswer
+		}
+		fork.plans[template] = &own
+	}
+	return &fork
 }
 
 func (a *Auditor) answered() {
@@ -97,13 +136,23 @@ func (a *Auditor) ScanPattern() string { return a.scanPattern }
 // Check takes one look at each key, and returns a finding for each in order. The cache is read before the database,
 // so a value that was right at any time in between can still be a [Mismatch].
 func (a *Auditor) Check(ctx context.Context, locations []Location) ([]Finding, error) {
+	return a.check(ctx, locations, false)
+}
+
+// QuickCheck is [Auditor.Check] at a cost that does not grow with the number of tables. Under a glob of many, it asks
+// only those that are likely to have a key's row, and a key that no row there agrees with is [Undecided].
+func (a *Auditor) QuickCheck(ctx context.Context, locations []Location) ([]Finding, error) {
+	return a.check(ctx, locations, true)
+}
+
+func (a *Auditor) check(ctx context.Context, locations []Location, quick bool) ([]Finding, error) {
 	if len(locations) == 0 {
 		return nil, nil
 	}
 	findings := make([]Finding, 0, len(locations))
 	var judged []int
 	err := a.inChunks(ctx, locations, func(entries []*entry) error {
-		byKey, err := a.answer(ctx, entries)
+		byKey, err := a.answer(ctx, entries, quick)
 		for i, questions := range byKey {
 			finding := conclude(entries[i], questions)
 			if finding.Verdict == Mismatch || finding.Verdict == Consistent && slices.ContainsFunc(questions, func(q *question) bool { return q.miss }) {
@@ -114,7 +163,7 @@ func (a *Auditor) Check(ctx context.Context, locations []Location) ([]Finding, e
 		return err
 	})
 	if err == nil && a.Peers != nil {
-		err = a.leaveToPeers(ctx, findings, judged)
+		err = a.leaveToPeers(ctx, findings, judged, quick)
 	}
 	if err != nil {
 		return nil, err
@@ -129,6 +178,8 @@ type question struct {
 	matches []rules.Match
 	// miss is set for a cached miss.
 	miss bool
+	// undecided is set if the answer rests on too few of the tables.
+	undecided bool
 	answer
 }
 
@@ -142,22 +193,25 @@ type answer struct {
 }
 
 // answer returns each entry's questions, with their answers.
-func (a *Auditor) answer(ctx context.Context, entries []*entry) ([][]*question, error) {
+func (a *Auditor) answer(ctx context.Context, entries []*entry, quick bool) ([][]*question, error) {
 	byKey, byPlan := make([][]*question, len(entries)), map[*plan][]*question{}
 	for i, e := range entries {
 		byKey[i] = a.questions(e)
 		for _, q := range byKey[i] {
-			if q.reason == "" && !isAbsent(e) {
+			q.undecided = quick && len(byKey[i]) > manyTables
+			if q.reason == "" && !isAbsent(e) && !q.undecided {
 				byPlan[q.plan] = append(byPlan[q.plan], q)
 			}
 		}
 	}
 	for p, questions := range byPlan {
-		answer := a.answerFromRows
+		var err error
 		if p.Query != "" {
-			answer = a.answerFromQuery
+			err = a.answerFromQuery(ctx, p, questions)
+		} else {
+			err = p.answerFromRows(ctx, questions, quick)
 		}
-		if err := answer(ctx, p, questions); err != nil {
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -223,6 +277,10 @@ func conclude(e *entry, questions []*question) Finding {
 	best := slices.MaxFunc(questions, func(a, b *question) int { return cmp.Compare(weight(a), weight(b)) })
 	finding.Template = best.template
 	if isAbsent(e) {
+		return finding
+	}
+	if slices.ContainsFunc(questions, func(q *question) bool { return q.undecided }) {
+		finding.Verdict = Undecided
 		return finding
 	}
 	for _, q := range questions {

@@ -28,9 +28,7 @@ func Examiner(cache *redisstore.Store, source *canal.Source, verify map[*rules.T
 	return func(ctx context.Context, master string, tables []*canal.Table, candidates []rules.Candidate) ([]rules.Evidence, error) {
 		template := candidates[0].Matches[0].Template
 		p := &plan{Verify: verify[template], template: template, oneRow: true}
-		for _, table := range tables {
-			p.tables = append(p.tables, p.planTable(table))
-		}
+		p.setTables(tables)
 		if p.Query != "" {
 			p.sql, p.parameters, _ = p.Statement(template) // The configuration has been validated.
 		}
@@ -123,7 +121,7 @@ func (q *question) isCopy() bool {
 	if says, agrees := q.namesItsRow(fields); says {
 		return agrees
 	}
-	return slices.ContainsFunc(q.tables, func(table *tablePlan) bool { return table.isRow(fields) })
+	return slices.ContainsFunc(q.layouts, func(table *tablePlan) bool { return table.isRow(fields) })
 }
 
 // column returns the first table's column of this name, or nil.

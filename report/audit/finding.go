@@ -15,6 +15,8 @@ const (
 	Absent Verdict = iota
 	Consistent
 	Unverifiable
+	// Undecided keys take a look at many tables, which [Auditor.QuickCheck] does not make.
+	Undecided
 	// Mismatch is a difference at one look. A [Watch] turns it into Healed or Stuck.
 	Mismatch
 	// Healed keys were wrong, and then the wrong value went away.
@@ -24,7 +26,7 @@ const (
 )
 
 func (v Verdict) String() string {
-	return [...]string{"absent", "consistent", "unverifiable", "mismatch", "healed", "stuck"}[v]
+	return [...]string{"absent", "consistent", "unverifiable", "undecided", "mismatch", "healed", "stuck"}[v]
 }
 
 // Finding is the result of checking one key.

@@ -21,8 +21,9 @@ type plan struct {
 	config.Verify
 	template *rules.Template
 	comparer comparer
-	tables   []*tablePlan
-	finder   *keyrows.Finder
+	// tables has an element for each table. Those with the same columns and unique keys share one of layouts.
+	tables, layouts []*tablePlan
+	finder          *keyrows.Finder
 	// oneRow is set if a key names one row at most.
 	oneRow bool
 	// obstacle, if set, is why none of the keys can be checked.
@@ -34,7 +35,7 @@ type plan struct {
 	columns []canal.Column
 }
 
-// tablePlan pairs field names with one table's columns.
+// tablePlan pairs field names with the columns of a table, and of any others that are like it.
 type tablePlan struct {
 	*canal.Table
 	names namer
@@ -67,12 +68,12 @@ func (a *Auditor) addPlan(ctx context.Context, template *rules.Template, catalog
 		problem(a.Source.ExplainMissing(ctx, template.Rule.Tables))
 		return nil
 	}
-	for _, table := range tables {
-		if err := p.misfit(table); err != nil {
+	p.setTables(tables)
+	for _, layout := range p.layouts {
+		if err := p.misfit(layout.Table); err != nil {
 			problem(err)
 			return nil
 		}
-		p.tables = append(p.tables, p.planTable(table))
 	}
 	p.finder = keyrows.New(a.Source, template, tables)
 	p.finder.OnAnswer = a.answered
@@ -90,7 +91,7 @@ func (a *Auditor) addPlan(ctx context.Context, template *rules.Template, catalog
 		}
 		return err
 	}
-	return a.findObstacle(ctx, p)
+	return a.findObstacle(ctx, p, tables)
 }
 
 // misfit returns what the table lacks.
@@ -124,6 +125,18 @@ func (p *plan) misfit(table *canal.Table) error {
 	return errors.Join(problems...)
 }
 
+func (p *plan) setTables(tables []*canal.Table) {
+	byLayout := map[string]*tablePlan{}
+	for _, table := range tables {
+		layout := fmt.Sprint(table.Columns, table.UniqueKeys)
+		if byLayout[layout] == nil {
+			byLayout[layout] = p.planTable(table)
+			p.layouts = append(p.layouts, byLayout[layout])
+		}
+		p.tables = append(p.tables, byLayout[layout])
+	}
+}
+
 func (p *plan) planTable(table *canal.Table) *tablePlan {
 	t := &tablePlan{Table: table, names: newNamer(table.Columns, p.Verify)}
 	only := p.template.Rule.Columns
@@ -136,7 +149,7 @@ func (p *plan) planTable(table *canal.Table) *tablePlan {
 }
 
 // findObstacle keeps the audit from look-ups that would hurt the database.
-func (a *Auditor) findObstacle(ctx context.Context, p *plan) error {
+func (a *Auditor) findObstacle(ctx context.Context, p *plan, tables []*canal.Table) error {
 	if len(p.template.TracedColumns()) < len(p.template.Placeholders) {
 		p.obstacle = reasonHashed
 		return nil
@@ -144,15 +157,16 @@ func (a *Auditor) findObstacle(ctx context.Context, p *plan) error {
 	if len(p.template.Placeholders) == 0 {
 		return nil
 	}
-	for _, table := range p.tables {
-		usable := p.template.IndexableColumns(table.Table)
+	for _, table := range tables {
+		usable := p.template.IndexableColumns(table)
 		if table.Identifies(usable) {
 			continue
 		}
-		if quick, err := a.Source.FindsQuickly(ctx, table.Table, usable); err != nil || !quick {
+		if quick, err := a.Source.FindsQuickly(ctx, table, usable); err != nil || !quick {
 			p.obstacle = reasonNoIndex
 			return err
 		}
+		a.answered()
 	}
 	return nil
 }

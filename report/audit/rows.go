@@ -57,15 +57,16 @@ func (p *plan) bind(table *tablePlan, fields []decode.Field) (b binding) {
 type inquiry struct {
 	*question
 	fields []decode.Field
-	// binding is for the table that is being read.
+	// binding is for the layout that it was last boundTo.
 	binding
-	// asked is set once a table could be asked, and identified once the object has said which row it is.
+	boundTo *tablePlan
+	// asked is set if a table can be asked, and identified once the object has said which row it is.
 	asked, identified bool
 	rows              int
 	best              answer
 }
 
-func (a *Auditor) answerFromRows(ctx context.Context, p *plan, questions []*question) error {
+func (p *plan) answerFromRows(ctx context.Context, questions []*question, quick bool) error {
 	var inquiries []*inquiry
 	for _, q := range questions {
 		in := &inquiry{question: q}
@@ -83,6 +84,7 @@ func (a *Auditor) answerFromRows(ctx context.Context, p *plan, questions []*ques
 			}
 		}
 		if q.reason == "" {
+			in.asked = slices.ContainsFunc(p.layouts, in.bindTo)
 			inquiries = append(inquiries, in)
 		}
 	}
@@ -91,13 +93,19 @@ func (a *Auditor) answerFromRows(ctx context.Context, p *plan, questions []*ques
 		keys[i] = in.matches
 	}
 	settled := func(i int) bool { return inquiries[i].settled() }
-	if err := p.finder.EachTable(ctx, keys, settled, func(table int, which []int) error {
+	search, partial := p.finder.EachTable, quick && len(p.tables) > manyTables
+	if partial {
+		search = p.finder.LikelyTables
+	}
+	if err := search(ctx, keys, settled, func(table int, which []int) error {
 		return p.readTable(ctx, table, inquiries, keys, which)
 	}); err != nil {
 		return err
 	}
 	for _, in := range inquiries {
 		in.answer = in.conclude()
+		// A cached miss whose row exists is settled too, but only a full check gives a verdict against a key.
+		in.undecided = partial && in.asked && (!in.settled() || in.miss)
 	}
 	return nil
 }
@@ -122,11 +130,10 @@ func (p *plan) readTable(ctx context.Context, index int, inquiries []*inquiry, k
 	place := map[int]int{}
 	for _, i := range which {
 		in := inquiries[i]
-		in.binding = p.bind(table, in.fields)
-		if !in.miss && (len(in.pairs) == 0 || !in.isRow) {
+		if !in.bindTo(table) {
 			continue
 		}
-		asked, in.asked, in.identified = append(asked, i), true, in.identified || in.binding.identified
+		asked, in.identified = append(asked, i), in.identified || in.binding.identified
 		for _, pair := range in.pairs {
 			if _, ok := place[pair.column]; !ok {
 				place[pair.column], columns = len(columns), append(columns, table.Columns[pair.column].Name)
@@ -160,9 +167,19 @@ func (a *answer) add(c comparer, cached decode.Field, column *canal.Column, stor
 	}
 }
 
-// settled reports whether no further row can change the answer.
+// bindTo reports whether the table's rows can be compared with the value.
+func (in *inquiry) bindTo(table *tablePlan) bool {
+	if in.boundTo != table {
+		in.binding, in.boundTo = in.bind(table, in.fields), table
+	}
+	return in.miss || len(in.pairs) > 0 && in.isRow
+}
+
+// settled reports whether no further table needs asking. A field that cannot be compared in one table cannot in any
+// that is like it.
 func (in *inquiry) settled() bool {
-	return in.rows > 0 && (in.miss || len(in.best.wrong) == 0 && in.best.reason == "")
+	agrees := len(in.best.wrong) == 0 && (in.best.reason == "" || len(in.layouts) == 1)
+	return !in.asked || in.rows > 0 && (in.miss || agrees)
 }
 
 func (in *inquiry) conclude() answer {

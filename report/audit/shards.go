@@ -13,13 +13,19 @@ import (
 
 // leaveToPeers withdraws the verdicts on keys that have no row here, where another pipeline has one or cannot say.
 // judged has the indexes of the findings that may rest on a missing row.
-func (a *Auditor) leaveToPeers(ctx context.Context, findings []Finding, judged []int) error {
+func (a *Auditor) leaveToPeers(ctx context.Context, findings []Finding, judged []int, quick bool) error {
 	byTemplate := map[*rules.Template][]*Finding{}
 	for _, i := range judged {
 		byTemplate[findings[i].Template] = append(byTemplate[findings[i].Template], &findings[i])
 	}
 	for template, findings := range byTemplate {
 		pipelines, err := a.Peers.Sharing(ctx, template)
+		if err == nil && len(pipelines) > 0 && quick && len(a.plans[template].tables) > manyTables {
+			for _, f := range findings {
+				f.Verdict, f.Differences = Undecided, nil
+			}
+			continue
+		}
 		if err == nil && len(pipelines) > 0 {
 			findings, err = a.withoutRows(ctx, template, findings)
 		}

@@ -111,7 +111,7 @@ func (w *Watch) settle(s *suspect, f *Finding, now time.Time) bool {
 	s.looks++
 	f.WrongFor = now.Sub(s.since)
 	switch {
-	case f.Verdict == Unverifiable:
+	case f.Verdict == Unverifiable, f.Verdict == Undecided:
 		return true
 	case len(s.marks) == 0:
 		f.Verdict, f.Differences = Healed, nil
