@@ -47,8 +47,10 @@ type run struct {
 	result     *Result
 	watch      audit.Watch
 	limiter    *rate.Limiter
-	batch      []audit.Location
-	progress   Progress
+	// batch waits for a first look, and undecided for a search of every table, which costs about as much for one key as
+	// for a whole batch.
+	batch, undecided []audit.Location
+	progress         Progress
 }
 
 // Audit checks the cache, and calls onProgress after each step. With an error, the result has what was found until then.
@@ -93,6 +95,9 @@ func (r *run) all(ctx context.Context) error {
 	if err == nil {
 		err = r.flush(ctx)
 	}
+	if err == nil {
+		err = r.decide(ctx, 1)
+	}
 	for err == nil && r.watch.Len() > 0 {
 		err = r.recheck(ctx, true)
 	}
@@ -111,20 +116,52 @@ func (r *run) add(ctx context.Context, location audit.Location) error {
 	return err
 }
 
-func (r *run) check(ctx context.Context, locations []audit.Location) ([]audit.Finding, error) {
-	if err := r.limiter.WaitN(ctx, len(locations)); err != nil {
-		return nil, err
+type checker = func(context.Context, []audit.Location) ([]audit.Finding, error)
+
+// paced keeps a check to the rate, and gives up on it if the servers stop answering.
+func (r *run) paced(check checker) checker {
+	return func(ctx context.Context, locations []audit.Location) ([]audit.Finding, error) {
+		if err := r.limiter.WaitN(ctx, len(locations)); err != nil {
+			return nil, err
+		}
+		return await(ctx, r.watchdog, true, func(ctx context.Context) ([]audit.Finding, error) { return check(ctx, locations) })
 	}
-	return await(ctx, r.watchdog, true, func(ctx context.Context) ([]audit.Finding, error) { return r.auditor.Check(ctx, locations) })
 }
 
 func (r *run) flush(ctx context.Context) error {
-	findings, err := r.check(ctx, r.batch)
+	findings, err := r.paced(r.auditor.QuickCheck)(ctx, r.batch)
 	if err != nil {
 		return err
 	}
 	r.progress.Looked, r.batch = r.progress.Looked+int64(len(r.batch)), r.batch[:0]
-	return r.record(ctx, r.watch.Add(findings))
+	var decided []audit.Finding
+	for _, finding := range findings {
+		if finding.Verdict == audit.Undecided {
+			r.undecided = append(r.undecided, finding.Location)
+		} else {
+			decided = append(decided, finding)
+		}
+	}
+	if err := r.record(ctx, r.watch.Add(decided)); err != nil {
+		return err
+	}
+	return r.decide(ctx, r.limiter.Burst())
+}
+
+// decide searches every table for the undecided keys, a batch at a time, while at least this many wait.
+func (r *run) decide(ctx context.Context, least int) error {
+	for len(r.undecided) >= least {
+		count := min(len(r.undecided), r.limiter.Burst())
+		findings, err := r.paced(r.auditor.Check)(ctx, r.undecided[:count])
+		if err != nil {
+			return err
+		}
+		r.undecided = r.undecided[count:]
+		if err := r.record(ctx, r.watch.Add(findings)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // recheck looks at one batch of the mismatches that are due. When there are many, the rest come late and so get
@@ -137,7 +174,7 @@ func (r *run) recheck(ctx context.Context, wait bool) error {
 			return err
 		}
 	}
-	settled, err := r.watch.Recheck(ctx, r.limiter.Burst(), r.check)
+	settled, err := r.watch.Recheck(ctx, r.limiter.Burst(), r.paced(r.auditor.Check))
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@
 package report_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
@@ -41,7 +42,9 @@ const rowsPerShard = 100
 var layouts = []string{"ranged", "modulo", "crc", "id", "random"}
 
 func newShards(t testing.TB, tables int) *shards {
-	s := &shards{t: t, database: servertest.Database(t, servers.MariaDB, "--innodb-file-per-table=0", "--userstat"), cache: servertest.Redis(t)}
+	s := &shards{t: t, database: servertest.Database(t, servers.MariaDB, "--innodb-file-per-table=0", "--userstat",
+		"--table-definition-cache="+strconv.Itoa(cmp.Or(map[bool]int{true: 2 * tables}[os.Getenv("BIG") != ""], 400)), "--table-open-cache="+strconv.Itoa(cmp.Or(map[bool]int{true: 4 * tables}[os.Getenv("BIG") != ""], 2000)), // TEMP
+	), cache: servertest.Redis(t)}
 	byCRC, random := make([][]int, tables), rand.New(rand.NewPCG(1, 2)).Perm(tables*rowsPerShard)
 	for n := range 3 * tables * rowsPerShard {
 		table := int(crc32.ChecksumIEEE([]byte(strconv.Itoa(n)))) % tables
@@ -150,6 +153,16 @@ func TestManyTables(t *testing.T) {
 		})
 	}
 
+	t.Run("stale keys share their searches of every table", func(t *testing.T) {
+		d := s.cached(t, "modulo")
+		for table := range 50 {
+			s.set(s.key("modulo", table), `{"name":"bob"}`)
+		}
+		// At this rate there are six batches, and nearly each has a stale key.
+		load := s.loadOf(func() { require.EqualValues(t, 50, runReport(t, d, "--wait", "0s", "--rate", "1000").Stuck) })
+		assert.Less(t, load.selects, (3.5+3)*tables, "what a right cache takes, and three looks")
+	})
+
 	// Neither a row that is where it should not be, nor its absence from where it should, may mislead.
 	plant := func(t *testing.T, layout string) (d *daemontest.Daemon, stuck []report.Key) {
 		d = s.cached(t, layout)
@@ -169,7 +182,7 @@ func TestManyTables(t *testing.T) {
 	for _, layout := range []string{"modulo", "random"} {
 		t.Run("a report asks every table before it calls a key stuck/"+layout, func(t *testing.T) {
 			d, stuck := plant(t, layout)
-			result := runReport(t, d, "--wait", "100ms")
+			result := runReport(t, d, "--wait", "0s")
 			assert.ElementsMatch(t, stuck, result.StaleKeys)
 			assert.EqualValues(t, tables-len(stuck), result.Consistent)
 		})
@@ -246,16 +259,17 @@ func (s *shards) benchmarkAudit(b *testing.B, layout string) {
 	d := s.cached(b, layout)
 	d.Start("--from-now")
 	awaitMetric(b, d, allChecks, 1)
+	awaitMetric(b, d, allChecks, metric(b, d, allChecks)+1) // It rests after it has sampled the tables.
 	before := metric(b, d, consistentChecks)
 	s.loadOf(func() {
 		for b.Loop() {
-			time.Sleep(20 * time.Second)
+			time.Sleep(10 * time.Second)
 		}
 	}).publish(b, b.Elapsed().Seconds(), "s")
 	b.ReportMetric((metric(b, d, consistentChecks)-before)/b.Elapsed().Seconds(), "checks/s")
 }
 
-// BenchmarkManyTables measures a report on one key for each table, and an idle daemon's audit after its first check.
+// BenchmarkManyTables measures a report on one key for each table, and an idle daemon's audit once it has sampled them.
 func BenchmarkManyTables(b *testing.B) {
 	for _, tables := range []int{500, 5000} {
 		b.Run(fmt.Sprint("tables=", tables), func(b *testing.B) {
