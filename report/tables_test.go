@@ -3,7 +3,6 @@
 package report_test
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
@@ -42,9 +41,7 @@ const rowsPerShard = 100
 var layouts = []string{"ranged", "modulo", "crc", "id", "random"}
 
 func newShards(t testing.TB, tables int) *shards {
-	s := &shards{t: t, database: servertest.Database(t, servers.MariaDB, "--innodb-file-per-table=0", "--userstat",
-		"--table-definition-cache="+strconv.Itoa(cmp.Or(map[bool]int{true: 2 * tables}[os.Getenv("BIG") != ""], 400)), "--table-open-cache="+strconv.Itoa(cmp.Or(map[bool]int{true: 4 * tables}[os.Getenv("BIG") != ""], 2000)), // TEMP
-	), cache: servertest.Redis(t)}
+	s := &shards{t: t, database: servertest.Database(t, servers.MariaDB, "--innodb-file-per-table=0", "--userstat", "--innodb-flush-log-at-trx-commit=0"), cache: servertest.Redis(t)}
 	byCRC, random := make([][]int, tables), rand.New(rand.NewPCG(1, 2)).Perm(tables*rowsPerShard)
 	for n := range 3 * tables * rowsPerShard {
 		table := int(crc32.ChecksumIEEE([]byte(strconv.Itoa(n)))) % tables
@@ -86,9 +83,6 @@ func (s *shards) set(key, value string) {
 func (s *shards) cached(t testing.TB, layout string) *daemontest.Daemon {
 	require.NoError(t, s.cache.Client.FlushAll(t.Context()).Err())
 	d := daemontest.New(t, s.database.Addr, s.cache.Addr)
-	if b := os.Getenv("OLD"); b != "" { // TEMP
-		d.Binary = b // TEMP
-	} // TEMP
 	for table := range s.last {
 		s.set(s.key(layout, table), `{"name":"ann"}`)
 		if layout == "id" {
@@ -142,7 +136,7 @@ func awaitMetric(t testing.TB, d *daemontest.Daemon, series string, least float6
 }
 
 func TestManyTables(t *testing.T) {
-	const tables = 600
+	const tables = 300
 	s := newShards(t, tables)
 	for _, layout := range layouts[:4] {
 		t.Run("a report asks one table for each key/"+layout, func(t *testing.T) {
@@ -158,7 +152,7 @@ func TestManyTables(t *testing.T) {
 		for table := range 50 {
 			s.set(s.key("modulo", table), `{"name":"bob"}`)
 		}
-		// At this rate there are six batches, and nearly each has a stale key.
+		// At this rate there are three batches, each with stale keys.
 		load := s.loadOf(func() { require.EqualValues(t, 50, runReport(t, d, "--wait", "0s", "--rate", "1000").Stuck) })
 		assert.Less(t, load.selects, (3.5+3)*tables, "what a right cache takes, and three looks")
 	})

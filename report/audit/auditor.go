@@ -188,7 +188,7 @@ type answer struct {
 	reason   string
 	compared bool
 	wrong    []Difference
-	// right names the fields that agree, and RowIsGone or RowExists where that is not so.
+	// right names the fields that agree, and rowIsGone or rowExists where that is not so.
 	right []string
 }
 

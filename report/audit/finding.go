@@ -57,9 +57,9 @@ type Difference struct {
 
 // The differences that are not in one field.
 const (
-	RowIsGone  = "(row is gone)"
-	RowExists  = "(cached as missing)"
-	WholeValue = "(value)"
+	rowIsGone  = "(row is gone)"
+	rowExists  = "(cached as missing)"
+	wholeValue = "(value)"
 )
 
 // The reasons why a key is unverifiable.

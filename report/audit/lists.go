@@ -143,7 +143,7 @@ func (q *question) compareRecord(r result, cached record, row canal.Row) answer 
 
 func (q *question) compareList(r result, records []record, ordered bool) answer {
 	differs := func(cached, stored string) answer {
-		d := newDifference(WholeValue, cached, stored)
+		d := newDifference(wholeValue, cached, stored)
 		d.mark = newDifference(q.entry.Text, strings.Join(slices.Sorted(slices.Values(q.entry.Elements)), "\x00"), "").mark
 		return answer{compared: true, wrong: []Difference{d}}
 	}

@@ -142,12 +142,12 @@ func (p *plan) readTable(ctx context.Context, index int, inquiries []*inquiry, k
 	}
 	return p.finder.Rows(ctx, index, columns, keys, asked, func(i int, row canal.Row) {
 		in := inquiries[i]
-		found := answer{compared: in.telling, right: append(make([]string, 0, 1+len(in.pairs)), RowIsGone)}
+		found := answer{compared: in.telling, right: append(make([]string, 0, 1+len(in.pairs)), rowIsGone)}
 		for _, pair := range in.pairs {
 			found.add(p.comparer, pair.Field, &table.Columns[pair.column], row[place[pair.column]])
 		}
 		if !in.telling {
-			found = answer{reason: reasonNoFields, right: []string{RowIsGone}}
+			found = answer{reason: reasonNoFields, right: []string{rowIsGone}}
 		}
 		in.rows++
 		if in.rows == 1 || cmp.Or(len(found.wrong)-len(in.best.wrong), len(found.reason)-len(in.best.reason)) < 0 {
@@ -204,11 +204,11 @@ func (in *inquiry) conclude() answer {
 
 func missAnswer(exists bool) answer {
 	if exists {
-		return answer{compared: true, wrong: []Difference{{Field: RowExists, mark: 1}}}
+		return answer{compared: true, wrong: []Difference{{Field: rowExists, mark: 1}}}
 	}
-	return answer{compared: true, right: []string{RowExists}}
+	return answer{compared: true, right: []string{rowExists}}
 }
 
 func goneAnswer() answer {
-	return answer{compared: true, wrong: []Difference{{Field: RowIsGone, mark: 2}}}
+	return answer{compared: true, wrong: []Difference{{Field: rowIsGone, mark: 2}}}
 }

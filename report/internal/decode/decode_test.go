@@ -1,0 +1,40 @@
+package decode
+
+import (
+	"compress/gzip"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestAnObjectsFieldsKeepTheirForms(t *testing.T) {
+	fields, ok := Raw(` {"s":"a\"b", "n":9007199254740993, "b":true, "z":null, "a":[1, "2"]}`).Fields()
+	require.True(t, ok)
+	require.Equal(t, []Field{
+		{"a", Value{Nested, `[1, "2"]`}}, {"b", Value{Boolean, "true"}}, {"n", Value{Number, "9007199254740993"}},
+		{"s", Value{String, `a"b`}}, {"z", Value{Null, "null"}},
+	}, fields)
+	items, _ := fields[0].Items()
+	assert.Equal(t, []Value{{Number, "1"}, {String, "2"}}, items)
+	_, ok = Value{String, `{"a":1}`}.Fields()
+	assert.False(t, ok, "a string that holds JSON is still a string")
+}
+
+func TestEncodingsKeepTheNamesThatCheckpointsHold(t *testing.T) {
+	for text, want := range map[string]string{
+		"12": "number", "{}": "JSON object", "[]": "JSON array", `a:1:{i:0;i:1;}`: "serialised PHP", "\x80\x04": "binary", `"12"`: "text", "": "text",
+	} {
+		assert.Equal(t, want, Encoding(text), text)
+	}
+}
+
+func TestDecompressionIsBounded(t *testing.T) {
+	var packed strings.Builder
+	writer := gzip.NewWriter(&packed)
+	_, _ = writer.Write([]byte(strings.Repeat("a", 1<<20)))
+	require.NoError(t, writer.Close())
+	assert.Equal(t, "aaa", Decompress(packed.String()[:packed.Len()/2], 3))
+	assert.Equal(t, "xylophone", Decompress("xylophone", 3))
+}
