@@ -163,7 +163,8 @@ func (e Visited) applyTo(c *Core) {
 		c.retrySweepsNow()
 	}
 	m.err = e.Down
-	if e.Importing || m.answered && e.Slots != m.slots {
+	// Nothing is known of its slots before its first answer.
+	if e.Importing || e.Slots != m.slots {
 		m.steadySince = c.now
 	}
 	m.slots, m.answered = e.Slots, true
