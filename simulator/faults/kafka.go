@@ -76,7 +76,7 @@ func (w *world) startConsumer() {
 // consume carries out jobs in order until one fails, and reports whether any are left.
 func (w *world) consume() bool {
 	k := &w.kafka
-	for left := 1 + w.IntN(20); left > 0 && len(k.jobs) > 0 && w.kafkaAnswers() && !w.during(k.unreadable); left-- {
+	for left := 1 + w.IntN(20) + len(k.jobs)/50; left > 0 && len(k.jobs) > 0 && w.kafkaAnswers() && !w.during(k.unreadable); left-- {
 		if m := w.cache.masters[0]; k.jobs[0] == nil {
 			if !w.takesDeletes(m) || w.during(m.full) {
 				break

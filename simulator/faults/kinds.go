@@ -59,6 +59,8 @@ var (
 	anonymousGoesBack = &kind{"an anonymous Redis goes back", false, func(f fault) bool { return f.cache.identities == anonymous && f.goBack() }}
 	slotMoves         = &kind{"a slot moves", false, func(f fault) bool { return f.cache.topology == cluster && f.moveSlot(f.master) }}
 	evicted           = &kind{"a mark is evicted", false, func(f fault) bool { return f.cache.identities == honest && f.evict() }}
+	joins             = &kind{"a master joins the cluster", false, fault.join}
+	clusterFailsOver  = &kind{"a cluster fails over", false, func(f fault) bool { return f.cache.topology == cluster && f.goBack() && f.readdress() }}
 	flood             = &kind{"a flood of keys", true, func(f fault) bool {
 		if f.plan.struck[f.kind] > 0 {
 			return false
@@ -142,10 +144,10 @@ var kinds = []*kind{
 	}},
 	evicted,
 	{"an anonymous Redis evicts a mark", true, func(f fault) bool { return f.cache.identities == anonymous && f.evict() }},
-	{"a cluster fails over", false, func(f fault) bool { return f.cache.topology == cluster && f.goBack() && f.readdress() }},
+	clusterFailsOver,
 	{"a cluster's master changes its address", false, func(f fault) bool { return f.cache.topology == cluster && f.readdress() }},
 	slotMoves,
-	{"a master joins the cluster", false, fault.join},
+	joins,
 
 	{"Kafka is down", false, func(f fault) bool { return f.kafka.exists && f.begin(&f.kafka.down) }},
 	{"Kafka hangs", false, func(f fault) bool { return f.kafka.exists && f.begin(&f.kafka.hung) }},
@@ -157,6 +159,7 @@ var kinds = []*kind{
 
 // companions join a run that has a kind which does its worst only beside them.
 var companions = map[*kind][]*kind{
+	joins:             {slotMoves, clusterFailsOver, redisDown},
 	slotMoves:         {redisRestarts, evicted, killed},
 	blindBarrier:      {redisRestarts, proxyGoesBack},
 	flood:             {redisDown},

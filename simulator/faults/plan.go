@@ -53,6 +53,10 @@ func (w *world) makePlan() {
 			p.kinds = append(append(p.kinds, k), companions[k]...)
 		}
 	}
+	// Some runs have one kind and its companions alone, which makes their rare orders likelier.
+	if k := pick(&w.clock, kinds...); companions[k] != nil && k != flood {
+		p.kinds = append([]*kind{k}, companions[k]...)
+	}
 	for fate := lateReply; fate <= droppedRequest; fate++ {
 		if w.oneIn(3) {
 			p.fates, p.replyOdds = append(p.fates, fate), pick(&w.clock, 10, 30, 100)

@@ -246,6 +246,12 @@ func (w *world) rollBack(m *master, snapshot int) bool {
 func (w *world) moveSlot(to *master) bool {
 	k := &w.cache
 	slot := pick(&w.clock, w.IntN(len(items)), w.IntN(len(items)), len(items)+w.IntN(len(items)))
+	// The key whose move matters most is one with a delete outstanding.
+	for _, item := range w.Perm(len(items)) {
+		if m, history := k.owners[item], w.db.history[item]; m != to && m.entries[item].emptyAt < history[len(history)-1].visibleAt && w.oneIn(2) {
+			slot = item
+		}
+	}
 	from := k.owners[slot]
 	isTag := slot >= len(items)
 	if k.move != nil || from == to || isTag && items[slot-len(items)].rule != tagRule || !w.takesDeletes(from) || !w.takesDeletes(to) {
