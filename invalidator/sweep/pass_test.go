@@ -73,7 +73,6 @@ func lockedTablesFailOnlyTheirTemplates(r *rig) {
 
 	unlock()
 	r.fill(r.redis.Client, "x", "free:2") // Its template is done, and is not swept again.
-	r.Patient = true
 	r.run(sweeps)
 	r.requireKeys(append(numbered("t%d:1", len(locked)), "free:1", "free:2")...)
 }
@@ -84,7 +83,6 @@ func lockedVerifyQueryDecidesNothing(r *rig) {
 	r.verify[r.set.Templates[0]] = config.Verify{Query: "SELECT score FROM scores WHERE name = {name}"}
 	r.fill(r.redis.Client, `{"score":1}`, "user:gone")
 	unlock := r.lock("scores")
-	r.Patient = true
 	require.Contains(r, r.run(sweeps, "user:{name}")["user:{name}"], "waits for a locked table")
 	r.requireKeys("user:gone")
 	unlock()
@@ -122,6 +120,7 @@ func slowTemplateGivesWay(r *rig) {
 	sweeps := r.sweeps(canal.CauseFirstStart, r.byName("slow"), r.byName("quick"))
 	r.fill(r.redis.Client, "x", "slow:ann", "quick:ann")
 	slow, examine, answer := r.set.Templates[0], r.Examine, make(chan struct{})
+	r.Patient = false
 	var waited time.Duration
 	r.Examine = func(ctx context.Context, master string, tables []*canal.Table, keys []rules.Candidate) ([]rules.Evidence, error) {
 		if keys[0].Matches[0].Template == slow {
@@ -258,7 +257,7 @@ func peerAnswersForItsOtherTables(r *rig) {
 	servertest.Eventually(r.T, func() error { return r.redis.Client.HGet(ctx, redisstore.PipelinesKey, "east").Err() })
 
 	r.lock("east_a")
-	r.Peers, r.Patient = sweep.NewPeers("west", r.Cache, r.Source), true
+	r.Peers = sweep.NewPeers("west", r.Cache, r.Source)
 	r.run(r.sweeps(rules.CauseCascade, list[0]))
 	r.run(r.sweeps(rules.CauseCascade, list[1]))
 	r.requireKeys("a:1", "b:1", "b:2")
@@ -279,7 +278,6 @@ func secondWalkKeepsWhatOthersSpared(r *rig) {
 		}
 		return examine(ctx, master, tables, keys)
 	}
-	r.Patient = true
 	r.run(sweeps)
 	r.requireKeys("other:next_id")
 	require.Len(r, r.Spared, 1)

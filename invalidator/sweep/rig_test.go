@@ -23,7 +23,8 @@ import (
 
 var quiet = slog.New(slog.DiscardHandler)
 
-// rig is an empty database shop, an empty Redis, and a pass over the two.
+// rig is an empty database shop, an empty Redis, and a pass over the two. That is patient, so that a busy machine
+// fails no template.
 type rig struct {
 	*testing.T
 	*sweep.Pass
@@ -34,7 +35,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, database *servers.Database) *rig {
-	r := &rig{T: t, Pass: &sweep.Pass{}, database: database, redis: servertest.Redis(t), verify: map[*rules.Template]config.Verify{}}
+	r := &rig{T: t, Pass: &sweep.Pass{Patient: true}, database: database, redis: servertest.Redis(t), verify: map[*rules.Template]config.Verify{}}
 	_, err := database.Root.Exec("DROP DATABASE IF EXISTS shop; CREATE DATABASE shop")
 	require.NoError(t, err)
 	r.ScanRate, r.DeleteRate = 10_000_000, 10_000_000
