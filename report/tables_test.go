@@ -154,7 +154,7 @@ func TestManyTables(t *testing.T) {
 		}
 		// At this rate there are three batches, each with stale keys.
 		load := s.loadOf(func() { require.EqualValues(t, 50, runReport(t, d, "--wait", "0s", "--rate", "1000").Stuck) })
-		assert.Less(t, load.selects, (3.5+3)*tables, "what a right cache takes, and three looks")
+		assert.Less(t, load.selects, 3.5*tables+3*(tables+50), "what a right cache takes, and three looks at the likely tables and at all")
 	})
 
 	// Neither a row that is where it should not be, nor its absence from where it should, may mislead.
@@ -162,9 +162,9 @@ func TestManyTables(t *testing.T) {
 		d = s.cached(t, layout)
 		s.exec("UPDATE shop.users_0001 SET name = 'bob' WHERE id = 99; DELETE FROM shop.users_0002 WHERE id = 99; " +
 			"DELETE FROM shop.users_0003 WHERE id = 99; DELETE FROM shop.users_0004 WHERE id = 99; " +
-			"UPDATE shop.users_0005 SET name = 'bob' WHERE id = 99; DELETE FROM shop.users_0006 WHERE id = 99; DELETE FROM shop.users_0300 WHERE id > 99")
+			"UPDATE shop.users_0005 SET name = 'bob' WHERE id = 99; DELETE FROM shop.users_0006 WHERE id = 99; DELETE FROM shop.users_0200 WHERE id > 99")
 		for _, table := range []int{3, 4, 5} {
-			s.exec("INSERT INTO shop.users_0300 (id, %s, name) VALUES (%d, %d, 'ann')", layout, 100+table, s.last[table][layout])
+			s.exec("INSERT INTO shop.users_0200 (id, %s, name) VALUES (%d, %d, 'ann')", layout, 100+table, s.last[table][layout])
 		}
 		s.set(s.key(layout, 4), "null")
 		s.set(s.key(layout, 6), "null")

@@ -195,11 +195,12 @@ func (m *Monitor) sweepsOver(templates []*rules.Template, withSpared bool) (even
 func (r *record) describe(i int) string {
 	key := r.keys[i]
 	outcome, failed := "deleted", slices.Contains(r.failed, key)
-	if failed {
+	switch {
+	case failed:
 		outcome = "Redis did not take the delete"
-	} else if slices.Contains(r.largeTags, key) {
+	case slices.Contains(r.largeTags, key):
 		outcome = "began to delete " + key.String()
-	} else if key.Kind != target.WholeKey {
+	case key.Kind != target.WholeKey:
 		outcome += " " + key.String()
 	}
 	switch r.stage {
