@@ -2,6 +2,7 @@ package core
 
 import (
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
@@ -20,6 +21,8 @@ type source struct {
 	started bool
 	// read is the point after the last batch.
 	read *progress
+	// furthest is where the stream was before a rewind, until it is there again.
+	furthest *canal.Position
 	// logBegan is the first point in this log. Earlier ones are in a log that was lost.
 	logBegan uint64
 	// paused is set from a batch until the next is asked for, and hasRead once there has been one.
@@ -44,6 +47,7 @@ func (e Batch) applyTo(c *Core) {
 		}
 		return
 	}
+	c.doubtUnreadChanges(&e)
 	floor := s.read
 	s.read = &progress{floor.sequence + 1, e.State, e.CompleteAsOf, e.ReadAsOf}
 	s.paused, s.hasRead = true, true
@@ -73,6 +77,21 @@ func (e Batch) applyTo(c *Core) {
 	}
 }
 
+// doubtUnreadChanges counts the log as lost if the stream moves to another server before it has made up for a rewind.
+// That server was shown to have only what came before the rewind's position, and readers may have seen more.
+func (c *Core) doubtUnreadChanges(e *Batch) {
+	furthest, now := c.source.furthest, e.State.Position
+	lost := slices.ContainsFunc(e.Doubts, func(d canal.Doubt) bool { return d.Cause == canal.CauseLogLost })
+	if furthest == nil || !lost && now.Server == furthest.Server && now.Compare(furthest.Point) < 0 {
+		return
+	}
+	c.source.furthest = nil
+	if !lost && now.Server != furthest.Server {
+		doubt := canal.Doubt{Cause: canal.CauseLogLost, Detail: "MySQL failed over while the log was being read again"}
+		e.Doubts, e.Sweeps = append(slices.Clip(e.Doubts), doubt), c.allSweeps(doubt.Cause, doubt.Detail)
+	}
+}
+
 // readMore starts the stream, and asks for the next batch once there is room. A batch is whatever arrives meanwhile,
 // so waiting for the last delete is what makes a busy daemon delete in bulk.
 func (c *Core) readMore(full bool) {
@@ -99,6 +118,9 @@ func (c *Core) rewind(to canal.Position) {
 	state := c.floorOf((*work).holdsCheckpoint).state
 	if to.Compare(state.Position.Point) < 0 {
 		state = state.Rewind(to)
+	}
+	if was := &c.source.read.state.Position; c.source.furthest == nil && *was != state.Position {
+		c.source.furthest = was
 	}
 	c.source.read, c.source.started = &progress{sequence: c.source.read.sequence + 1, state: state}, false
 	for _, w := range c.unfinished {
