@@ -34,7 +34,9 @@ func (c *Core) offer(r *replica, floor *progress, batch *Batch, logLost bool) {
 		if w.replica != r {
 			continue
 		}
-		if w.through.File == "" { // It came from the checkpoint.
+		// Work from the checkpoint has no position. One in another server's log may be inside a transaction that was
+		// lost, and would never come.
+		if w.through.File == "" || w.through.Server != batch.Through.Server {
 			w.through = batch.Through
 		}
 		if first == nil {
