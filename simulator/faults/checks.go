@@ -242,6 +242,9 @@ func (d *daemon) unfinished() string {
 	if p == nil || p.stopping {
 		return "the daemon does not run"
 	}
+	if p.barrier >= doubtOwed {
+		return "a doubt is on its way"
+	}
 	if err := p.core.Status(d.time()).NotReady(); err != nil {
 		return "the daemon is not ready: " + err.Error()
 	}
@@ -281,6 +284,9 @@ func (w *world) allowSweeps() { w.sweepsAllowed = true }
 
 // checkSweepIsNeeded applies to the runs in which nothing has happened that a sweep is the answer to.
 func (p *process) checkSweepIsNeeded(sweeps rules.Sweeps) {
+	if p.stream != nil && p.stream.number > 1 && len(p.db.logs) > 1 {
+		p.allowSweeps() // The failover may have come while the log was being read again.
+	}
 	if p.cache.hasJoined && p.cache.hasFailed {
 		p.allowSweeps() // The new master cannot be told from a successor.
 	}
