@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -191,4 +192,10 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 	}
 	_, err := Run("tick")
 	require.ErrorIs(t, err, errNoCore)
+}
+
+func TestALongKeyIsWrittenByItsLength(t *testing.T) {
+	got, err := Run("running\ncommit targets=[" + strings.Repeat("x", 200) + " (filler=300)]")
+	require.NoError(t, err)
+	require.Contains(t, got, "delete targets=[(filler=200) (filler=300)]")
 }
