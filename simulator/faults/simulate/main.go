@@ -37,8 +37,8 @@ func main() {
 			fmt.Fprintf(os.Stderr, "%9d  %s\n", result.Faults[name], name)
 		}
 	}
-	fmt.Fprintf(os.Stderr, "%s, %s (%d of them to single requests), %s\n", text.Count(result.Runs, "run"),
-		text.Count(result.FaultCount(), "fault"), result.ReplyFaults, text.Count(len(result.Violations), "violation"))
+	fmt.Fprintf(os.Stderr, "%s, %s (of which %s), %s\n", text.Count(result.Runs, "run"),
+		text.Count(result.FaultCount(), "fault"), text.Count(result.ReplyFaults, "failed or late request"), text.Count(len(result.Violations), "violation"))
 	if len(result.Violations) > 0 {
 		os.Exit(1)
 	}
