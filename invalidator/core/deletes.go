@@ -100,8 +100,12 @@ func (e Deleted) applyTo(c *Core) {
 		for _, failed := range e.Failures {
 			c.retryLater(w, failed)
 		}
-		if len(e.LargeTags) > 0 {
-			c.emptyLater(w, e.LargeTags)
+		large := e.LargeTags
+		if w.stage == failedDelete {
+			large = withoutFailed(large, e.Failures)
+		}
+		if len(large) > 0 {
+			c.emptyLater(w, large)
 		}
 		if w.stage == largeTag {
 			for _, next := range c.take(func(next *work) bool { return next.after == e.ID }) {
@@ -110,6 +114,19 @@ func (e Deleted) applyTo(c *Core) {
 			}
 		}
 	}
+}
+
+// withoutFailed leaves out the tags whose retry has failed on their first page. Going through all of one at each retry
+// would keep the daemon and Redis busy for as long as the fault lasts.
+func withoutFailed(tags []target.Target, failures target.Failures) []target.Target {
+	if len(tags) == 0 {
+		return nil
+	}
+	failed := slices.SortedFunc(slices.Values(failures.Targets()), target.Compare)
+	return slices.DeleteFunc(slices.Clone(tags), func(tag target.Target) bool {
+		_, found := slices.BinarySearchFunc(failed, tag, target.Compare)
+		return found
+	})
 }
 
 // leftOver returns the work for those of w's targets that are not done.
