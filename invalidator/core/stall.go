@@ -1,6 +1,8 @@
 package core
 
 import (
+	"cmp"
+	"fmt"
 	"log/slog"
 	"slices"
 	"time"
@@ -24,6 +26,9 @@ const (
 	maxRefusedBytes = 1 << 20
 )
 
+// errBacklogStands is why jobs are stranded where no consumer has given a reason.
+var errBacklogStands = fmt.Errorf("the backlog has not shrunk for %s; fix: see cachecanal retry status", stallTime)
+
 // markStalled lets the checkpoint pass work that has not moved. Its targets stay in memory, so the sweep is needed
 // only after a restart. Jobs in the queue are not in memory, and are swept for at once.
 func (c *Core) markStalled() {
@@ -43,7 +48,7 @@ func (c *Core) markStalled() {
 		}
 	}
 	for _, w := range stranded {
-		c.log(slog.LevelWarn, "deletes are stranded in Kafka; sweeping their rules instead", "error", w.err)
+		c.log(slog.LevelWarn, "deletes are stranded in Kafka; sweeping their rules instead", "error", cmp.Or(w.err, errBacklogStands))
 		c.replaceWithSweeps(w, rules.CauseRetryGap, "deletes wait in a retry queue that does not move")
 	}
 }
