@@ -55,7 +55,7 @@ func (c *Core) nextMark(m *master) Mark {
 	for _, w := range c.unfinished {
 		unseenDeletes = unseenDeletes || w.stage == inQueue || w.stage == largeTag
 		switch {
-		case w.stage >= delayedSweep:
+		case w.stage >= delayedSweep, w.stage == onReplica && len(w.packed) == 0:
 			for template, sweep := range w.sweeps {
 				// A tag on one master lists keys on the others.
 				if template.Kind == target.TagSet || !c.isDoneOn(m, w, sweep) {
