@@ -50,6 +50,8 @@ type Status struct {
 	// PendingSweeps counts requests, of which a template can have several. SweepErrs say why some have failed.
 	PendingSweeps int
 	SweepErrs     []error
+	// sweepsOnlySaved is set while those are only in the saved checkpoint.
+	sweepsOnlySaved bool
 	// ReplicaErrs has an error for each replica that has been behind for some seconds. ReplicaStalled is set once one
 	// has applied nothing for much longer.
 	ReplicaErrs    []error
@@ -79,7 +81,11 @@ func (c *Core) Status(now time.Time) Status {
 		s.PendingSweeps += len(w.sweeps)
 		switch w.stage {
 		case failedDelete:
-			s.WaitingKeys, s.WaitingErr = s.WaitingKeys+len(w.targets), cmp.Or(s.WaitingErr, w.err)
+			s.WaitingKeys += len(w.targets)
+			if s.WaitingErr == nil && w.refused {
+				s.WaitingErr = fmt.Errorf("cannot delete %.100s: %w", w.targets[0], w.err)
+			}
+			s.WaitingErr = cmp.Or(s.WaitingErr, w.err)
 		case inQueue:
 			s.Queued, s.QueueErr = true, cmp.Or(s.QueueErr, w.err)
 		case largeTag:
@@ -101,6 +107,7 @@ func (c *Core) Status(now time.Time) Status {
 	s.LargeTags = len(slices.Compact(largeTags))
 	if saved := c.disk.saved; saved != nil {
 		// Until the checkpoint says that a sweep is done, a crash would bring it back.
+		s.sweepsOnlySaved = s.PendingSweeps == 0 && len(saved.Sweeps) > 0
 		s.Saved, s.PendingSweeps = &saved.Source.Position, max(s.PendingSweeps, len(saved.Sweeps))
 	}
 	return s
@@ -154,10 +161,12 @@ func (s Status) NotReady() error {
 		return fmt.Errorf("still emptying %s; other keys are not delayed", text.Count(s.LargeTags, "large tag"))
 	case s.ReplicaStalled:
 		return because("deletes wait for a replica that does not move; fix: mend it, or remove it from mysql.replicas and restart", s.ReplicaErrs...)
-	case s.PendingSweeps > 0:
+	case s.PendingSweeps > 0 && !s.sweepsOnlySaved:
 		return because("a sweep is pending", slices.Concat(s.SweepErrs, s.ReplicaErrs)...)
 	case s.SaveErr != nil:
 		return fmt.Errorf("cannot save the checkpoint: %w", s.SaveErr)
+	case s.sweepsOnlySaved:
+		return errors.New("finishing late work; until the checkpoint says that it is done, a restart would sweep")
 	case s.Saved == nil:
 		return errors.New("no checkpoint has been saved yet")
 	}
