@@ -1,8 +1,8 @@
 package core
 
 import (
+	"cmp"
 	"maps"
-	"math"
 	"slices"
 
 	"github.com/cachecanal/cachecanal/canal"
@@ -34,6 +34,10 @@ type Checkpoint struct {
 	Twins map[string]bool `json:"twins,omitempty"`
 	// Queued is set while the retry queue may have jobs.
 	Queued bool `json:"queued,omitempty"`
+	// QueuedFor, unless empty, has the only masters that those jobs concern, for as long as the cache keeps its Layout.
+	QueuedFor []string `json:"queued_for,omitempty"`
+	// Layout is that of a cluster's slots.
+	Layout string `json:"layout,omitempty"`
 	// SweepRequest is the ID of the last request from a retry consumer that was taken up.
 	SweepRequest string `json:"sweep_request,omitempty"`
 	// OwedToReplicas lists the replicas after whose catching up a sweep is due.
@@ -92,6 +96,7 @@ func (c *Core) Checkpoint() *Checkpoint {
 			sweeps.Merge(w.sweeps)
 		}
 	}
+	saved.QueuedFor, saved.Layout = c.queuedFor(), cmp.Or(c.cache.layout, c.cache.savedLayout)
 	saved.Sweeps = make(map[string]*rules.Sweep, len(sweeps))
 	for _, template := range sweeps.Templates() {
 		// Two rules may have the same template.
@@ -130,8 +135,7 @@ func (c *Core) restore(from *Checkpoint) {
 	c.restoreMasters(from)
 
 	if from.Queued && c.config.HasQueue && from.hasQueue(settings) {
-		c.add(&work{stage: inQueue, since: c.now, due: c.now.Add(stallTime)})
-		c.queue.fewestJobs = math.MaxInt64
+		c.restoreJobs(from.QueuedFor)
 	} else if from.Queued {
 		c.sweepOutsideLog(c.allSweeps(rules.CauseRetryGap, "deletes were left in a retry queue that is no longer configured"))
 	}
@@ -150,7 +154,7 @@ func (c *Core) restore(from *Checkpoint) {
 }
 
 func (c *Core) restoreMasters(from *Checkpoint) {
-	c.cache.rollbacks = from.Acknowledged.Rollbacks
+	c.cache.rollbacks, c.cache.savedLayout = from.Acknowledged.Rollbacks, from.Layout
 	// After a change of redis.db, the known masters' marks are in the other database.
 	if from.settingsOr(c.config.Settings).RedisDB == c.config.RedisDB {
 		for addr, identity := range from.Masters {

@@ -23,6 +23,10 @@ type cache struct {
 	// trustsFirst is set for a daemon that has never seen a master, and so has nothing to compare the first ones with.
 	trustsFirst bool
 	layout      string
+	// savedLayout is the checkpoint's, until another is seen.
+	savedLayout string
+	// movedAt is when the layout last changed. A visit may not have shown that yet.
+	movedAt time.Time
 	// err is why the cache as a whole takes no deletes.
 	err              error
 	listing, hasList bool
@@ -70,6 +74,8 @@ type master struct {
 	// slots are its own in a cluster. No keys have moved to it after steadySince.
 	slots       string
 	steadySince time.Time
+	// slotsSeenAt is when it first gave them, unless it was importing then.
+	slotsSeenAt time.Time
 	// acceptedSlots are those that it had when this process last accepted it.
 	acceptedSlots string
 }
@@ -121,7 +127,7 @@ func (c *Core) visitMasters() {
 }
 
 func (e MastersListed) applyTo(c *Core) {
-	k := &c.cache
+	k, askedAt := &c.cache, c.cache.listDue
 	k.listing, k.listDue, k.err = false, c.now.Add(visitPeriod), e.Err
 	if e.Err != nil {
 		return
@@ -141,8 +147,32 @@ func (e MastersListed) applyTo(c *Core) {
 		}
 		m.listed = listed
 	}
+	c.compareWithCheckpoint(e, askedAt)
+	if k.layout != "" && e.Layout != k.layout {
+		k.movedAt = c.now
+	}
 	k.hasList, k.trustsFirst, k.layout = true, false, e.Layout
 	c.forgetReplaced()
+}
+
+// compareWithCheckpoint tells whether keys can have moved between masters across the restart. If not, work for a master
+// that is down holds back no other's mark. The listing was asked for no earlier than askedAt.
+func (c *Core) compareWithCheckpoint(e MastersListed, askedAt time.Time) {
+	k := &c.cache
+	otherLayout := k.layout == "" && e.Layout != "" && e.Layout != k.savedLayout
+	for _, w := range c.unfinished {
+		if w.stage == inQueue && (otherLayout || !k.hasList && !slices.Contains(e.Addrs, w.master)) {
+			w.master = ""
+		}
+	}
+	if e.Layout != "" && e.Layout != k.savedLayout {
+		k.savedLayout = ""
+	}
+	for _, m := range k.masters {
+		if e.Layout != "" && e.Layout == k.savedLayout && m.steadySince.Equal(m.slotsSeenAt) && m.slotsSeenAt.Before(askedAt) {
+			m.steadySince = time.Time{}
+		}
+	}
 }
 
 // forgetReplaced drops the masters that are no longer listed, once none of the others can be an unjudged successor.
@@ -166,6 +196,9 @@ func (e Visited) applyTo(c *Core) {
 	// Nothing is known of its slots before its first answer.
 	if e.Importing || e.Slots != m.slots {
 		m.steadySince = c.now
+	}
+	if !m.answered && !e.Importing {
+		m.slotsSeenAt = c.now
 	}
 	m.slots, m.answered = e.Slots, true
 	identified := !e.Anonymous && c.bearers(e.Identity) <= 1

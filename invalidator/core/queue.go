@@ -29,6 +29,34 @@ type queue struct {
 	ignoresRequest bool
 }
 
+// queuedFor returns the masters that the jobs concern, or none if that may be any.
+func (c *Core) queuedFor() (addrs []string) {
+	for _, w := range c.unfinished {
+		if w.stage != inQueue {
+			continue
+		}
+		others := slices.DeleteFunc(slices.Clone(c.cache.masters), func(m *master) bool { return m.addr == w.master })
+		if len(others) == 0 || !c.cache.movedAt.Before(w.since) || slices.ContainsFunc(others, w.concerns) {
+			return nil
+		}
+		if !slices.Contains(addrs, w.master) {
+			addrs = append(addrs, w.master)
+		}
+	}
+	return addrs
+}
+
+// restoreJobs waits for the jobs of an earlier process. Their templates are not known.
+func (c *Core) restoreJobs(addrs []string) {
+	c.queue.fewestJobs = math.MaxInt64
+	if len(addrs) == 0 {
+		addrs = []string{""}
+	}
+	for _, addr := range addrs {
+		c.add(&work{stage: inQueue, since: c.now, due: c.now.Add(stallTime), failure: failure{master: addr}})
+	}
+}
+
 func (c *Core) publish(w *work) {
 	if q := &c.queue; c.config.HasQueue && q.publishing == 0 && c.reached(q.publishDue) {
 		q.publishing, q.ignoresRequest = c.newID(), false
