@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/daemon/state"
 	"github.com/cachecanal/cachecanal/invalidator"
@@ -94,7 +96,7 @@ func (c *Clients) check(ctx context.Context, checkpoint *invalidator.Checkpoint,
 		others.Go(func() { queue = []Finding{c.checkQueue(ctx)} })
 	}
 	source, rules, catalog := c.checkSource(ctx, checkpoint, known)
-	cache := c.checkCache(ctx, rules, catalog)
+	cache := c.checkCache(ctx, rules, catalog, known != nil)
 	others.Wait()
 	return Findings{List: slices.Concat(source, []Finding{cache}, queue, rules), Catalog: catalog}
 }
@@ -110,8 +112,9 @@ func (c *Clients) checkQueue(ctx context.Context) Finding {
 	}
 }
 
-// checkCache takes a nil catalog where MySQL could not be read.
-func (c *Clients) checkCache(ctx context.Context, reviews []Finding, catalog *canal.Catalog) Finding {
+// checkCache takes a nil catalog where MySQL could not be read. A daemon that is resuming is only told of keys that an
+// ACL has come to forbid, so that it goes on deleting the others.
+func (c *Clients) checkCache(ctx context.Context, reviews []Finding, catalog *canal.Catalog, resuming bool) Finding {
 	var shapes rules.Shapes
 	if catalog != nil {
 		shapes = shapes.With(c.Config.Compiled, catalog)
@@ -126,7 +129,10 @@ func (c *Clients) checkCache(ctx context.Context, reviews []Finding, catalog *ca
 	}
 	finding := Finding{Subject: "Redis at " + strings.Join(c.Config.Cache.Addrs, ", ")}
 	finding.Summary, finding.Problems = c.Cache.Check(ctx, c.Config.Name, isRead)
-	if len(finding.Problems) == 0 {
+	if resuming && slices.ContainsFunc(finding.Problems, redis.IsPermissionError) {
+		finding.Notes = []string{errors.Join(finding.Problems...).Error()}
+		_, finding.Problems = c.Cache.Check(ctx, c.Config.Name, nil)
+	} else if len(finding.Problems) == 0 {
 		// The check has just shown that INFO works.
 		finding.Notes, _ = bigkeys.MemoryNotes(ctx, c.Cache, len(c.Config.Compiled.UncheckedTags()) > 0)
 		finding.Problems = problemsOf(invalidator.CheckEviction(ctx, c.Config.Compiled, c.Cache, shapes))

@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -51,7 +53,21 @@ func TestRefusedKeysHoldBackOnlyTheirTemplate(t *testing.T) {
 			}
 			w.unready(c.reason)
 			w.daemon.AwaitLog(c.logged)
+			servertest.Eventually(t, func() error {
+				if _, page, err := w.daemon.Get("/"); !strings.Contains(page, "Redis refuses to delete some keys") {
+					return errors.Join(errors.New("the dashboard does not say that keys are refused"), err)
+				}
+				return nil
+			})
 			w.markedSo(w.shards[0], onlyBehind("secret:"))
+
+			// A restart goes on with the other keys too, though check fails.
+			require.Equal(t, 1, w.daemon.Run("check").Status)
+			w.daemon.Kill()
+			w.goes("user:1")
+			w.change("id=1")
+			w.daemon.Launch("run")
+			w.gone()
 
 			var fix []string
 			servertest.Eventually(t, func() error {
@@ -111,6 +127,12 @@ func TestAClusterMasterThatIsDownHoldsBackOnlyItsOwnMark(t *testing.T) {
 				for _, node := range w.shards[:2] {
 					w.markedSo(node, func(m mark.Mark, _ int64) bool { return len(m.Behind) == 0 })
 				}
+			}
+			// A new process has yet to check the pipeline's name, and does not ask the master that hangs.
+			w.daemon.Stop()
+			w.daemon.Launch("run")
+			for _, node := range w.shards[:2] {
+				w.markedSo(node, func(mark.Mark, int64) bool { return true })
 			}
 			hung.Signal(syscall.SIGCONT)
 			w.expect()

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/cachecanal/cachecanal/config"
 	"github.com/cachecanal/cachecanal/daemon/state"
 	"github.com/cachecanal/cachecanal/internal/text"
@@ -60,9 +62,13 @@ func (d *dashboard) addHealth(s snapshot) {
 	outage := !s.status.Streaming || len(s.status.CacheErrs) > 0
 	awaitsHeartbeat := s.awaitsHeartbeat()
 	farBehind := s.lag > longLag && !awaitsHeartbeat
-	if s.notReady != nil && outage {
+	refused := redis.IsPermissionError(s.notReady)
+	switch {
+	case s.notReady != nil && outage:
 		add("bad", "Keys are not being deleted", "%v", s.notReady)
-	} else if s.notReady != nil && farBehind {
+	case refused:
+		add("bad", "Redis refuses to delete some keys", "%v", s.notReady)
+	case s.notReady != nil && farBehind:
 		add("bad", "Deletes are far behind", "%v", s.notReady)
 	}
 	for _, table := range slices.Sorted(maps.Keys(s.status.BrokenRules)) {
@@ -73,7 +79,7 @@ func (d *dashboard) addHealth(s snapshot) {
 			"Some cached values differ from the database, and no delete is on its way; fix: find and delete them all with %s", command(s.config, "report --repair"))
 	}
 	stuckInKafka := d.addStuckRetries(s.kafka)
-	if s.notReady != nil && !outage && !farBehind {
+	if s.notReady != nil && !outage && !refused && !farBehind {
 		add("unsure", "The daemon is not ready", "%v", s.notReady)
 	}
 	d.addReload(s.reload, s.config)
@@ -81,7 +87,7 @@ func (d *dashboard) addHealth(s snapshot) {
 	for _, err := range s.status.ReplicaErrs {
 		add("unsure", "A replica is behind", "%v", err)
 	}
-	if s.auditErr != nil && !outage {
+	if s.auditErr != nil && !outage && (!refused || !redis.IsPermissionError(s.auditErr)) {
 		add("unsure", "The audit cannot check keys", "The audit has failed: %v", s.auditErr)
 	}
 	if awaitsHeartbeat {
