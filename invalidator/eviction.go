@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -27,7 +28,7 @@ type tagSearch struct {
 
 // tagPass is a walk over one master, which begins again when it ends.
 type tagPass struct {
-	cursor uint64
+	cursor redisstore.Cursor
 	// found is a tag with a TTL in this walk, and last one in the walk before.
 	found, last *rules.Template
 }
@@ -46,7 +47,7 @@ func (s *tagSearch) look(ctx context.Context, cache *redisstore.Store, steps int
 		if strings.HasPrefix(policy, "allkeys-") {
 			tag = s.tags[0]
 		} else if policy != "" {
-			tag, masterErr = s.scan(ctx, master, steps)
+			tag, masterErr = s.scan(ctx, cache, master, steps)
 		}
 		if tag != nil {
 			//nolint:staticcheck // Redis is a name.
@@ -60,19 +61,27 @@ func (s *tagSearch) look(ctx context.Context, cache *redisstore.Store, steps int
 	return nil, err
 }
 
-func (s *tagSearch) scan(ctx context.Context, master *redisstore.Master, steps int) (*rules.Template, error) {
-	pass := cmp.Or(s.passes[master.Addr], &tagPass{})
+func (s *tagSearch) scan(ctx context.Context, cache *redisstore.Store, master *redisstore.Master, steps int) (*rules.Template, error) {
+	const keysPerStep = 1000
+	start := *redisstore.SetCursor(redisstore.Pace(0, keysPerStep))
+	pass := cmp.Or(s.passes[master.Addr], &tagPass{cursor: start})
 	s.passes[master.Addr] = pass
 	for range steps {
-		sets, next, err := master.ExpiringSets(ctx, pass.cursor, func(key string) bool { return len(s.matcher.Match(key)) > 0 })
+		next := pass.cursor // A step that fails is taken again.
+		sets, err := next.Next(ctx, master.Client)
+		if err != nil {
+			return nil, cache.Explain(master.Addr, err)
+		}
+		tags, err := master.Expiring(ctx, slices.DeleteFunc(sets, func(key string) bool { return len(s.matcher.Match(key)) == 0 }))
 		if err != nil {
 			return nil, err
 		}
-		if pass.cursor = next; len(sets) > 0 {
-			pass.found = s.matcher.Match(sets[0])[0].Template
+		pass.cursor = next
+		if len(tags) > 0 {
+			pass.found = s.matcher.Match(tags[0])[0].Template
 		}
-		if next == 0 {
-			pass.last, pass.found = pass.found, nil
+		if next.Done() {
+			*pass = tagPass{cursor: start, last: pass.found}
 			break
 		}
 	}

@@ -15,24 +15,17 @@ func (m *Master) EvictionPolicy(ctx context.Context) (string, error) {
 	return "", nil
 }
 
-// ExpiringSets takes one step of a SCAN, and returns those of its sets that are wanted and have a TTL.
-func (m *Master) ExpiringSets(ctx context.Context, cursor uint64, wanted func(string) bool) (sets []string, next uint64, err error) {
-	const keysPerStep = 1000
-	keys, next, err := m.Client.ScanType(ctx, cursor, "", keysPerStep, "set").Result()
-	if err != nil {
-		return nil, 0, m.store.Explain(m.Addr, err)
-	}
-	pipeline, lives := m.Client.Pipeline(), map[string]*redis.DurationCmd{}
-	for _, key := range keys {
-		if wanted(key) {
-			lives[key] = pipeline.PTTL(ctx, key)
-		}
+// Expiring returns those of the keys that have a TTL.
+func (m *Master) Expiring(ctx context.Context, keys []string) (expiring []string, err error) {
+	pipeline, lives := m.Client.Pipeline(), make([]*redis.DurationCmd, len(keys))
+	for i, key := range keys {
+		lives[i] = pipeline.PTTL(ctx, key)
 	}
 	_, err = pipeline.Exec(ctx)
-	for key, life := range lives {
+	for i, life := range lives {
 		if life.Val() > 0 {
-			sets = append(sets, key)
+			expiring = append(expiring, keys[i])
 		}
 	}
-	return sets, next, m.store.Explain(m.Addr, err)
+	return expiring, m.store.Explain(m.Addr, err)
 }

@@ -24,14 +24,21 @@ func Pace(perSecond, step int) *rate.Limiter {
 type Cursor struct {
 	pace          *rate.Limiter
 	pattern, hash string
-	inHash        bool
-	at            uint64
-	done          bool
+	// keyType, if set, is the only type of key that is found.
+	keyType string
+	inHash  bool
+	at      uint64
+	done    bool
 }
 
 // KeyCursor begins a walk over the keys that fit a pattern. Each step looks at about pace.Burst keys.
 func KeyCursor(pattern string, pace *rate.Limiter) *Cursor {
 	return &Cursor{pace: pace, pattern: pattern}
+}
+
+// SetCursor begins a walk over the keys that are sets. Each step looks at about pace.Burst keys.
+func SetCursor(pace *rate.Limiter) *Cursor {
+	return &Cursor{pace: pace, keyType: "set"}
 }
 
 // FieldCursor begins a walk over the fields of a hash. Each step looks at about pace.Burst fields.
@@ -63,7 +70,7 @@ func (c *Cursor) nextKeys(ctx context.Context, conn redis.Cmdable) (keys []strin
 	if err := c.pace.WaitN(ctx, c.pace.Burst()); err != nil {
 		return nil, 0, err
 	}
-	return conn.Scan(ctx, c.at, c.pattern, int64(c.pace.Burst())).Result()
+	return conn.ScanType(ctx, c.at, c.pattern, int64(c.pace.Burst()), c.keyType).Result()
 }
 
 // nextFields waits after the step, and only for the fields that it found, since most hashes have few.

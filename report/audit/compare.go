@@ -15,7 +15,7 @@ import (
 	"github.com/cachecanal/cachecanal/report/internal/decode"
 )
 
-// likeness is how a cached decode.Value compares with a stored one.
+// likeness is how a cached value compares with a stored one.
 type likeness uint8
 
 const (
@@ -175,7 +175,7 @@ func cachedNumber(cached decode.Value) (number, bool) {
 
 func compareNumber(cached decode.Value, stored string) likeness {
 	b, okB := canonicalNumber(stored)
-	if cached == (decode.Raw("")) { // NULL, or PHP's false
+	if cached == decode.Raw("") { // NULL, or PHP's false
 		return equalIf(b == number{})
 	}
 	a, okA := cachedNumber(cached)

@@ -44,7 +44,7 @@ type Finding struct {
 	WrongFor time.Duration
 }
 
-// Difference is one way in which a cached decode.Value is wrong.
+// Difference is one way in which a cached value is wrong.
 type Difference struct {
 	// Field is a field's name, or one of the constants below.
 	Field string
