@@ -142,3 +142,24 @@ func TestDryRun(t *testing.T) {
 	require.NotContains(t, d.Output(), "WARN")
 	require.NoDirExists(t, d.StateDir)
 }
+
+// Once the only key with a row is deleted, nothing in the cache shows that the others are encoded like it.
+func TestAFirstSweepKeepsItsEncodingsOverAReload(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, servers.MariaDB)
+	w.sql("CREATE TABLE users (name VARCHAR(20) PRIMARY KEY, plan VARCHAR(9)); INSERT INTO users VALUES ('ann','free')")
+	w.sql("CREATE TABLE orders (id INT PRIMARY KEY)")
+	w.daemon.Rule("shop.users", "user:{name}")
+	w.daemon.Set("sweep.delete_rate", 500)
+	copies := w.query(w.main, "SELECT CONCAT('user:gone', seq) FROM seq_1_to_2000")
+	w.put(copies)
+	w.goes("user:ann")
+	w.daemon.Launch("run")
+	w.gone()
+	w.daemon.Rule("shop.orders", "order:{id}")
+	w.daemon.WriteConfig()
+	w.daemon.Signal(syscall.SIGHUP)
+	w.daemon.AwaitLog("rules=3")
+	w.daemon.AwaitReady()
+	require.Zero(t, w.cache.Exists(t.Context(), copies...).Val())
+}

@@ -25,6 +25,9 @@ func (l *loop) sweep(sweeps rules.Sweeps) core.Event {
 			defer l.mu.Unlock()
 			return l.core.OtherSweepsWait(sweeps, time.Now())
 		},
+		OnEncoding: func(template *rules.Template, encoding string) {
+			l.send(message{event: core.EncodingLearnt{Template: template, Encoding: encoding}})
+		},
 		OnStep: func(_ int, taken []target.Target) error {
 			deleted += len(taken)
 			if len(taken) > 0 {

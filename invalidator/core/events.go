@@ -126,6 +126,13 @@ type Swept struct {
 	Scanning time.Duration
 }
 
+// EncodingLearnt says that the pass under way has found an encoding to be a template's. The keys that showed it are
+// about to be deleted, so a pass after a restart could not find it again.
+type EncodingLearnt struct {
+	Template *rules.Template
+	Encoding string
+}
+
 // Saved answers [Save].
 type Saved struct{ Err error }
 

@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/cachecanal/cachecanal/invalidator/rules"
@@ -131,6 +132,18 @@ func (c *Core) OtherSweepsWait(besides rules.Sweeps, now time.Time) bool {
 		}
 	}
 	return false
+}
+
+func (e EncodingLearnt) applyTo(c *Core) {
+	for _, w := range c.unfinished {
+		if sweep := w.sweeps[e.Template]; sweep != nil && w.stage == readySweep && w.id == c.sweeper.pass {
+			sweep.Encodings = append(slices.Clip(sweep.Encodings), e.Encoding)
+		}
+	}
+	c.saveSoon()
+	if c.shutdown.phase == lastSave { // The pass goes on until the exit, so that save cannot be the last.
+		c.shutdown.phase = lastMarks
+	}
 }
 
 func (e Swept) applyTo(c *Core) {

@@ -179,6 +179,9 @@ func (t *templateSweep) takeAndLearn(key examined) {
 	// The encoding of a tag is always that of any other set.
 	if t.careful && !key.Miss && t.template.Kind != target.TagSet && !slices.Contains(t.sweep.Encodings, key.Encoding) {
 		t.sweep.Encodings = append(t.sweep.Encodings, key.Encoding)
+		if t.walk.OnEncoding != nil {
+			t.walk.OnEncoding(t.template, key.Encoding)
+		}
 	}
 }
 

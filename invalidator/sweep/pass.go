@@ -55,6 +55,9 @@ type Pass struct {
 	// OnStep, if set, is told after each step roughly how many keys it looked at, and which it took. Calls do not
 	// overlap. Its error ends the scan and fails the pass, though the keys found so far are still dealt with.
 	OnStep func(scanned int, taken []target.Target) error
+	// OnEncoding, if set, is told of each addition to a sweep's Encodings, before the key that showed it is deleted.
+	// Any goroutine may call it.
+	OnEncoding func(template *rules.Template, encoding string)
 
 	// Spared, and the fields below it, are set by Run.
 	Spared []*Spared

@@ -23,7 +23,7 @@ import (
 var messages = []any{
 	core.Tick{}, core.Batch{}, core.Connection{}, core.Upstream{}, core.Deleted{}, core.Published{}, core.QueueChecked{},
 	core.ReplicaChecked{}, core.MastersListed{}, core.Visited{}, core.Marked{}, core.Swept{}, core.Saved{},
-	core.NameChecked{}, core.EvictionChecked{}, core.Stop{},
+	core.NameChecked{}, core.EvictionChecked{}, core.EncodingLearnt{}, core.Stop{},
 
 	core.Follow{}, core.Read{}, core.Delete{}, core.Publish{}, core.CheckQueue{}, core.AwaitReplica{}, core.ListMasters{},
 	core.Visit{}, core.WriteMark{}, core.Disconnect{}, core.Sweep{}, core.Save{}, core.Log{}, core.Exit{},
