@@ -95,6 +95,8 @@ type stream struct {
 	options Options
 	// state is that of the last batch that was handled.
 	state State
+	// handed are the GTIDs of what has been handled, with that of a transaction which a batch ended in.
+	handed string
 	// lost, if set, is why state's position cannot be used.
 	lost error
 	asOf currency

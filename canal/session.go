@@ -1,6 +1,7 @@
 package canal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -153,7 +154,7 @@ func (s *session) hasAllOf(ctx context.Context, seen Position) (bool, error) {
 		query = "SELECT @@global.gtid_binlog_state"
 	}
 	executed, err := c.value(ctx, query)
-	return gtid.HasExecuted(c.mariaDB, executed, seen.GTIDs), err
+	return gtid.HasExecuted(c.mariaDB, executed, cmp.Or(s.handed, seen.GTIDs)), err
 }
 
 func (s *session) stateAtEnd(ctx context.Context) (state State, err error) {
@@ -200,6 +201,6 @@ func (s *session) deliver(ctx context.Context) error {
 			}
 			return handlerError{err}
 		}
-		s.state, s.lost, s.asOf = batch.State, nil, currency{batch.ReadAsOf, batch.CompleteAsOf}
+		s.state, s.handed, s.lost, s.asOf = batch.State, batch.Through.GTIDs, nil, currency{batch.ReadAsOf, batch.CompleteAsOf}
 	}
 }
