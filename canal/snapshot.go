@@ -104,7 +104,8 @@ func (s *session) awaitSnapshot(ctx context.Context, deadline time.Time, through
 			quiet = 0
 			return false, err
 		}
-		if quiet++; quiet == 1 {
+		quiet++
+		if quiet == 1 {
 			quietAt = end.Point
 		}
 		if quiet < stuckLooks && (quiet < quietLooks || !passed) {

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/invalidator/bloomfeed"
+	"github.com/cachecanal/cachecanal/invalidator/core"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/sweep"
@@ -125,8 +125,8 @@ func (c *Config) WithRulesOf(other *Config) *Config {
 }
 
 // Settings returns those that a checkpoint is valid under.
-func (c *Config) Settings() invalidator.Settings {
-	s := invalidator.Settings{RedisDB: c.Redis.DB, IgnoreStatementsOn: c.MySQL.IgnoreStatementsOn, Replicas: c.MySQL.Replicas}
+func (c *Config) Settings() core.Settings {
+	s := core.Settings{RedisDB: c.Redis.DB, IgnoreStatementsOn: c.MySQL.IgnoreStatementsOn, Replicas: c.MySQL.Replicas}
 	if !slices.Contains([]string{"UTC", "Etc/UTC", "+00:00"}, c.MySQL.TimeZone) {
 		s.TimeZone = c.MySQL.TimeZone
 	}
@@ -174,7 +174,8 @@ func Load(path string, scope Scope) (*Config, error) {
 	if scope == Everything {
 		d.compileRules(c)
 	}
-	if c.RuleErrors = d.errs[usable:]; usable > 0 {
+	c.RuleErrors = d.errs[usable:]
+	if usable > 0 {
 		c = nil
 	}
 	return c, errors.Join(d.errs...)

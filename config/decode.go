@@ -62,7 +62,8 @@ func (d *decoder) failAt(line int, format string, args ...any) {
 }
 
 func (d *decoder) decode(field string, node *yaml.Node, into reflect.Value) {
-	if d.nodes++; d.nodes > maxNodes {
+	d.nodes++
+	if d.nodes > maxNodes {
 		d.fail("aliases", "aliases expand the file past %d values; fix: use fewer", maxNodes)
 		return
 	}
@@ -152,7 +153,8 @@ func (d *decoder) decodeFields(field string, node *yaml.Node, into reflect.Value
 	}
 	for _, other := range merged {
 		other = cmp.Or(other.Alias, other)
-		if d.nodes++; other != node && d.nodes <= maxNodes {
+		d.nodes++
+		if other != node && d.nodes <= maxNodes {
 			d.nodes += maxNodes / 100_000 // A merge can refer to the mapping that holds it.
 			d.decodeFields(field, other, into, set)
 		}
@@ -201,20 +203,23 @@ func (d *decoder) decodeScalar(field string, node *yaml.Node, into reflect.Value
 		}
 	case *int:
 		*target, err = strconv.Atoi(strings.ReplaceAll(text, "_", ""))
-		if want = "a whole number, zero or more, with no separators"; *target < 0 {
+		want = "a whole number, zero or more, with no separators"
+		if *target < 0 {
 			err = strconv.ErrRange
 		}
 	case *float64:
 		number, percent := strings.CutSuffix(text, "%")
 		*target, err = strconv.ParseFloat(strings.TrimSpace(number), 64)
-		if want = "a share such as 0.01, or 1%"; percent {
+		want = "a share such as 0.01, or 1%"
+		if percent {
 			*target /= 100
 		}
 	case *bool:
 		want, err = "true or false", (&yaml.Node{Kind: yaml.ScalarNode, Value: text}).Decode(target)
 	case *time.Duration:
 		*target, err = time.ParseDuration(strings.ReplaceAll(text, " ", ""))
-		if want = "a duration with its unit, such as 1s or 500ms"; *target < 0 {
+		want = "a duration with its unit, such as 1s or 500ms"
+		if *target < 0 {
 			err = strconv.ErrRange
 		}
 	}
@@ -233,7 +238,8 @@ func (d *decoder) expand(field, text string) (_ string, ok bool) {
 			return reference[1:]
 		}
 		value, set := os.LookupEnv(reference[2 : len(reference)-1])
-		if ok = ok && set; !set && keyField.MatchString(field) {
+		ok = ok && set
+		if !set && keyField.MatchString(field) {
 			d.fail(field, "%s uses %s, which is not set; fix: write %s for a column, or set that environment variable", field, reference, reference[1:])
 		} else if !set {
 			d.fail(field, "%s uses %s, which is not set; fix: set that environment variable, or write $%[2]s for the text itself", field, reference)

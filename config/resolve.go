@@ -123,7 +123,8 @@ func (d *decoder) resolveMySQL(c *Config) {
 	}
 	for i, text := range m.IgnoreStatementsOn {
 		pattern, err := canal.ParsePattern(text)
-		if c.Source.IgnoreStatementsOn = append(c.Source.IgnoreStatementsOn, pattern); err != nil {
+		c.Source.IgnoreStatementsOn = append(c.Source.IgnoreStatementsOn, pattern)
+		if err != nil {
 			d.fail(fmt.Sprintf("mysql.ignore_statements_on[%d]", i), "%v", err)
 		}
 	}
@@ -202,7 +203,8 @@ func (d *decoder) tls(field string, t *TLS) *tls.Config {
 	}
 	if t.CertFile != "" || t.KeyFile != "" {
 		certificate, err := tls.LoadX509KeyPair(d.file(t.CertFile), d.file(t.KeyFile))
-		if config.Certificates = []tls.Certificate{certificate}; err != nil {
+		config.Certificates = []tls.Certificate{certificate}
+		if err != nil {
 			d.fail(field+".cert_file", "%v; fix: set both %s.cert_file and key_file, to PEM files", err, field)
 		}
 	}

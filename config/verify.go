@@ -58,7 +58,8 @@ func (v Verify) Statement(template *rules.Template) (text string, parameters []i
 		i := slices.IndexFunc(template.Placeholders, func(p rules.Placeholder) bool {
 			return strings.EqualFold(p.Column, name) && !p.Hashed()
 		})
-		if parameters = append(parameters, i); i < 0 {
+		parameters = append(parameters, i)
+		if i < 0 {
 			err = fmt.Errorf("its query uses {%s}, which cannot be read from the key%s; fix: use a column that the template has unhashed",
 				name, suggest.Clause(name, template.TracedColumns()))
 		} else if (found[0] == '{') != (found[len(found)-1] == '}') {

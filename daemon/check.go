@@ -13,6 +13,7 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/daemon/state"
 	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/core"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/target"
 	"github.com/cachecanal/cachecanal/report/bigkeys"
@@ -51,7 +52,7 @@ func (f Findings) Problems() (problems []error) {
 }
 
 // CheckState reads the checkpoint, which is nil if there is none to use.
-func (c *Clients) CheckState() (*invalidator.Checkpoint, Finding) {
+func (c *Clients) CheckState() (*core.Checkpoint, Finding) {
 	finding := Finding{Subject: "State in " + c.Config.StateDir}
 	checkpoint, err := state.Read(c.Config.StateDir, c.Config.Name)
 	switch {
@@ -68,12 +69,12 @@ func (c *Clients) CheckState() (*invalidator.Checkpoint, Finding) {
 }
 
 // Check finds all that would keep the daemon from working. It changes nothing. checkpoint may be nil.
-func (c *Clients) Check(ctx context.Context, checkpoint *invalidator.Checkpoint) Findings {
+func (c *Clients) Check(ctx context.Context, checkpoint *core.Checkpoint) Findings {
 	return c.check(ctx, checkpoint, nil)
 }
 
 // CheckName finds a daemon of another database under this pipeline's name. It has no problems if there is none.
-func (c *Clients) CheckName(ctx context.Context, checkpoint *invalidator.Checkpoint) Finding {
+func (c *Clients) CheckName(ctx context.Context, checkpoint *core.Checkpoint) Finding {
 	return Finding{
 		Subject:  "The name " + c.Config.Name,
 		Problems: problemsOf(invalidator.CheckName(ctx, c.Config.Name, c.Source, c.Cache, c.Config.Compiled, checkpoint)),
@@ -82,14 +83,14 @@ func (c *Clients) CheckName(ctx context.Context, checkpoint *invalidator.Checkpo
 
 // checkToResume is Check that does not read the tables again for rules that have passed it before. They could only
 // give notes, and with many tables that takes seconds, in which the cache is stale.
-func (c *Clients) checkToResume(ctx context.Context, checkpoint *invalidator.Checkpoint) Findings {
+func (c *Clients) checkToResume(ctx context.Context, checkpoint *core.Checkpoint) Findings {
 	if checkpoint.Covers(c.Config.Compiled) {
 		return c.check(ctx, checkpoint, checkpoint.Source.Catalog)
 	}
 	return c.check(ctx, checkpoint, nil)
 }
 
-func (c *Clients) check(ctx context.Context, checkpoint *invalidator.Checkpoint, known *canal.Catalog) Findings {
+func (c *Clients) check(ctx context.Context, checkpoint *core.Checkpoint, known *canal.Catalog) Findings {
 	var queue []Finding
 	var others sync.WaitGroup
 	if c.Queue != nil {
@@ -146,7 +147,7 @@ func (c *Clients) checkCache(ctx context.Context, reviews []Finding, catalog *ca
 }
 
 func (c *Clients) checkSource(
-	ctx context.Context, checkpoint *invalidator.Checkpoint, known *canal.Catalog,
+	ctx context.Context, checkpoint *core.Checkpoint, known *canal.Catalog,
 ) (servers, rules []Finding, _ *canal.Catalog) {
 	source := Finding{Subject: "MySQL at " + c.Source.Addr()}
 	found, err := c.Source.Inspect(ctx, c.Config.Compiled.Watches(), known)
@@ -161,7 +162,7 @@ func (c *Clients) checkSource(
 	}
 	catalog := found.Catalog
 	for _, rule := range c.Config.Compiled.List {
-		review, err := rule.Review(ctx, c.Source, found, cmp.Or(checkpoint, &invalidator.Checkpoint{}).Columns)
+		review, err := rule.Review(ctx, c.Source, found, cmp.Or(checkpoint, &core.Checkpoint{}).Columns)
 		finding := Finding{Subject: "Rule for " + rule.Table, Problems: problemsOf(append(review.Problems, err)...), Notes: review.Notes}
 		for _, filter := range c.Config.Filters {
 			if filter.Template.Rule != rule {

@@ -8,7 +8,7 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/config"
 	"github.com/cachecanal/cachecanal/internal/trouble"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/core"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/sweep"
@@ -59,7 +59,7 @@ func IsTransient(err error) bool {
 
 // Pass returns a command's sweep pass, at the configured pace. checkpoint, which may be nil, adds the shapes of keys whose
 // columns have changed.
-func (c *Clients) Pass(catalog *canal.Catalog, checkpoint *invalidator.Checkpoint) sweep.Pass {
+func (c *Clients) Pass(catalog *canal.Catalog, checkpoint *core.Checkpoint) sweep.Pass {
 	var shapes rules.Shapes
 	if checkpoint != nil {
 		shapes = checkpoint.Shapes

@@ -18,6 +18,7 @@ import (
 	"github.com/cachecanal/cachecanal/internal/trouble"
 	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/invalidator/bloomfeed"
+	"github.com/cachecanal/cachecanal/invalidator/core"
 	"github.com/cachecanal/cachecanal/report/audit"
 )
 
@@ -41,7 +42,7 @@ type daemon struct {
 	log     *slog.Logger
 	dir     *state.Dir
 	// saved is the latest checkpoint, or nil.
-	saved atomic.Pointer[invalidator.Checkpoint]
+	saved atomic.Pointer[core.Checkpoint]
 	// starting says what the start is waiting for, until there is an invalidator.
 	starting    *trouble.Log
 	invalidator atomic.Pointer[invalidator.Invalidator]
@@ -109,7 +110,7 @@ func (d *daemon) invalidate(ctx context.Context, c *config.Config) error {
 		Examine:      audit.Examiner(d.Cache, d.Source, c.Verify),
 		SecondDelete: c.SecondDelete, ScanRate: c.Sweep.ScanRate, DeleteRate: c.Sweep.DeleteRate,
 		SkipFirstSweep: d.options.FromNow, BeforeDelete: d.filters.Handle, Observe: d.monitor.Observe, Logger: d.log,
-		Save: func(checkpoint *invalidator.Checkpoint) error {
+		Save: func(checkpoint *core.Checkpoint) error {
 			d.saved.Store(checkpoint) // A reload carries on from it even if the disk is full.
 			return d.dir.Save(checkpoint)
 		},
@@ -138,7 +139,7 @@ func (d *daemon) logNotes(findings Findings) {
 
 // awaitServers checks everything, again and again while MySQL is unreachable. It does not wait for Redis, Kafka or
 // a replica: the stream must move on without them. usable is called once nothing is known to be wrong.
-func (d *daemon) awaitServers(ctx context.Context, checkpoint *invalidator.Checkpoint, usable func()) error {
+func (d *daemon) awaitServers(ctx context.Context, checkpoint *core.Checkpoint, usable func()) error {
 	for backoff := pause.NewBackoff(100*time.Millisecond, 5*time.Second); ; {
 		findings := d.checkToResume(ctx, checkpoint)
 		if ctx.Err() != nil {

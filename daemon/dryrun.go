@@ -82,7 +82,8 @@ func (p *dryRunPrinter) line(at canal.Point, verb, table string, batch canal.Bat
 	for template := range job.Sweeps {
 		sweeps = append(sweeps, "a sweep of "+template.Text)
 	}
-	if slices.Sort(sweeps); len(targets)+len(sweeps) == 0 {
+	slices.Sort(sweeps)
+	if len(targets)+len(sweeps) == 0 {
 		targets = []string{"no key"}
 	}
 	fmt.Fprintf(p.out, "%s  %s %s: %s\n", at, verb, table, strings.Join(append(targets, sweeps...), ", "))

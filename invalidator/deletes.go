@@ -23,9 +23,9 @@ func (l *loop) delete(a core.Delete, changed *Event) core.Event {
 	if a.Reason == core.First {
 		event = *changed
 	}
-	event.Keys, event.Failed, event.LargeTags = a.Targets, failures.Targets(), largeTags
+	event.Targets, event.Failed, event.LargeTags = a.Targets, failures.Targets(), largeTags
 	// An outage's tries would push all else off the record.
-	if a.Reason != core.Retry || len(event.Failed) < len(event.Keys) {
+	if a.Reason != core.Retry || len(event.Failed) < len(event.Targets) {
 		l.Observe(event)
 	}
 	if i := slices.IndexFunc(failures, func(f target.Failure) bool { return f.Refused }); i >= 0 {
@@ -44,7 +44,7 @@ func (l *loop) publish(a core.Publish) core.Event {
 	err := l.Queue.Publish(l.working, a.Targets)
 	l.report(l.troubles.queue, err)
 	if err == nil {
-		l.Observe(Event{Kind: EventQueued, Keys: a.Targets})
+		l.Observe(Event{Kind: EventQueued, Targets: a.Targets})
 	}
 	return core.Published{ID: a.ID, Err: err}
 }

@@ -34,15 +34,15 @@ const (
 // valid only during the call.
 type Event struct {
 	Kind EventKind
-	// Keys were tried, and Failed are those of them that are still to be deleted.
-	Keys, Failed []target.Target
-	// LargeTags are those of Keys that have had only their first members deleted.
+	// Targets were tried, and Failed are those of them that are still to be deleted.
+	Targets, Failed []target.Target
+	// LargeTags are those of Targets that have had only their first members deleted.
 	LargeTags []target.Target
 	Sweeps    rules.Sweeps
 	Began     time.Time
 	Spared    []*sweep.Spared
 	Err       error
-	// Origins has an element for each of Keys.
+	// Origins has an element for each of Targets.
 	Origins []rules.Origin
 	Rows    []rules.RowCount
 	// The rest are as in a [canal.Batch].

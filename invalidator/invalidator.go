@@ -23,12 +23,6 @@ import (
 // carry on from the checkpoint, so Run leaves its unfinished work to that one and does not hold the stream up.
 var ErrHandOver = errors.New("handing over")
 
-// Checkpoint is the core's.
-type Checkpoint = core.Checkpoint
-
-// Settings are the core's.
-type Settings = core.Settings
-
 // Queue holds deletes for a consumer that retries them until they succeed.
 type Queue interface {
 	// Publish returns nil only once the targets are stored durably. It is never given one longer than [core.MaxQueuedKey].
@@ -47,7 +41,7 @@ type Config struct {
 	Rules  *rules.Set
 	Source *canal.Source
 	Cache  *redisstore.Store
-	Settings
+	core.Settings
 	// Examine is for sweeps. See [sweep.Pass].
 	Examine rules.Examiner
 	// Queue, if set, takes the deletes that fail. Without one they wait in memory, and so does the checkpoint.
@@ -59,7 +53,7 @@ type Config struct {
 	// SkipFirstSweep trusts the cache as it is when there is no checkpoint.
 	SkipFirstSweep bool
 	// Save stores a checkpoint durably. It is called about once a second.
-	Save func(*Checkpoint) error
+	Save func(*core.Checkpoint) error
 	// BeforeDelete, if set, is given each batch, an empty one too, before its keys are deleted. Its CompleteAsOf is zero
 	// while the daemon must not vouch.
 	BeforeDelete func(context.Context, *canal.Batch)
@@ -84,7 +78,7 @@ type Invalidator struct {
 }
 
 // New returns an invalidator that carries on from a checkpoint. With nil it starts at the log's end, and sweeps.
-func New(config Config, from *Checkpoint) *Invalidator {
+func New(config Config, from *core.Checkpoint) *Invalidator {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	if config.Observe == nil {
 		config.Observe = func(Event) {}

@@ -175,7 +175,7 @@ func (l *loop) report(condition *trouble.Log, err error) {
 	}
 }
 
-func (l *loop) save(checkpoint *Checkpoint) core.Event {
+func (l *loop) save(checkpoint *core.Checkpoint) core.Event {
 	err := l.Save(checkpoint)
 	l.troubles.saves.Set(err)
 	return core.Saved{Err: err}

@@ -16,6 +16,7 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/mark"
 	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/invalidator/core"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
@@ -56,7 +57,7 @@ type namesakes struct {
 	apartSince map[string]time.Time
 }
 
-func newNamesakes(name string, set *rules.Set, from *Checkpoint) *namesakes {
+func newNamesakes(name string, set *rules.Set, from *core.Checkpoint) *namesakes {
 	n := &namesakes{name: name, covers: set.Covers()}
 	if from != nil {
 		n.id, n.twins = from.ID, from.Twins
@@ -168,7 +169,7 @@ func (n *namesakes) explain(id string, other namesake, running bool) error {
 
 // CheckName returns a problem if a daemon of another database has the pipeline's name on the cache. It returns nothing
 // where a server does not answer, which has a check of its own. checkpoint may be nil.
-func CheckName(ctx context.Context, name string, source *canal.Source, cache *redisstore.Store, set *rules.Set, checkpoint *Checkpoint) error {
+func CheckName(ctx context.Context, name string, source *canal.Source, cache *redisstore.Store, set *rules.Set, checkpoint *core.Checkpoint) error {
 	marks, now, err := cache.Marks(ctx, name)
 	if err != nil || len(marks) == 0 {
 		return nil //nolint:nilerr // See above.

@@ -21,7 +21,7 @@ type nameWatch struct {
 	problem error
 }
 
-func newNameWatch(config Config, from *Checkpoint) *nameWatch {
+func newNameWatch(config Config, from *core.Checkpoint) *nameWatch {
 	return &nameWatch{namesakes: newNamesakes(config.Name, config.Rules, from), problem: core.ErrNameUnchecked}
 }
 

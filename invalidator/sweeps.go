@@ -31,7 +31,7 @@ func (l *loop) sweep(sweeps rules.Sweeps) core.Event {
 		OnStep: func(_ int, taken []target.Target) error {
 			deleted += len(taken)
 			if len(taken) > 0 {
-				l.Observe(Event{Kind: EventSwept, Keys: taken, Sweeps: sweeps})
+				l.Observe(Event{Kind: EventSwept, Targets: taken, Sweeps: sweeps})
 			}
 			return nil
 		},

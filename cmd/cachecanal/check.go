@@ -13,7 +13,7 @@ import (
 	"github.com/cachecanal/cachecanal/config"
 	"github.com/cachecanal/cachecanal/daemon"
 	"github.com/cachecanal/cachecanal/internal/text"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/core"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/target"
 )
@@ -118,7 +118,7 @@ func printFinding(out io.Writer, finding daemon.Finding) {
 }
 
 // printSweepSample shows whether the templates take anyone else's keys. It stops early on a large cache.
-func printSweepSample(ctx context.Context, out io.Writer, clients *daemon.Clients, findings daemon.Findings, checkpoint *invalidator.Checkpoint) error {
+func printSweepSample(ctx context.Context, out io.Writer, clients *daemon.Clients, findings daemon.Findings, checkpoint *core.Checkpoint) error {
 	const keysToScan, keysToShow = 100_000, 10
 	enough := errors.New("enough")
 	var shown []target.Target

@@ -99,7 +99,8 @@ func (m *Monitor) dashboard() *dashboard {
 
 func (d *dashboard) addStuck(s snapshot) {
 	d.Stuck, d.MoreStuck = s.stuck[:min(len(s.stuck), shownStuckKeys)], int64(max(len(s.stuck)-shownStuckKeys, 0))
-	if d.StuckCount = text.Count(len(s.stuck), "stuck key"); len(s.stuck) == maxStuckKeys {
+	d.StuckCount = text.Count(len(s.stuck), "stuck key")
+	if len(s.stuck) == maxStuckKeys {
 		d.StuckCount = "at least " + d.StuckCount
 	}
 	if len(s.stuck) > 0 {

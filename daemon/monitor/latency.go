@@ -74,7 +74,8 @@ func (l *latency) add(batch invalidator.Event, now time.Time) {
 		if committed.Nanosecond() == 0 { // MariaDB gives only the second, and its end is the better guess.
 			took -= time.Second
 		}
-		if took = max(min(took, most), least); len(batch.Failed) > 0 {
+		took = max(min(took, most), least)
+		if len(batch.Failed) > 0 {
 			l.addFailed(failedBatch{now.Add(-took), now, len(batch.Transactions)})
 			return
 		}
@@ -110,7 +111,8 @@ func (h histogram) quantile(q float64) time.Duration {
 		total += n
 	}
 	for i, bound := range latencyBounds {
-		if seen += h.buckets[i]; total > 0 && float64(seen) >= q*float64(total) {
+		seen += h.buckets[i]
+		if total > 0 && float64(seen) >= q*float64(total) {
 			return bound
 		}
 	}

@@ -176,7 +176,8 @@ func (s snapshot) stuckByTable() map[string]int64 {
 
 // lag goes on from the last time that was known while a stream starts again. The caller holds mu.
 func (m *Monitor) lag(status invalidator.Status) time.Duration {
-	if m.latency.advance(status.CompleteAsOf); m.latency.completeAsOf.IsZero() {
+	m.latency.advance(status.CompleteAsOf)
+	if m.latency.completeAsOf.IsZero() {
 		return time.Since(m.started)
 	}
 	return time.Since(m.latency.completeAsOf)

@@ -37,7 +37,7 @@ func newMonitor(t testing.TB, historyMB int, tables ...string) *Monitor {
 func changed(first, keys, keysPerTransaction int) invalidator.Event {
 	event := invalidator.Event{ReadAt: time.Now(), Rows: []rules.RowCount{{Count: int32(keys)}}}
 	for i := range keys {
-		event.Keys = append(event.Keys, target.Key("users:"+strconv.Itoa(first+i)))
+		event.Targets = append(event.Targets, target.Key("users:"+strconv.Itoa(first+i)))
 		event.Origins = append(event.Origins, rules.Origin{Transaction: int32(i / keysPerTransaction)})
 		if i%keysPerTransaction == 0 {
 			event.Transactions = append(event.Transactions, canal.Transaction{

@@ -33,7 +33,7 @@ var deleteStages = [...]string{"first", "second", "retry", "kafka", "sweep", "re
 
 // Observe is for [invalidator.Config.Observe]. Deletes wait for it, so it does no more for a key than add to a number.
 func (m *Monitor) Observe(event invalidator.Event) {
-	r := &record{at: time.Now(), keys: event.Keys, failed: event.Failed, largeTags: event.LargeTags}
+	r := &record{at: time.Now(), keys: event.Targets, failed: event.Failed, largeTags: event.LargeTags}
 	switch event.Kind {
 	case invalidator.EventChanged:
 		r.stage, r.origins, r.transactions = stageFirst, event.Origins, event.Transactions
@@ -81,7 +81,7 @@ func (m *Monitor) countChanges(event invalidator.Event, now time.Time) *pipeline
 	for _, origin := range event.Origins {
 		p.byTemplate[origin.Template].Keys++
 	}
-	if len(event.Keys) > 0 {
+	if len(event.Targets) > 0 {
 		m.latency.add(event, now)
 	}
 	m.latency.advance(event.CompleteAsOf)
@@ -151,7 +151,8 @@ func (m *Monitor) endSweep(event invalidator.Event, now time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	pass.Deleted, m.sweptInPass = m.sweptInPass, 0
-	if m.passes = keepLast(m.passes, pass, keptSweeps); pass.Err != nil {
+	m.passes = keepLast(m.passes, pass, keptSweeps)
+	if pass.Err != nil {
 		m.sweepFailures++
 		return
 	}

@@ -5,7 +5,7 @@ import (
 	"reflect"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/core"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
@@ -18,7 +18,7 @@ type bulk struct {
 }
 
 // split returns the bulk, and a copy of the checkpoint without it.
-func split(whole *invalidator.Checkpoint) (bulk, *invalidator.Checkpoint) {
+func split(whole *core.Checkpoint) (bulk, *core.Checkpoint) {
 	rest := *whole
 	b := bulk{shapes: whole.Shapes, columns: whole.Columns, exclude: whole.Exclude}
 	rest.Shapes, rest.Columns, rest.Exclude = nil, nil, nil
@@ -30,7 +30,7 @@ func split(whole *invalidator.Checkpoint) (bulk, *invalidator.Checkpoint) {
 }
 
 // join puts the bulk back.
-func (b bulk) join(rest *invalidator.Checkpoint) {
+func (b bulk) join(rest *core.Checkpoint) {
 	rest.Shapes, rest.Columns, rest.Exclude = b.shapes, b.columns, b.exclude
 	if rest.Source.Catalog != nil {
 		rest.Source.Catalog.Tables = b.tables

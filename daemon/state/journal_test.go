@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/core"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
@@ -30,7 +30,7 @@ func newTable(i, columns int) *canal.Table {
 }
 
 // many returns the stored checkpoint with this many more tables, and a rule for each.
-func many(t testing.TB, tables int) *invalidator.Checkpoint {
+func many(t testing.TB, tables int) *core.Checkpoint {
 	c, err := Read(filepath.Join("testdata", "v1"), "default")
 	require.NoError(t, err)
 	c.Exclude = map[string][]string{}
@@ -43,7 +43,7 @@ func many(t testing.TB, tables int) *invalidator.Checkpoint {
 }
 
 // edited returns the next checkpoint, as the daemon makes it: what changes is a copy.
-func edited(c *invalidator.Checkpoint, edit func(tables map[string]*canal.Table)) *invalidator.Checkpoint {
+func edited(c *core.Checkpoint, edit func(tables map[string]*canal.Table)) *core.Checkpoint {
 	next := *c
 	next.Source.Position.Offset++
 	if edit != nil {
@@ -55,17 +55,17 @@ func edited(c *invalidator.Checkpoint, edit func(tables map[string]*canal.Table)
 	return &next
 }
 
-func signed(c *invalidator.Checkpoint, i int) *invalidator.Checkpoint {
+func signed(c *core.Checkpoint, i int) *core.Checkpoint {
 	return edited(c, func(tables map[string]*canal.Table) {
 		tables[tableKey(i)] = seen{Signature: uint32(c.Source.Position.Offset)}.in(tables[tableKey(i)])
 	})
 }
 
-func altered(c *invalidator.Checkpoint, i, columns int) *invalidator.Checkpoint {
+func altered(c *core.Checkpoint, i, columns int) *core.Checkpoint {
 	return edited(c, func(tables map[string]*canal.Table) { tables[tableKey(i)] = newTable(i, columns) })
 }
 
-func requireSaved(t *testing.T, path string, want *invalidator.Checkpoint) {
+func requireSaved(t *testing.T, path string, want *core.Checkpoint) {
 	t.Helper()
 	got, err := Read(path, "default")
 	require.NoError(t, err)
@@ -85,7 +85,7 @@ func readFile(t testing.TB, path ...string) []byte {
 }
 
 // restart gives the directory to a new daemon.
-func restart(t *testing.T, old *Dir) (*Dir, *invalidator.Checkpoint) {
+func restart(t *testing.T, old *Dir) (*Dir, *core.Checkpoint) {
 	require.NoError(t, old.Close())
 	dir := lock(t, old.path)
 	c, err := dir.Read()
@@ -100,7 +100,7 @@ func TestASaveWritesOnlyWhatChanged(t *testing.T) {
 		require.NoError(t, dir.Save(c))
 		dir, c = restart(t, dir)
 		journal := journals(t, path)
-		for _, c := range []*invalidator.Checkpoint{edited(c, nil), signed(c, 7), altered(signed(c, 7), 8, 11)} {
+		for _, c := range []*core.Checkpoint{edited(c, nil), signed(c, 7), altered(signed(c, 7), 8, 11)} {
 			before := len(readFile(t, journal[0]))
 			require.NoError(t, dir.Save(c))
 			requireSaved(t, path, c)
@@ -198,7 +198,7 @@ func TestAnEarlierCheckpointIgnoresLaterLines(t *testing.T) {
 		require.NoError(t, dir.Save(next))
 		requireSaved(t, path, next)
 		require.NoError(t, os.WriteFile(filepath.Join(path, FileName), earlier, 0o600))
-		var got *invalidator.Checkpoint
+		var got *core.Checkpoint
 		dir, got = restart(t, dir)
 		require.Equal(t, first, got)
 	}
@@ -254,7 +254,7 @@ func BenchmarkSave(b *testing.B) {
 				require.NoError(b, err)
 				defer dir.Close()
 				c := many(b, tables)
-				inTurn := []*invalidator.Checkpoint{c, edited(c, nil)}
+				inTurn := []*core.Checkpoint{c, edited(c, nil)}
 				if firstRows {
 					inTurn[1] = signed(c, 0)
 				}

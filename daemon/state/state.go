@@ -14,7 +14,7 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
 
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/core"
 )
 
 // version is that of the format. Version 1 is the same, but never has a journal.
@@ -36,7 +36,7 @@ type envelope struct {
 
 // contents is a whole checkpoint, or one whose bulk is in a journal.
 type contents struct {
-	*invalidator.Checkpoint
+	*core.Checkpoint
 	Journal *journal `json:"journal,omitempty"`
 }
 
@@ -49,7 +49,7 @@ func unreadable(cause error) error {
 }
 
 // Read returns the checkpoint in dir, or nil if there is none. It takes no lock and changes nothing.
-func Read(dir, pipeline string) (*invalidator.Checkpoint, error) {
+func Read(dir, pipeline string) (*core.Checkpoint, error) {
 	found, err := read(dir, pipeline)
 	return found.Checkpoint, err
 }
@@ -95,7 +95,7 @@ func decode(dir, pipeline string, text []byte) (contents, error) {
 		return contents{}, fmt.Errorf("the checkpoint %s belongs to the pipeline %q, not %q; fix: give each pipeline its own "+
 			"state_dir, or remove the file at the cost of one sweep", path, file.Pipeline, pipeline)
 	}
-	found := contents{Checkpoint: &invalidator.Checkpoint{}}
+	found := contents{Checkpoint: &core.Checkpoint{}}
 	if err := json.Unmarshal(file.Checkpoint, &found); err != nil {
 		return contents{}, damaged(dir, err)
 	}
@@ -143,7 +143,7 @@ func (d *Dir) remove(unwanted func(name string) bool) {
 }
 
 // Read is as the function [Read]. Saves then write only what differs from this checkpoint.
-func (d *Dir) Read() (*invalidator.Checkpoint, error) {
+func (d *Dir) Read() (*core.Checkpoint, error) {
 	found, err := read(d.path, d.pipeline)
 	d.journal = found.Journal
 	return found.Checkpoint, err
@@ -154,7 +154,7 @@ func (d *Dir) Close() error { return d.lock.Close() }
 
 // Save replaces the checkpoint atomically, and returns once the new one would survive a power cut. The caller must
 // never modify its catalog, shapes, columns or exclusions.
-func (d *Dir) Save(checkpoint *invalidator.Checkpoint) error {
+func (d *Dir) Save(checkpoint *core.Checkpoint) error {
 	bulk, rest := split(checkpoint)
 	if err := d.saveBulk(bulk); err != nil {
 		return err

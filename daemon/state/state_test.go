@@ -9,11 +9,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/cachecanal/cachecanal/invalidator"
+	"github.com/cachecanal/cachecanal/invalidator/core"
 )
 
 // stored returns a checkpoint of version 1 with every part in use. That file must never change.
-func stored(t *testing.T) (text []byte, checkpoint *invalidator.Checkpoint) {
+func stored(t *testing.T) (text []byte, checkpoint *core.Checkpoint) {
 	text, err := os.ReadFile(filepath.Join("testdata", "v1", FileName))
 	require.NoError(t, err)
 	checkpoint, err = Read(filepath.Join("testdata", "v1"), "default")
@@ -28,7 +28,7 @@ func lock(t *testing.T, path string) *Dir {
 	return dir
 }
 
-func readText(t *testing.T, text []byte) (*invalidator.Checkpoint, error) {
+func readText(t *testing.T, text []byte) (*core.Checkpoint, error) {
 	path := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(path, FileName), text, 0o600))
 	return Read(path, "default")
@@ -49,7 +49,7 @@ func TestVersion1IsReadAndWrittenWithoutLoss(t *testing.T) {
 }
 
 func TestTextThatJSONEscapesSurvives(t *testing.T) {
-	path, checkpoint := t.TempDir(), &invalidator.Checkpoint{Columns: map[string][]string{"a<b>&\u2028\"库": nil}}
+	path, checkpoint := t.TempDir(), &core.Checkpoint{Columns: map[string][]string{"a<b>&\u2028\"库": nil}}
 	require.NoError(t, lock(t, path).Save(checkpoint))
 	again, err := Read(path, "default")
 	require.NoError(t, err)

@@ -68,7 +68,8 @@ func (s *Store) Masters(ctx context.Context) ([]*Master, error) {
 	}
 	masters, err := s.clusterMasters(ctx, t.cluster)
 	err = s.Explain(s.config.Addrs[0], err)
-	if s.report(ctx, "", err); err != nil {
+	s.report(ctx, "", err)
+	if err != nil {
 		return nil, err
 	}
 	s.mu.Lock()

@@ -130,7 +130,8 @@ func (s *Store) connect(ctx context.Context) (*topology, error) {
 	if t.mode == "" {
 		var err error
 		t.mode, err = s.detectMode(ctx)
-		if s.report(ctx, "", err); err != nil {
+		s.report(ctx, "", err)
+		if err != nil {
 			return nil, err
 		}
 	}

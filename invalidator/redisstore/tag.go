@@ -133,7 +133,8 @@ func (r *tagRound) nextPages(ctx context.Context) (map[string][]string, error) {
 		case len(members) > 0:
 			listed[tag] = members
 		}
-		if r.cursors[tag] = cursor; cursor == 0 {
+		r.cursors[tag] = cursor
+		if cursor == 0 {
 			delete(r.cursors, tag)
 		}
 	}

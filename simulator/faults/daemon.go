@@ -221,7 +221,8 @@ func (p *process) request(serve func(fate)) {
 
 // reply gives the core an event after the server's wait. before, if set, is called just before.
 func (p *process) reply(fate fate, wait time.Duration, event core.Event, before func()) {
-	if wait = max(wait, 0) + p.hop(); fate == lateReply {
+	wait = max(wait, 0) + p.hop()
+	if fate == lateReply {
 		wait += p.between(20*ms, replyTimeout)
 	}
 	p.later(wait, func() {

@@ -34,7 +34,8 @@ func (v *Violation) Error() string { return fmt.Sprintf("seed %d: %s: %s", v.See
 func (r *Result) Run(seed uint64) {
 	w := newWorld(seed, false)
 	w.run()
-	if r.Runs++; r.Faults == nil {
+	r.Runs++
+	if r.Faults == nil {
 		r.Faults, r.Checks = map[string]int{}, map[Check]int{}
 	}
 	for k, count := range w.plan.struck {
@@ -63,7 +64,8 @@ func (r *Result) FaultCount() (total int) {
 // It is the daemon that failed a check, if one did.
 func Script(seed uint64) string {
 	w := newWorld(seed, true)
-	if w.run(); w.violation != nil {
+	w.run()
+	if w.violation != nil {
 		return w.daemons[w.violation.daemon].transcript.String()
 	}
 	return w.daemons[0].transcript.String()

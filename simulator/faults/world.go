@@ -67,7 +67,8 @@ func (w *world) run() {
 
 func (w *world) runWhile(goOn func() bool) {
 	for w.violation == nil && goOn() {
-		if w.advance(); w.added > maxAppointments {
+		w.advance()
+		if w.added > maxAppointments {
 			w.fail(w.daemons[0], Finishes, "the run does not come to rest")
 		}
 	}

@@ -122,7 +122,8 @@ func (c *collation) predict(text string) (sum weights, ok bool) {
 		length := min(c.longest, len(text))
 		unit, known := c.units[text[:length]]
 		for ; !known; unit, known = c.units[text[:length]] {
-			if length--; length == 0 {
+			length--
+			if length == 0 {
 				return sum, false
 			}
 		}

@@ -195,7 +195,8 @@ func newImage(present []byte, columns int) image {
 func (r *Rows) walk(cells []Cell, fields []Field, image image, at int) int {
 	rows, whole := r.data, image.logged == len(fields)
 	nulls := rows[at:]
-	if at += (image.logged + 7) / 8; at > len(rows) {
+	at += (image.logged + 7) / 8
+	if at > len(rows) {
 		return -1
 	}
 	cells = cells[:len(fields)]
