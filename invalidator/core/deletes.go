@@ -86,7 +86,7 @@ func (c *Core) sendDelayedDeletes(full bool) {
 	}
 	for _, w := range c.unfinished {
 		if w.stage == delayedDelete && w.id == 0 && c.reached(w.due) {
-			c.send(w, Delete{Reason: Again, Targets: target.Unpack(nil, w.packed)})
+			c.send(w, Delete{Reason: Again, Targets: target.Unpack(w.packed)})
 			w.packed = nil
 			c.reached(w.due.Add(slowReply))
 			return

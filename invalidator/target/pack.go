@@ -1,9 +1,13 @@
 package target
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"slices"
+)
 
 // Pack appends the targets in a form that takes a third of their memory and has no pointers. It is never stored.
 func Pack(packed []byte, targets []Target) []byte {
+	packed = slices.Grow(packed, Bytes(targets)-len(targets)*(Overhead-1))
 	for _, t := range targets {
 		packed = binary.AppendUvarint(packed, uint64(len(t.Text))<<2|uint64(t.Kind))
 		if t.Kind == HashField {
@@ -14,22 +18,27 @@ func Pack(packed []byte, targets []Target) []byte {
 	return packed
 }
 
-// Unpack appends what [Pack] was given.
-func Unpack(targets []Target, packed []byte) []Target {
-	text, at := string(packed), 0
-	next := func() uint64 {
-		number, size := binary.Uvarint(packed[at:])
-		at += size
-		return number
+// Unpack returns what [Pack] was given.
+func Unpack(packed []byte) []Target {
+	text, count := string(packed), 0
+	for at := 0; at < len(packed); count++ { // Counting first is cheaper than growing the slice.
+		_, _, at = next(packed, at)
 	}
-	for at < len(packed) {
-		head := next()
-		t := Target{Kind: Kind(head & 3)}
-		if t.Kind == HashField {
-			t.FieldLength = uint32(next())
-		}
-		t.Text = text[at : at+int(head>>2)]
-		targets, at = append(targets, t), at+len(t.Text)
+	targets, start, end := make([]Target, count), 0, 0
+	for i := range targets {
+		targets[i], start, end = next(packed, end)
+		targets[i].Text = text[start:end]
 	}
 	return targets
+}
+
+// next returns the target that is packed at an offset, without its text, and where that text lies.
+func next(packed []byte, at int) (t Target, start, end int) {
+	head, size := binary.Uvarint(packed[at:])
+	t.Kind, start = Kind(head&3), at+size
+	if t.Kind == HashField {
+		length, size := binary.Uvarint(packed[start:])
+		t.FieldLength, start = uint32(length), start+size
+	}
+	return t, start, start + int(head>>2)
 }

@@ -17,8 +17,8 @@ func FuzzPackedTargetsComeBack(f *testing.F) {
 	f.Fuzz(func(t *testing.T, key, field string) {
 		first, second := []Target{Key(key), Field(key, field)}, []Target{Tag(key), Field(field, key), Key(field)}
 		packed := Pack(Pack(nil, first), second)
-		got := Unpack(Keys("earlier"), packed)
+		got := Unpack(packed)
 		clear(packed) // The targets must not share its memory.
-		require.Equal(t, append(append(Keys("earlier"), first...), second...), got)
+		require.Equal(t, append(first, second...), got)
 	})
 }

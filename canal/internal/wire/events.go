@@ -38,9 +38,10 @@ type Events struct {
 	// buffered is the present event, with its checksum, if it lies whole in the read buffer and is still unread.
 	buffered []byte
 	// body is reused from one event to the next.
-	body     []byte
-	rows     Rows
-	inflater *zstd.Decoder
+	body        []byte
+	rows        Rows
+	checksummer checksummer
+	inflater    *zstd.Decoder
 }
 
 const (
@@ -167,7 +168,7 @@ func (w *Events) bufferedBody() ([]byte, error) {
 	if end < replication.EventHeaderSize {
 		return nil, ErrMalformed
 	}
-	w.Sum = crc32.ChecksumIEEE(w.buffered[:end])
+	w.Sum = w.checksummer.sum(w.buffered[:end])
 	if w.hasChecksum() && binary.LittleEndian.Uint32(w.buffered[end:]) != w.Sum {
 		return nil, errWrongChecksum
 	}
