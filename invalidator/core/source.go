@@ -11,8 +11,11 @@ import (
 )
 
 // overlapTargets is the size from which a batch is deleted while the next is read. Redis is the bottleneck of a
-// catch-up, and must not stand idle between two.
-const overlapTargets = 2000
+// catch-up, and must not stand idle between two. maxOverlap is how many such deletes may be out meanwhile.
+const (
+	overlapTargets = 2000
+	maxOverlap     = 2
+)
 
 // source is the state of the stream.
 type source struct {
@@ -107,7 +110,7 @@ func (c *Core) readMore(full bool) {
 	if !s.paused || full || c.bytesIn(delayedDelete) >= maxWaitingBytes {
 		return
 	}
-	if recent, count := c.recentlySent(firstDelete); count == 0 || count == 1 && len(recent.targets) >= overlapTargets {
+	if recent, count := c.recentlySent(firstDelete); count == 0 || count <= maxOverlap && len(recent.targets) >= overlapTargets {
 		s.paused = false
 		c.do(Read{})
 	}
