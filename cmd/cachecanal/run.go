@@ -3,7 +3,6 @@ package main
 import (
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -43,7 +42,7 @@ func newRunCommand() *cobra.Command {
 			return daemon.DryRun(command.Context(), clients, command.OutOrStdout(), log)
 		}
 		if os.Getenv("GOGC") == "" {
-			debug.SetGCPercent(50) // The heap is mostly bounded buffers of text, which are cheap to collect.
+			paceCollections()
 		}
 		options.Logger, options.Reload = log, reload
 		return daemon.Run(command.Context(), clients, options)
