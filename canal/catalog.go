@@ -9,6 +9,8 @@ type Catalog struct {
 	// FoldCase is set when the server ignores the case of table names.
 	FoldCase bool              `json:"fold_case,omitempty"`
 	Tables   map[string]*Table `json:"tables"`
+	// Views has the SELECT of each view that a watch names without wildcards. It is empty if the account cannot read it.
+	Views map[string]string `json:"views,omitempty"`
 	// Presumed is set while a statement has been judged by triggers and routines that may be newer than it.
 	Presumed bool `json:"presumed,omitempty"`
 }
@@ -17,6 +19,12 @@ func (c *Catalog) key(name TableName) string { return fold(name, c.FoldCase).Quo
 
 // Table returns the table of this name, or nil.
 func (c *Catalog) Table(name TableName) *Table { return c.Tables[c.key(name)] }
+
+// View returns the SELECT of the view of this name, if there is one.
+func (c *Catalog) View(name TableName) (definition string, ok bool) {
+	definition, ok = c.Views[c.key(name)]
+	return definition, ok
+}
 
 // Matching returns the tables that a pattern names, in order of name.
 func (c *Catalog) Matching(pattern Pattern) []*Table {

@@ -109,6 +109,8 @@ type Batch struct {
 	Changes      []Change
 	Doubts       []Doubt
 	Transactions []Transaction
+	// Altered is set if DDL has named a watched table, so that its indexes may have changed.
+	Altered bool
 
 	// State is where to resume once this batch and all before it are dealt with.
 	State State

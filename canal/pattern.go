@@ -37,6 +37,9 @@ func ParsePattern(text string) (Pattern, error) {
 	return Pattern{TableName{Database: unquote(parts[1]), Table: unquote(parts[2])}}, nil
 }
 
+// Only returns the pattern for one table.
+func Only(name TableName) Pattern { return Pattern{name} }
+
 func allTablesOf(database string) Pattern { return Pattern{TableName{Database: database, Table: "*"}} }
 
 func (p Pattern) String() string { return p.name.String() }

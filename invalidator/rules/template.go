@@ -53,9 +53,17 @@ type Placeholder struct {
 	// null is the text for NULL. With none, NULL gives no key.
 	null     []byte
 	anything bool
+	// free is set for {*}, and for a parameter that its query equates with no column.
+	free bool
 	// suffix is the literal text up to the next placeholder.
 	suffix string
 }
+
+// Free reports whether no column gives the placeholder's text, which can then be anything.
+func (p *Placeholder) Free() bool { return p.free }
+
+// Open is the state of a value that can be any of its column's. A row that has one names a pattern of keys.
+const Open canal.ValueState = 0xff
 
 // ParseTemplate parses a key template.
 func ParseTemplate(text string) (*Template, error) {
