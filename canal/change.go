@@ -145,7 +145,7 @@ func (b *Batch) size() int {
 	return (len(b.Changes)+len(b.Doubts))*changeBytes + len(b.values)*valueBytes + len(b.text) + b.heldBytes
 }
 
-func (b *Batch) empty() bool { return len(b.Changes) == 0 && len(b.Doubts) == 0 }
+func (b *Batch) empty() bool { return len(b.Changes) == 0 && len(b.Doubts) == 0 && !b.Altered }
 
 func (b *Batch) reset() {
 	*b = Batch{Changes: b.Changes[:0], Transactions: b.Transactions[:0], values: b.values[:0], text: b.text[:0]}

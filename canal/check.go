@@ -145,7 +145,7 @@ func (s *Source) ExplainMissing(ctx context.Context, pattern Pattern) error {
 				return c.missingGrant(selectOn(pattern), "read "+pattern.String()), nil
 			} else if err == nil {
 				return fmt.Errorf("%s is a view, and the binlog has only the changes of its tables; "+
-					"fix: write a rule for each of those", pattern), nil
+					"fix: in place of table, give the rule a query that selects from the view", pattern), nil
 			}
 		}
 		visible, err := c.tableNames(ctx, allTablesOf("*"))

@@ -80,7 +80,7 @@ func (c *conn) completeCatalog(ctx context.Context, known *Catalog, watches []Wa
 			}
 		}
 	}
-	return catalog, nil
+	return catalog, c.completeViews(ctx, catalog, known, watches)
 }
 
 // withWidths migrates a table from a checkpoint that kept no ZEROFILL widths. Without them it would differ from the
@@ -104,14 +104,18 @@ func (c *conn) withWidths(ctx context.Context, stored *Table) (*Table, error) {
 	return &table, nil
 }
 
+const errBrokenView, errViewTablesHidden = 1356, 1345
+
+func isMissing(err error) bool {
+	const errBadTableName, errBadDatabaseName, errTableNotInEngine = 1103, 1102, 1932
+	return slices.Contains([]uint16{errNoTable, errNoDatabase, errBadTableName, errBadDatabaseName, errTableNotInEngine}, errorNumber(err))
+}
+
 // describe reads a table from the live server. It returns nil for one that is missing, hidden from us, or a view.
 func (c *conn) describe(ctx context.Context, name TableName) (*Table, error) {
-	const errBadTableName, errBadDatabaseName, errBrokenView, errTableNotInEngine = 1103, 1102, 1356, 1932
 	// SHOW CREATE comes first because it waits for a DDL that is committing; information_schema does not.
 	definition, err := c.row(ctx, "SHOW CREATE TABLE "+name.Quoted())
-	if isDenied(err) || slices.Contains([]uint16{
-		errNoTable, errNoDatabase, errBadTableName, errBadDatabaseName, errBrokenView, errTableNotInEngine,
-	}, errorNumber(err)) || len(definition) > 2 {
+	if isDenied(err) || isMissing(err) || errorNumber(err) == errBrokenView || errorNumber(err) == errViewTablesHidden || len(definition) > 2 {
 		return nil, nil
 	}
 	if err != nil {

@@ -174,8 +174,9 @@ func show(row canal.Row) string {
 
 // seen is what a stretch of log came out as.
 type seen struct {
-	rows   []canal.Row
-	doubts []canal.Doubt
+	rows    []canal.Row
+	doubts  []canal.Doubt
+	altered bool
 }
 
 func (s seen) shown() (rows []string) {
@@ -230,6 +231,7 @@ func (f *follower) catchUp() (got seen) {
 
 func (s *seen) add(batch *canal.Batch) {
 	s.doubts = append(s.doubts, batch.Doubts...)
+	s.altered = s.altered || batch.Altered
 	for _, change := range batch.Changes {
 		for _, row := range []canal.Row{change.Before, change.After} {
 			if row == nil {

@@ -14,6 +14,9 @@ func (t *tracker) apply(s ddl.Statement) error {
 			t.doubt(Doubt{AllWatches, CauseStatement, "a trigger or routine changed after a write that was logged as a statement"})
 		}
 	}
+	if s.Effect == ddl.UnknownEffect || s.Effect != ddl.WritesRows && len(t.watchesOf(s.Tables...)) > 0 {
+		t.altered()
+	}
 	switch s.Effect {
 	case ddl.UnknownEffect:
 		t.doubt(Doubt{AllWatches, CauseStatement, s.Verb + " was logged as a statement"})
@@ -30,10 +33,19 @@ func (t *tracker) apply(s ddl.Statement) error {
 		for i, watch := range t.watches {
 			if watch.Tables.matchesDatabase(s.Database, t.catalog.FoldCase) {
 				t.doubt(Doubt{i, CauseDDL, "DROP DATABASE " + s.Database})
+				t.altered()
+			}
+			if _, isView := t.catalog.View(watch.Tables.name); isView && watch.Tables.matchesDatabase(s.Database, t.catalog.FoldCase) {
+				s.Tables = append(s.Tables, watch.Tables.name)
 			}
 		}
 		return t.applyRewrite(s)
 	case ddl.ChangesValues:
+		return t.applyRewrite(s)
+	case ddl.ChangesCode:
+		// A pattern with wildcards takes no view.
+		s.Verb += " VIEW"
+		s.Tables = slices.DeleteFunc(s.Tables, func(name TableName) bool { return len(t.named[t.fold(name)]) == 0 })
 		return t.applyRewrite(s)
 	case ddl.CreatesTable:
 		// IF NOT EXISTS is logged for a table that exists, too. Were one that we know to differ, its rows would show it.

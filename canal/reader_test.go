@@ -65,7 +65,7 @@ func newTestReader(t testing.TB) *reader {
 	require.NoError(t, err)
 	r := &reader{ctx: t.Context(), conn: &conn{}, queue: newQueue(State{}, gtids)}
 	r.tracker = newTracker(r.ctx, r.conn, nil, &Catalog{})
-	r.tracker.doubt = r.doubt
+	r.tracker.doubt, r.tracker.altered = r.doubt, r.altered
 	return r
 }
 

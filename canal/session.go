@@ -105,22 +105,24 @@ func (s *session) newReader(ctx context.Context) (*reader, error) {
 				c.identity, state.Position.Server)
 		}
 	}
-	var doubt *Doubt
+	var doubts []Doubt
 	switch {
 	case state.IsZero():
-		doubt = &Doubt{AllWatches, CauseFirstStart, "there is no earlier position"}
+		doubts = []Doubt{{AllWatches, CauseFirstStart, "there is no earlier position"}}
 	case lost != nil:
-		doubt = &Doubt{AllWatches, CauseLogLost, fmt.Sprintf("cannot resume at %s: %v", state.Position.Point, lost)}
+		doubts = []Doubt{{AllWatches, CauseLogLost, fmt.Sprintf("cannot resume at %s: %v", state.Position.Point, lost)}}
 	}
 	var err error
-	if doubt != nil {
+	if doubts != nil {
 		if state, err = s.stateAtEnd(ctx); err != nil {
 			return nil, err
 		}
 	}
-	if state.Catalog, err = c.completeCatalog(ctx, state.Catalog, s.options.Watches); err != nil {
+	stored := state.Catalog
+	if state.Catalog, err = c.completeCatalog(ctx, stored, s.options.Watches); err != nil {
 		return nil, err
 	}
+	doubts = append(doubts, revealedViews(stored, state.Catalog, s.options.Watches)...)
 	gtids, err := gtid.Parse(c.mariaDB, state.Position.GTIDs)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errOtherLog, err)
@@ -131,12 +133,12 @@ func (s *session) newReader(ctx context.Context) (*reader, error) {
 		r.origins.newest = newest
 	}
 	s.queue.asOf, s.queue.origins = s.asOf, r.origins
-	if doubt != nil {
-		*s.queue.pending = Batch{Doubts: []Doubt{*doubt}, Through: state.Position.Progress, needs: barrierNeeds{everything: true}}
+	if doubts != nil {
+		*s.queue.pending = Batch{Doubts: doubts, Through: state.Position.Progress, needs: barrierNeeds{everything: true}}
 	}
 	r.queue, r.prepared = s.queue, state.Prepared
 	r.tracker = newTracker(ctx, c, s.options.Watches, state.Catalog)
-	r.tracker.doubt, r.tracker.wentAhead = r.doubt, s.queue.distrustSamples
+	r.tracker.doubt, r.tracker.altered, r.tracker.wentAhead = r.doubt, r.altered, s.queue.distrustSamples
 	r.server = string(c.identity)
 	if !r.byGTID {
 		r.expected, r.server = &state.Position, state.Position.Server

@@ -26,6 +26,8 @@ type tracker struct {
 	doubt func(Doubt)
 	// wentAhead is called each time the live server has been consulted.
 	wentAhead func()
+	// altered is called for DDL that names a watched table, or may.
+	altered func()
 
 	// aheadUntil is where the log ended when the live server was last consulted. It is zero once that is passed.
 	aheadUntil Point
@@ -226,6 +228,9 @@ func (t *tracker) reload(names ...TableName) error {
 			return err
 		}
 		changed[t.fold(name)] = live
+		if err := t.reloadView(name, live != nil); err != nil {
+			return err
+		}
 	}
 	// A foreign key follows its parent, and its parent's columns, to their new names.
 	for name := range children {

@@ -50,6 +50,13 @@ func (r *reader) doubt(doubt Doubt) {
 	})
 }
 
+func (r *reader) altered() {
+	_ = r.add(func(batch *Batch) error { // As in doubt.
+		batch.Altered = true
+		return nil
+	})
+}
+
 // add lets fill put part of the open transaction into a batch.
 func (r *reader) add(fill func(*Batch) error) error {
 	if r.txn.held != nil {

@@ -13,6 +13,7 @@ import (
 // makes a new map.
 type bulk struct {
 	tables           map[string]*canal.Table
+	views            map[string]string
 	shapes           rules.Shapes
 	columns, exclude map[string][]string
 }
@@ -24,7 +25,8 @@ func split(whole *core.Checkpoint) (bulk, *core.Checkpoint) {
 	rest.Shapes, rest.Columns, rest.Exclude = nil, nil, nil
 	if whole.Source.Catalog != nil {
 		catalog := *whole.Source.Catalog
-		b.tables, catalog.Tables, rest.Source.Catalog = catalog.Tables, nil, &catalog
+		b.tables, b.views = catalog.Tables, catalog.Views
+		catalog.Tables, catalog.Views, rest.Source.Catalog = nil, nil, &catalog
 	}
 	return b, &rest
 }
@@ -33,7 +35,7 @@ func split(whole *core.Checkpoint) (bulk, *core.Checkpoint) {
 func (b bulk) join(rest *core.Checkpoint) {
 	rest.Shapes, rest.Columns, rest.Exclude = b.shapes, b.columns, b.exclude
 	if rest.Source.Catalog != nil {
-		rest.Source.Catalog.Tables = b.tables
+		rest.Source.Catalog.Tables, rest.Source.Catalog.Views = b.tables, b.views
 	}
 }
 
@@ -42,6 +44,7 @@ type entry struct {
 	Tables changes[*canal.Table] `json:"tables,omitzero"`
 	// Seen stands for the tables in which nothing else changed. Each table does so at the first row that is read of it.
 	Seen    map[string]seen          `json:"seen,omitempty"`
+	Views   changes[string]          `json:"views,omitzero"`
 	Shapes  changes[[][]rules.Shape] `json:"shapes,omitzero"`
 	Columns changes[[]string]        `json:"columns,omitzero"`
 	Exclude changes[[]string]        `json:"exclude,omitzero"`
@@ -62,7 +65,7 @@ func (s seen) in(table *canal.Table) *canal.Table {
 func (b bulk) changesTo(next bulk) entry {
 	e := entry{
 		Tables: diff(b.tables, next.tables, func(a, b *canal.Table) bool { return a == b || equal(a, b) }),
-		Seen:   map[string]seen{}, Shapes: diff(b.shapes, next.shapes, equal),
+		Seen:   map[string]seen{}, Views: diff(b.views, next.views, equal), Shapes: diff(b.shapes, next.shapes, equal),
 		Columns: diff(b.columns, next.columns, equal), Exclude: diff(b.exclude, next.exclude, equal),
 	}
 	for key, table := range e.Tables.Set {
@@ -76,7 +79,7 @@ func (b bulk) changesTo(next bulk) entry {
 
 // apply modifies the maps, and so is only for a bulk that is being read.
 func (b *bulk) apply(e entry) {
-	b.tables, b.shapes = e.Tables.apply(b.tables), e.Shapes.apply(b.shapes)
+	b.tables, b.views, b.shapes = e.Tables.apply(b.tables), e.Views.apply(b.views), e.Shapes.apply(b.shapes)
 	b.columns, b.exclude = e.Columns.apply(b.columns), e.Exclude.apply(b.exclude)
 	for key, now := range e.Seen {
 		if table := b.tables[key]; table != nil {

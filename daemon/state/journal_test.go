@@ -266,3 +266,18 @@ func BenchmarkSave(b *testing.B) {
 		}
 	}
 }
+
+func TestViewsAreKeptWithAJournalAndWithout(t *testing.T) {
+	for _, tables := range []int{0, 100} {
+		path, c := t.TempDir(), many(t, tables)
+		c.Exclude["other"] = []string{"x"}
+		dir := lock(t, path)
+		for _, views := range []map[string]string{{"a": "select 1", "hidden": ""}, {"a": "select 2", "b": ""}, {"b": "select 3"}} {
+			c = edited(c, func(map[string]*canal.Table) {})
+			c.Source.Catalog.Views = views
+			require.NoError(t, dir.Save(c))
+			requireSaved(t, path, c)
+		}
+		require.Len(t, journals(t, path), min(tables, 1))
+	}
+}

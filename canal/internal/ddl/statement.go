@@ -200,7 +200,7 @@ func classifyDDL(verb token, p *parser, database string) Statement {
 		p.accept("IF", "EXISTS")
 		return Statement{Effect: DropsDatabase, Database: p.next().text}
 	case object.is("TRIGGER", "VIEW", "FUNCTION", "PROCEDURE", "PACKAGE", "AGGREGATE", "DEFINER", "ALGORITHM", "SQL", "JSON"):
-		return Statement{Effect: ChangesCode}
+		return classifyCode(verb, object, p, database)
 	case object.is("DATABASE", "SCHEMA", "USER", "ROLE", "EVENT", "SERVER", "SEQUENCE", "TABLESPACE", "UNDO", "LOGFILE",
 		"INSTANCE", "RESOURCE", "REFERENCE", "LIBRARY"):
 		return Statement{Effect: NoEffect}

@@ -51,7 +51,10 @@ var statements = map[Effect][]string{
 		"INSERT LOW_PRIORITY IGNORE INTO t SELECT * FROM a, b", "REPLACE t VALUES (1)", "UPDATE t SET a = 1, b = 2",
 		"DELETE QUICK IGNORE FROM t WHERE a IN (1, 2)", "UPDATE quick SET a = 1 => shop.quick",
 	},
-	ChangesCode: {"CREATE DEFINER=`a`@`b` TRIGGER g BEFORE INSERT ON t FOR EACH ROW TRUNCATE u", "DROP VIEW v", "ALTER ALGORITHM=MERGE VIEW v AS SELECT 1"},
+	ChangesCode: {
+		"CREATE DEFINER=`a`@`b` TRIGGER g BEFORE INSERT ON view FOR EACH ROW TRUNCATE u", "DROP VIEW IF EXISTS v, d.w CASCADE => shop.v d.w",
+		"ALTER ALGORITHM=MERGE VIEW v AS SELECT 1 => shop.v", "CREATE DEFINER=`view`@`b` SQL SECURITY INVOKER VIEW IF NOT EXISTS v AS SELECT 1 => shop.v",
+	},
 	UnknownEffect: {
 		"UPDATE t, u SET a = 1", "UPDATE t JOIN u SET a = 1", "DELETE t FROM t JOIN u", "DELETE FROM t USING t JOIN u",
 		"WITH w AS (SELECT 1) UPDATE t SET a = 1", "SELECT `shop`.`f`()", "ANALYZE UPDATE t SET a = 1", "CREATE TABLE t SELECT f()",
