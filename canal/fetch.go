@@ -42,7 +42,8 @@ func (l Lookup) where(zone *time.Location) string {
 	if column := l.Table.Column(name); column != nil {
 		name = column.Name
 	}
-	equals := QuoteName(name) + "="
+	name = l.qualifier + QuoteName(name)
+	equals := name + "="
 	for _, tuple := range l.Tuples {
 		term, ok := l.condition(tuple, zone)
 		if literal, plain := strings.CutPrefix(term, equals); ok && plain && len(l.By) == 1 {
@@ -52,7 +53,7 @@ func (l Lookup) where(zone *time.Location) string {
 		}
 	}
 	if len(listed) > 0 {
-		terms[0] = QuoteName(name) + " IN (" + strings.Join(listed, ",") + ")"
+		terms[0] = name + " IN (" + strings.Join(listed, ",") + ")"
 	}
 	return strings.Join(terms, " OR ")
 }

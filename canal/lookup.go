@@ -25,6 +25,9 @@ type Lookup struct {
 	Select []string
 	// Distinct leaves out rows that the server finds equal.
 	Distinct bool
+
+	// qualifier goes before the names of By, in a join.
+	qualifier string
 }
 
 // Find gives visit today's rows for a look-up, a few at a time and in no order. A tuple that its columns cannot hold
@@ -89,11 +92,7 @@ func (s *Source) streamRows(
 	}
 	terms := make([]string, len(names), len(names)+1)
 	for i, name := range names {
-		terms[i] = QuoteName(name)
-		if column := table.Column(name); column != nil && (column.Type == "bit" || column.Type == "year" ||
-			column.Zerofill && column.Kind() == KindInteger) {
-			terms[i] = "CAST(" + terms[i] + " AS UNSIGNED)"
-		}
+		terms[i] = selectTerm(table.Column(name), QuoteName(name))
 	}
 	list := strings.Join(append(terms, "1"), ",") // There may be no columns.
 	if distinct {
@@ -127,6 +126,14 @@ func (s *Source) streamRows(
 	}
 }
 
+// selectTerm selects a column, which may be nil, as the text of a [Value].
+func selectTerm(column *Column, name string) string {
+	if column != nil && (column.Type == "bit" || column.Type == "year" || column.Zerofill && column.Kind() == KindInteger) {
+		return "CAST(" + name + " AS UNSIGNED)"
+	}
+	return name
+}
+
 func changeZone(value Value, from, to *time.Location) Value {
 	text := string(value.Text)
 	if value.State != Known || strings.HasPrefix(text, zeroDateTime) {
@@ -153,7 +160,7 @@ func (l Lookup) condition(tuple Row, zone *time.Location) (string, bool) {
 		if column.Kind() == KindTimestamp {
 			value = changeZone(value, zone, time.UTC)
 		}
-		quoted := QuoteName(column.Name)
+		quoted := l.qualifier + QuoteName(column.Name)
 		if value.State == Null {
 			terms[i] = quoted + " IS NULL"
 			continue

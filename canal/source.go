@@ -53,11 +53,13 @@ type Source struct {
 	// monitorDenied is when MariaDB last refused to show its replication channels.
 	monitorDenied atomic.Pointer[time.Time]
 	impatient     *Source
+	// joiners are idle connections for joins.
+	joiners chan *conn
 }
 
 // Open prepares a source. It does not connect yet.
 func Open(config Config) (*Source, error) {
-	s := &Source{config: config, log: config.Logger}
+	s := &Source{config: config, log: config.Logger, joiners: make(chan *conn, idleJoiners)}
 	if s.log == nil {
 		s.log = slog.Default()
 	}
@@ -69,7 +71,10 @@ func Open(config Config) (*Source, error) {
 }
 
 // Close closes the source's idle connections.
-func (s *Source) Close() error { return errors.Join(s.db.Close(), s.impatient.db.Close()) }
+func (s *Source) Close() error {
+	s.closeJoiners()
+	return errors.Join(s.db.Close(), s.impatient.db.Close())
+}
 
 // Addr returns the server's address.
 func (s *Source) Addr() string { return s.config.Addr }

@@ -14,6 +14,9 @@ import (
 // Rule is an [rules.Rule], with how to audit its values and the filter that it feeds.
 type Rule struct {
 	Table            string            `yaml:"table"`
+	Where string `yaml:"where"`
+	Query []string `yaml:"query"`
+	Database string `yaml:"database"`
 	Keys             []string          `yaml:"keys"`
 	HashFields       []HashField       `yaml:"hash_fields"`
 	Tags             []string          `yaml:"tags"`
@@ -46,7 +49,8 @@ func (d *decoder) compileRules(c *Config) {
 	for i, r := range c.Rules {
 		field := fmt.Sprintf("rules[%d]", i)
 		plain := rules.Rule{
-			Table: r.Table, Keys: r.Keys, Tags: r.Tags, ReadersCheckTags: r.ReadersCheckTags, Columns: r.Columns, Exclude: r.Exclude,
+			Table: r.Table, Where: r.Where, Query: r.Query, Database: r.Database,
+ Keys: r.Keys, Tags: r.Tags, ReadersCheckTags: r.ReadersCheckTags, Columns: r.Columns, Exclude: r.Exclude,
 		}
 		for _, hashField := range r.HashFields {
 			plain.HashFields = append(plain.HashFields, rules.HashFieldRule(hashField))
@@ -74,6 +78,10 @@ func (d *decoder) failedWithin(field string) bool {
 
 func (d *decoder) compileBloom(c *Config, field string, rule *rules.CompiledRule, b *Bloom) {
 	if b == nil || d.failedWithin(field) {
+		return
+	}
+	if rule.Parsed != nil {
+		d.fail(field, "a filter holds the keys of one table's rows; fix: move bloom to a rule with a table")
 		return
 	}
 	filter, err := bloomfeed.Filter(*b).Compile(rule)

@@ -26,6 +26,8 @@ type Finding struct {
 	Summary  string
 	Problems []error
 	Notes    []string
+	// Plan explains how a query rule finds its keys.
+	Plan []string
 	// Samples has a key for each of a rule's templates, or nothing where the table has no row for one.
 	Samples []Sample
 }
@@ -146,11 +148,33 @@ func (c *Clients) checkCache(ctx context.Context, reviews []Finding, catalog *ca
 	return finding
 }
 
+func (c *Clients) inspect(ctx context.Context, known *canal.Catalog) (*canal.Inspection, *rules.Plans, error) {
+	set := c.Config.Compiled
+	var found *canal.Inspection
+	catalog, err := set.Describe(ctx, describeFunc(func(ctx context.Context, watches []canal.Watch) (_ *canal.Catalog, err error) {
+		if found, err = c.Source.Inspect(ctx, watches, known); err != nil {
+			return nil, err
+		}
+		return found.Catalog, nil
+	}))
+	if err != nil {
+		return nil, nil, err
+	}
+	plans, err := set.PlanWith(ctx, c.Source, catalog)
+	return found, plans, err
+}
+
+type describeFunc func(context.Context, []canal.Watch) (*canal.Catalog, error)
+
+func (f describeFunc) Describe(ctx context.Context, watches []canal.Watch) (*canal.Catalog, error) {
+	return f(ctx, watches)
+}
+
 func (c *Clients) checkSource(
 	ctx context.Context, checkpoint *core.Checkpoint, known *canal.Catalog,
 ) (servers, rules []Finding, _ *canal.Catalog) {
 	source := Finding{Subject: "MySQL at " + c.Source.Addr()}
-	found, err := c.Source.Inspect(ctx, c.Config.Compiled.Watches(), known)
+	found, plans, err := c.inspect(ctx, known)
 	if err != nil {
 		source.Problems = []error{err}
 		return []Finding{source}, nil, nil
@@ -162,8 +186,8 @@ func (c *Clients) checkSource(
 	}
 	catalog := found.Catalog
 	for _, rule := range c.Config.Compiled.List {
-		review, err := rule.Review(ctx, c.Source, found, cmp.Or(checkpoint, &core.Checkpoint{}).Columns)
-		finding := Finding{Subject: "Rule for " + rule.Table, Problems: problemsOf(append(review.Problems, err)...), Notes: review.Notes}
+		review, err := rule.Review(ctx, c.Source, found, plans, cmp.Or(checkpoint, &core.Checkpoint{}).Columns)
+		finding := Finding{Subject: "Rule for " + rule.Name, Problems: problemsOf(append(review.Problems, err)...), Notes: review.Notes, Plan: review.Plan}
 		for _, filter := range c.Config.Filters {
 			if filter.Template.Rule != rule {
 				continue

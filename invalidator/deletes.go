@@ -20,7 +20,7 @@ func (l *loop) delete(a core.Delete, changed *Event) core.Event {
 		SkipDown: true, SkipLargeTags: a.Reason != core.LargeTag, Shard: a.Shard,
 	})
 	event := Event{Kind: eventKinds[a.Reason]}
-	if a.Reason == core.First {
+	if a.Reason == core.First || a.Reason == core.Found {
 		event = *changed
 	}
 	event.Targets, event.Failed, event.LargeTags = a.Targets, failures.Targets(), largeTags

@@ -16,6 +16,11 @@ type EventKind uint8
 const (
 	// EventChanged is the first delete of a batch's keys. It has Origins, and what follows that.
 	EventChanged EventKind = iota
+	// EventLookedUp is the first delete of a page of keys that a look-up found. It has Origins and Route. Its one
+	// transaction is the earliest that the look-up was for.
+	EventLookedUp
+	// EventLookUpEnded has Route and, if the look-up failed, Err.
+	EventLookUpEnded
 	// EventDeletedAgain is a second delete, or one for a replica that has caught up.
 	EventDeletedAgain
 	// EventRetried is another try at keys that waited in memory.
@@ -45,6 +50,9 @@ type Event struct {
 	// Origins has an element for each of Targets.
 	Origins []rules.Origin
 	Rows    []rules.RowCount
+	// Plans are those of a batch's Origins.
+	Plans *rules.Plans
+	Route *rules.Route
 	// The rest are as in a [canal.Batch].
 	Transactions         []canal.Transaction
 	ReadAt, CompleteAsOf time.Time

@@ -105,7 +105,7 @@ type Status struct {
 func (inv *Invalidator) Status() Status {
 	broken := map[string]error{}
 	for rule, err := range inv.schema.Load().broken {
-		broken[rule.Table] = errors.Join(broken[rule.Table], err)
+		broken[rule.Name] = errors.Join(broken[rule.Name], err)
 	}
 	inv.mu.Lock()
 	defer inv.mu.Unlock()

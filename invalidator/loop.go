@@ -29,6 +29,8 @@ type loop struct {
 	masters  map[string]*master
 	layout   string
 	replicas map[string]*replica
+	// lookUps wait for the core to ask for their next page.
+	lookUps map[core.ID]*lookUp
 	peers    *sweep.Peers
 	troubles troubles
 
@@ -39,8 +41,10 @@ type loop struct {
 // message is an event, with what the loop needs for the actions that follow from it.
 type message struct {
 	event core.Event
-	// changed, with a batch, is for the observer of its first delete.
+	// changed, with a batch or a page, is for the observer of its first delete.
 	changed *Event
+	// lookUp comes with a page that has more after it.
+	lookUp *lookUp
 	// visit, with a visit's reply, is still connected.
 	visit *redisstore.Visit
 	// masters come with their listing.
@@ -50,7 +54,7 @@ type message struct {
 }
 
 // troubles log the conditions that last.
-type troubles struct{ source, upstream, refusals, queue, sweeps, saves *trouble.Log }
+type troubles struct{ source, upstream, refusals, lookUps, queue, sweeps, saves *trouble.Log }
 
 // Run works until ctx ends, finishes what it can, saves a checkpoint and returns nil. If the log cannot be followed,
 // it does the same and returns a [*canal.HaltError]. It can be called once.
@@ -58,6 +62,7 @@ func (inv *Invalidator) Run(ctx context.Context) error {
 	working, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	l := inv.newLoop(ctx, working)
 	defer l.closeReplicas()
+	defer l.closeLookUps()
 	defer l.workers.Wait()
 	defer stopWork()
 	for _, watch := range []func(){l.watchFamily, l.watchName, l.watchEviction, l.answerPeers} {
@@ -79,11 +84,12 @@ func (inv *Invalidator) newLoop(following, working context.Context) *loop {
 	return &loop{
 		Invalidator: inv, following: following, working: working, inbox: make(chan message),
 		expander: rules.NewExpander(inv.Rules), peers: sweep.NewPeers(inv.Name, inv.Cache, inv.Source),
-		masters: map[string]*master{}, replicas: map[string]*replica{},
+		masters: map[string]*master{}, replicas: map[string]*replica{}, lookUps: map[core.ID]*lookUp{},
 		troubles: troubles{
 			source:   trouble.New(log, "waiting for MySQL", "following the binlog again"),
 			upstream: trouble.New(log, "MySQL may be behind its primary or its cluster", "MySQL has caught up"),
 			refusals: trouble.New(log, "Redis refuses to delete some keys; they will be retried", "Redis no longer refuses those keys"),
+			lookUps: trouble.New(log, "a look-up failed", "look-ups work again"),
 			queue: trouble.New(log, "Kafka does not take failed deletes; holding the checkpoint and retrying in place",
 				"no failed delete holds the checkpoint any more"),
 			sweeps: trouble.New(log, "a sweep failed; it will be tried again", "sweeps work again"),
@@ -99,6 +105,10 @@ func (l *loop) step(m message) {
 	switch event := m.event.(type) {
 	case core.MastersListed:
 		m.event = l.takeListing(event, m.masters)
+	case core.LookedUp:
+		if event.More {
+			l.lookUps[event.ID] = m.lookUp
+		}
 	case core.Stop:
 		l.err = m.from.halt
 	}
@@ -122,6 +132,10 @@ func (l *loop) carryOut(action core.Action, cause *message) {
 	case core.Delete:
 		changed := cause.changed
 		l.start(func() core.Event { return l.delete(a, changed) })
+	case core.LookUp:
+		l.startLookUp(a)
+	case core.NextPage:
+		l.nextPage(a.ID)
 	case core.Publish:
 		l.start(func() core.Event { return l.publish(a) })
 	case core.CheckQueue:

@@ -35,16 +35,8 @@ func (l *loop) follow(a core.Follow) {
 			old.cancel()
 			<-old.ended
 		}
-		err := l.Source.Follow(ctx, canal.Options{
-			Watches: l.Rules.Watches(), From: a.From, ServerID: l.serverID,
-			Handle: func(ctx context.Context, batch *canal.Batch) error {
-				l.send(l.prepare(s, batch))
-				select {
-				case <-s.resumed:
-				case <-ctx.Done():
-				}
-				return ctx.Err()
-			},
+		err := FollowRules(ctx, l.Source, l.Rules, canal.Options{
+			From: a.From, ServerID: l.serverID,
 			OnConnection: func(err error) {
 				l.troubles.source.Set(err)
 				l.send(message{event: core.Connection{Err: err}, from: s})
@@ -53,6 +45,13 @@ func (l *loop) follow(a core.Follow) {
 				l.troubles.upstream.Set(err)
 				l.send(message{event: core.Upstream{Err: err}, from: s})
 			},
+		}, func(ctx context.Context, batch PlannedBatch) error {
+			l.send(l.prepare(s, batch))
+			select {
+			case <-s.resumed:
+			case <-ctx.Done():
+			}
+			return ctx.Err()
 		})
 		stop := core.Stop{HandOver: errors.Is(context.Cause(l.following), ErrHandOver)}
 		if ctx.Err() == nil {
@@ -65,14 +64,15 @@ func (l *loop) follow(a core.Follow) {
 	})
 }
 
-// prepare turns a batch's changes into targets and sweeps.
-func (l *loop) prepare(s *stream, batch *canal.Batch) message {
-	shapes := l.updateSchema(batch.State.Catalog)
+// prepare turns a batch's changes into targets, look-ups and sweeps.
+func (l *loop) prepare(s *stream, batch PlannedBatch) message {
+	shapes := l.updateSchema(batch.State.Catalog, batch.Plans)
+	l.expander.SetPlans(batch.Plans)
 	if shapes != nil {
 		l.expander.SetShapes(shapes)
 	}
 	if l.BeforeDelete != nil {
-		shown := *batch
+		shown := *batch.Batch
 		if _, problem := l.names.state(); problem != nil {
 			shown.CompleteAsOf = time.Time{}
 		}
@@ -81,14 +81,16 @@ func (l *loop) prepare(s *stream, batch *canal.Batch) message {
 	if l.SkipFirstSweep {
 		batch.Doubts = slices.DeleteFunc(batch.Doubts, func(d canal.Doubt) bool { return d.Cause == canal.CauseFirstStart })
 	}
-	job := l.expander.Expand(batch)
+	job := l.expander.Expand(batch.Batch)
+	job.Sweeps.Merge(batch.Sweeps)
 	m := message{from: s, event: core.Batch{
-		Stream: s.number, Targets: job.Targets, Sweeps: job.Sweeps, Shapes: shapes, Doubts: batch.Doubts, State: batch.State,
+		Stream: s.number, Targets: job.Targets, LookUps: job.LookUps, Sweeps: job.Sweeps,
+Shapes: shapes, Plans: batch.Plans.Fingerprints, Doubts: batch.Doubts, State: batch.State,
 		Through: batch.Through, VisibleAt: batch.VisibleAt, CompleteAsOf: batch.CompleteAsOf, ReadAsOf: batch.ReadAsOf,
 	}}
 	if len(batch.Changes) > 0 {
 		m.changed = &Event{
-			Kind: EventChanged, Origins: job.Origins, Rows: job.Rows,
+			Kind: EventChanged, Origins: job.Origins, Rows: job.Rows, Plans: batch.Plans,
 			Transactions: slices.Clone(batch.Transactions), ReadAt: batch.ReadAt, CompleteAsOf: batch.CompleteAsOf,
 		}
 		if len(job.Targets) == 0 {

@@ -129,7 +129,7 @@ func (r *Result) addRules(auditor *audit.Auditor) {
 	r.Notes = append(r.Notes, auditor.Notes...)
 	for i, template := range auditor.Templates {
 		if i == 0 || template.Rule != auditor.Templates[i-1].Rule {
-			r.Rules = append(r.Rules, &Rule{Table: template.Rule.Table})
+			r.Rules = append(r.Rules, &Rule{Table: template.Rule.Name})
 		}
 		rule := r.Rules[len(r.Rules)-1]
 		r.byTemplate[template] = &Template{Text: template.Text}

@@ -43,7 +43,7 @@ func newBigkeysCommand() *cobra.Command {
 		defer clients.Close()
 		ctx, set := command.Context(), clients.Config.Compiled
 		var shapes rules.Shapes
-		if catalog, err := clients.Source.Describe(ctx, set.Watches()); err != nil {
+		if catalog, err := set.Describe(ctx, clients.Source); err != nil {
 			log.Warn("keys are not grouped by rule, since the tables cannot be read", "error", err)
 		} else {
 			shapes = shapes.With(set, catalog)

@@ -125,7 +125,7 @@ func runReport(ctx context.Context, clients *daemon.Clients, tables []string, ti
 
 func newAuditor(ctx context.Context, clients *daemon.Clients, tables []string, onAnswer func()) (*audit.Auditor, error) {
 	c := clients.Config
-	catalog, err := clients.Source.Describe(ctx, c.Compiled.Watches())
+	catalog, err := c.Compiled.Describe(ctx, clients.Source)
 	if err != nil {
 		return nil, err
 	}

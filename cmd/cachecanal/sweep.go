@@ -54,7 +54,7 @@ func newSweepCommand() *cobra.Command {
 
 func runSweep(command *cobra.Command, clients *daemon.Clients, args []string, dryRun bool) error {
 	ctx, set := command.Context(), clients.Config.Compiled
-	catalog, err := clients.Source.Describe(ctx, set.Watches())
+	catalog, err := set.Describe(ctx, clients.Source)
 	if err != nil {
 		return err
 	}

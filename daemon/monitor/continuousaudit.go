@@ -189,7 +189,7 @@ func (a *continuousAudit) count(ctx context.Context, pipeline *pipeline, finding
 	findings = slices.DeleteFunc(findings, func(f audit.Finding) bool { return f.Template == nil })
 	m.mu.Lock()
 	for _, f := range findings {
-		if rule := m.rules[f.Template.Rule.Table]; rule != nil {
+		if rule := m.rules[f.Template.Rule.Name]; rule != nil {
 			rule.Audit.Count(f.Verdict)
 			m.audited.Count(f.Verdict)
 		}

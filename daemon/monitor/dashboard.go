@@ -114,7 +114,7 @@ func (d *dashboard) addStuck(s snapshot) {
 func (d *dashboard) addRules(s snapshot) {
 	templates, stuck := map[string][]string{}, s.stuckByTable()
 	for _, template := range s.config.Compiled.Templates {
-		templates[template.Rule.Table] = append(templates[template.Rule.Table], template.Text)
+		templates[template.Rule.Name] = append(templates[template.Rule.Name], template.Text)
 	}
 	for _, table := range slices.Sorted(maps.Keys(s.rules)) {
 		d.Rules = append(d.Rules, ruleRow{s.rules[table], table, templates[table], s.status.BrokenRules[table] != nil, stuck[table]})

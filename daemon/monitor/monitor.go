@@ -85,15 +85,15 @@ func (m *Monitor) Attach(c *config.Config, inv *invalidator.Invalidator) {
 	defer m.mu.Unlock()
 	p, rules := &pipeline{config: c, inv: inv}, map[string]*ruleCounts{}
 	for _, rule := range c.Compiled.List {
-		if rules[rule.Table] == nil {
-			if rules[rule.Table] = m.rules[rule.Table]; rules[rule.Table] == nil {
-				rules[rule.Table] = &ruleCounts{}
+		if rules[rule.Name] == nil {
+			if rules[rule.Name] = m.rules[rule.Name]; rules[rule.Name] == nil {
+				rules[rule.Name] = &ruleCounts{}
 			}
 		}
-		p.byWatch = append(p.byWatch, rules[rule.Table])
+		p.byWatch = append(p.byWatch, rules[rule.Name])
 	}
 	for _, template := range c.Compiled.Templates {
-		p.byTemplate = append(p.byTemplate, rules[template.Rule.Table])
+		p.byTemplate = append(p.byTemplate, rules[template.Rule.Name])
 	}
 	m.rules = rules
 	m.history.setLimit(c.Audit.HistoryMB << 20)

@@ -30,7 +30,7 @@ func (a *continuousAudit) remember(f audit.Finding) bool {
 	defer a.mu.Unlock()
 	_, known := a.stuck[f.Location]
 	if !known && len(a.stuck) < maxStuckKeys {
-		a.stuck[f.Location] = stuckKey{f.Location, f.Template.Rule.Table, f.Fields(), time.Now(), time.Now(), f.TTL >= 0, time.Now()}
+		a.stuck[f.Location] = stuckKey{f.Location, f.Template.Rule.Name, f.Fields(), time.Now(), time.Now(), f.TTL >= 0, time.Now()}
 	}
 	return !known
 }

@@ -68,7 +68,7 @@ func (m *Monitor) why(ctx context.Context, key string) *Story {
 	ownersOf := p.config.Compiled.Owners(shapes)
 	owners := ownersOf(key)
 	for _, template := range owners {
-		story.Rules = append(story.Rules, template.Rule.Table+" "+text.Key(template.Text))
+		story.Rules = append(story.Rules, template.Rule.Name+" "+text.Key(template.Text))
 	}
 	fine := false
 	if len(owners) == 0 {
@@ -98,11 +98,11 @@ func explainNoMatch(set *rules.Set, key string, knowsTables bool) string {
 	case nearest == nil:
 		return none
 	case nearest.Rule.Excludes(key):
-		return fmt.Sprintf("The rule for %s excludes this key, so no sweep or audit takes it.", nearest.Rule.Table)
+		return fmt.Sprintf("The rule for %s excludes this key, so no sweep or audit takes it.", nearest.Rule.Name)
 	case !knowsTables:
 		return fmt.Sprintf("It starts like %s, but %s.", text.Key(nearest.Text), errStarting)
 	}
-	return fmt.Sprintf("%s It starts like %s, but no row of %s can give the rest.", none, text.Key(nearest.Text), nearest.Rule.Table)
+	return fmt.Sprintf("%s It starts like %s, but no row of %s can give the rest.", none, text.Key(nearest.Text), nearest.Rule.Name)
 }
 
 // hintAtCase spots an application that does not lower what a template does.
@@ -206,7 +206,7 @@ func (r *record) describe(i int) string {
 	switch r.stage {
 	case stageFirst:
 		origin := r.origins[i]
-		change := "a change to " + r.rules.Templates[origin.Template].Rule.Table
+		change := "a change to " + r.rules.Templates[origin.Template].Rule.Name
 		if n := int(origin.Transaction); n < len(r.transactions) {
 			change += fmt.Sprintf(", in the transaction at %s (committed %s)",
 				r.transactions[n].Start, r.transactions[n].Committed.UTC().Format("15:04:05.999 UTC"))

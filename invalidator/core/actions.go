@@ -30,6 +30,8 @@ type Reason uint8
 const (
 	// First is for a batch's targets. It is always asked for in the step that takes the batch.
 	First Reason = iota
+	// Found is for a look-up's page. It is always asked for in the step that takes the page.
+	Found
 	// Again is a second delete, or one for a replica that has caught up.
 	Again
 	// Retry is another try at targets that failed.
@@ -46,6 +48,16 @@ type Delete struct {
 	// Shard, in a ring, is the only one that still needs the keys and fields deleted.
 	Shard string
 }
+
+// LookUp begins a look-up, and is answered by [LookedUp]. It must run on the server that Through was read from.
+type LookUp struct {
+	ID ID
+	LookUp rules.LookUp
+	Through canal.Progress
+}
+
+// NextPage goes on with a look-up whose last page had More, and is answered by [LookedUp].
+type NextPage struct{ ID ID }
 
 // Publish stores targets in the retry queue, and is answered by [Published].
 type Publish struct {
@@ -104,6 +116,8 @@ type Exit struct{ Err error }
 func (Follow) isAction()       {}
 func (Read) isAction()         {}
 func (Delete) isAction()       {}
+func (LookUp) isAction() {}
+func (NextPage) isAction() {}
 func (Publish) isAction()      {}
 func (CheckQueue) isAction()   {}
 func (AwaitReplica) isAction() {}

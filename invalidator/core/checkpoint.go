@@ -23,6 +23,10 @@ type Checkpoint struct {
 	Columns map[string][]string     `json:"columns"`
 	// Exclude has the rule's patterns, by template ID.
 	Exclude map[string][]string `json:"exclude,omitempty"`
+	// Where has the conditions of the template's rules, by template ID, unless one of them has none.
+	Where map[string][]string `json:"where,omitempty"`
+	// Unsettled has, by the rule's ID, the basis of look-ups that saw more of the log than has been dealt with.
+	Unsettled map[string]Basis `json:"unsettled,omitempty"`
 	// Settings is nil if they were not recorded.
 	Settings *Settings `json:"settings,omitempty"`
 	// Masters has the identity of the Redis master at each address.
@@ -65,9 +69,9 @@ func (c *Checkpoint) Knows(template *rules.Template) bool {
 
 // Covers reports whether the checkpoint was taken under these very rules, or more. c may be nil.
 func (c *Checkpoint) Covers(set *rules.Set) bool {
-	columns := set.WatchedColumns()
+	columns, wheres := set.WatchedColumns(), set.Wheres()
 	return c != nil && !slices.ContainsFunc(set.Templates, func(t *rules.Template) bool {
-		return !c.Knows(t) || !slices.Equal(c.Columns[t.ID()], columns[t.ID()])
+		return !c.Knows(t) || !slices.Equal(c.Columns[t.ID()], columns[t.ID()]) || !slices.Equal(c.Where[t.ID()], wheres[t.ID()])
 	})
 }
 
@@ -88,6 +92,11 @@ func (c *Core) Checkpoint() *Checkpoint {
 		case w.holdsCheckpoint():
 		case w.stage == inQueue:
 			saved.Queued = true
+		case w.stage == unsettled:
+			if saved.Unsettled == nil {
+				saved.Unsettled = map[string]Basis{}
+			}
+			saved.Unsettled[w.rule.ID()] = w.basis
 		case w.stage == onReplica:
 			saved.owe(w)
 		case w.stalled:
@@ -129,10 +138,11 @@ func (c *Core) restore(from *Checkpoint) {
 	}
 	c.disk.base = Checkpoint{
 		ID: from.ID, ServerID: from.ServerID, Shapes: from.Shapes, Twins: from.Twins, SweepRequest: from.SweepRequest,
-		Columns: columns, Exclude: set.Excluded(), Settings: &settings,
+		Columns: columns, Exclude: set.Excluded(), Where: set.Wheres(), Settings: &settings,
 	}
 	c.era, c.source.read = from.Era, &progress{state: from.Source}
 	c.restoreMasters(from)
+	c.restoreUnsettled(from.Unsettled)
 
 	if from.Queued && c.config.HasQueue && from.hasQueue(settings) {
 		c.restoreJobs(from.QueuedFor)

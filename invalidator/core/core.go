@@ -70,8 +70,11 @@ func (c *Core) Step(now time.Time, event Event) []Action {
 	event.applyTo(c)
 
 	c.markStalled()
+	c.limitLookUps()
+	c.settle()
 	full := c.limitMemory()
 	if c.shutdown.phase < lastMarks {
+		c.sendLookUps(full)
 		c.readMore(full)
 		c.sendDelayedDeletes(full)
 		c.sendRetries()

@@ -69,12 +69,13 @@ func (c *Core) recentlySent(s stage) (recent *work, count int) {
 	return recent, count
 }
 
-// delay returns the entry for targets that are to be deleted no earlier than due.
-func (c *Core) delay(floor *progress, due time.Time) *work {
+// delay returns the entry for targets that are to be deleted no earlier than due. The rule is that of a look-up's targets,
+// whose floor may be old, and must not hold back the other rules.
+func (c *Core) delay(floor *progress, due time.Time, rule *rules.CompiledRule) *work {
 	late := due.Add(grain(c.config.SecondDelete))
-	w := c.last(func(w *work) bool { return w.stage == delayedDelete })
+	w := c.last(func(w *work) bool { return w.stage == delayedDelete && w.rule == rule })
 	if w == nil || w.id != 0 || w.stalled || w.due.Before(due) || w.due.After(late) || w.bytes >= maxGroupBytes {
-		w = c.add(&work{stage: delayedDelete, floor: floor, since: c.now, due: late})
+		w = c.add(&work{stage: delayedDelete, floor: floor, since: c.now, due: late, rule: rule, templates: templateSet(rule)})
 	}
 	w.floor = earlier(w.floor, floor)
 	return w

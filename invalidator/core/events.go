@@ -19,11 +19,14 @@ type Tick struct{}
 type Batch struct {
 	// Stream is that of the [Follow] which it came from.
 	Stream int
-	// Targets and Sweeps are what the rules make of its changes and its Doubts.
+	// Targets, LookUps and Sweeps are what the rules make of its changes and its Doubts.
 	Targets []target.Target
+	LookUps []rules.LookUp
 	Sweeps  rules.Sweeps
 	// Shapes, unless nil, are new.
 	Shapes rules.Shapes
+	// Plans are the [rules.Plans.Fingerprints] that it was expanded by.
+	Plans map[string]string
 	// The rest are as in a [canal.Batch].
 	Doubts                            []canal.Doubt
 	State                             canal.State
@@ -43,6 +46,18 @@ type Deleted struct {
 	Failures target.Failures
 	// LargeTags have more members than one page.
 	LargeTags []target.Target
+}
+
+// LookedUp answers [LookUp] and [NextPage] with a page of keys. One that has an error is the last, and may have keys too.
+type LookedUp struct {
+	ID ID
+	Targets []target.Target
+	// Sweeps stand for keys that the rows do not tell.
+	Sweeps rules.Sweeps
+	More bool
+	// Refused means that another try would end in the same Err.
+	Err error
+	Refused bool
 }
 
 // Published answers [Publish].

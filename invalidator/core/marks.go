@@ -75,9 +75,10 @@ func (c *Core) nextMark(m *master) Mark {
 		mark.FreshAsOf = time.Time{}
 	}
 
-	// Keys move between a cluster's masters, so the position waits for the work of all.
+	// Keys move between a cluster's masters, so the position waits for the work of all. What an unsettled look-up missed
+	// is named further on in the log.
 	done := markedWork{era: c.era, deletes: c.cache.deletes}
-	if floor := c.floorOf(func(*work) bool { return true }); floor != nil && floor.sequence >= c.source.logBegan && !floor.state.IsZero() {
+	if floor := c.floorOf(func(w *work) bool { return w.stage != unsettled }); floor != nil && floor.sequence >= c.source.logBegan && !floor.state.IsZero() {
 		mark.Position, done.position = &floor.state.Position, floor.state.Position
 	}
 	// An idle daemon keeps its serial, and so its checkpoint. The serial goes by the clock, since a crash loses the last few.

@@ -26,47 +26,53 @@ type replica struct {
 	err     error
 }
 
-// offer makes a batch wait for the replica. It never pauses the stream, so a dead replica delays only its own deletes.
-func (c *Core) offer(r *replica, floor *progress, batch *Batch, logLost bool) {
-	var first, last *work
-	bytes := 0
+// dropsBacklog comes before a batch is offered. It reports whether the replica's work, and the batch, have become a sweep.
+func (c *Core) dropsBacklog(r *replica, floor *progress, logLost bool) bool {
+	through, bytes := c.source.through, 0
 	for _, w := range c.unfinished {
 		if w.replica != r {
 			continue
 		}
 		// Work from the checkpoint has no position. One in another server's log may be inside a transaction that was
 		// lost, and would never come.
-		if w.through.File == "" || w.through.Server != batch.Through.Server {
-			w.through = batch.Through
+		if w.through.File == "" || w.through.Server != through.Server {
+			w.through = through
 		}
-		if first == nil {
-			first = w
-		}
-		last, bytes = w, bytes+w.bytes
+		bytes += w.bytes
 	}
 	// After the log is lost, the positions that work waits for may never come.
-	if bytes >= maxWaitingBytes || logLost && last != nil {
-		for _, w := range c.take(func(w *work) bool { return w.replica == r }) {
-			floor = earlier(floor, w.floor)
-		}
-		owed := c.owe(r, floor, c.allSweeps(rules.CauseReplica, r.addr+" has caught up"))
-		owed.through, owed.since = batch.Through, first.since
-		c.log(slog.LevelWarn, "dropped the deletes that waited for a replica; a sweep follows once it has caught up", "replica", r.addr)
+	first := c.oldestOn(r)
+	if first == nil || bytes < maxWaitingBytes && !logLost {
+		return false
+	}
+	for _, w := range c.take(func(w *work) bool { return w.replica == r }) {
+		floor = earlier(floor, w.floor)
+	}
+	owed := c.owe(r, floor, c.allSweeps(rules.CauseReplica, r.addr+" has caught up"))
+	owed.through, owed.since = through, first.since
+	c.log(slog.LevelWarn, "dropped the deletes that waited for a replica; a sweep follows once it has caught up", "replica", r.addr)
+	return true
+}
+
+// offer makes work wait until the replica has what has been read. It never pauses the stream, so a dead replica delays
+// only its own deletes. The rule is as for [Core.delay].
+func (c *Core) offer(r *replica, floor *progress, rule *rules.CompiledRule, targets []target.Target, sweeps rules.Sweeps) {
+	if len(targets) == 0 && len(sweeps) == 0 {
 		return
 	}
-	if len(batch.Targets) == 0 && len(batch.Sweeps) == 0 {
-		return
-	}
+	last := c.last(func(w *work) bool { return w.replica == r && w.rule == rule })
 	if last == nil || last.id != 0 || !c.now.Before(last.closes) || last.bytes >= maxGroupBytes {
 		behind := time.Duration(0)
-		if first != nil {
+		if first := c.oldestOn(r); first != nil {
 			behind = c.now.Sub(first.since)
 		}
-		last = c.add(&work{stage: onReplica, replica: r, floor: floor, since: c.now, closes: c.now.Add(grain(behind))})
+		last = c.add(&work{
+			stage: onReplica, replica: r, floor: floor, since: c.now, closes: c.now.Add(grain(behind)), rule: rule, templates: templateSet(rule),
+		})
 	}
-	last.through = batch.Through
-	last.pack(batch.Targets)
-	last.sweeps.Merge(batch.Sweeps)
+	last.floor, last.through = earlier(last.floor, floor), c.source.through
+	last.pack(targets)
+	last.sweeps.Merge(sweeps)
 }
 
 // owe records sweeps that are due once the replica has applied the next batch. The checkpoint lists them.
@@ -113,7 +119,10 @@ func (e ReplicaChecked) applyTo(c *Core) {
 			continue
 		}
 		// The checkpoint has passed stalled work, and goes on listing it until it is done.
-		again := work{stage: delayedDelete, floor: w.floor, since: c.now, due: c.now, packed: w.packed, bytes: w.bytes, stalled: w.stalled}
+		again := work{
+stage: delayedDelete, floor: w.floor, since: c.now, due: c.now, packed: w.packed, bytes: w.bytes, stalled: w.stalled,
+rule: w.rule, templates: w.templates,
+}
 		c.add(&again)
 		if c.config.SecondDelete > 0 {
 			second := again

@@ -30,8 +30,10 @@ func (c *Checkpoint) uncovered(set *rules.Set, now Settings) (sweeps rules.Sweep
 		add := func(cause canal.Cause, detail string) {
 			sweeps.Merge(rules.FullSweeps([]*rules.Template{template}, cause, detail))
 		}
-		if !c.followed(template, columns[template.ID()]) || text.LacksAny(template.Rule.Exclude, c.Exclude[template.ID()]) {
-			add(rules.CauseNewRule, "the rule for "+template.Rule.Table+" is new or has changed")
+		wheres := c.Where[template.ID()]
+		if !c.followed(template, columns[template.ID()]) || text.LacksAny(template.Rule.Exclude, c.Exclude[template.ID()]) ||
+			len(wheres) > 0 && !slices.Contains(wheres, template.Rule.Where) {
+			add(rules.CauseNewRule, "the rule for "+template.Rule.Name+" is new or has changed")
 		}
 		if was.RedisDB != now.RedisDB {
 			add(rules.CauseNewRule, fmt.Sprintf("redis.db has changed from %d to %d", was.RedisDB, now.RedisDB))

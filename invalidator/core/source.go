@@ -24,6 +24,9 @@ type source struct {
 	started bool
 	// read is the point after the last batch.
 	read *progress
+	// through and plans are those of the last batch.
+	through canal.Progress
+	plans map[string]string
 	// furthest is where the stream was before a rewind, until it is there again.
 	furthest *canal.Position
 	// logBegan is the first point in this log. Earlier ones are in a log that was lost.
@@ -53,7 +56,8 @@ func (e Batch) applyTo(c *Core) {
 	c.doubtUnreadChanges(&e)
 	floor := s.read
 	s.read = &progress{floor.sequence + 1, e.State, e.CompleteAsOf, e.ReadAsOf}
-	s.paused, s.hasRead = true, true
+	s.paused, s.hasRead, s.through, s.plans = true, true, e.Through, e.Plans
+	c.checkBases()
 
 	sweepFloor, logLost := floor, false
 	for _, doubt := range e.Doubts {
@@ -71,12 +75,17 @@ func (e Batch) applyTo(c *Core) {
 		c.send(w, Delete{Reason: First, Targets: e.Targets})
 		// A change that has been visible for long enough, as in a backlog, needs only one delete.
 		if due := e.VisibleAt.Add(c.config.SecondDelete); due.After(c.now) {
-			c.delay(floor, due).pack(e.Targets)
+			c.delay(floor, due, nil).pack(e.Targets)
 		}
+	}
+	for _, l := range e.LookUps {
+		c.addLookUp(floor, e.VisibleAt, l)
 	}
 	c.requestSweeps(sweepFloor, e.VisibleAt, e.Sweeps)
 	for _, r := range c.replicas {
-		c.offer(r, floor, &e, logLost)
+		if !c.dropsBacklog(r, floor, logLost) {
+c.offer(r, floor, nil, e.Targets, e.Sweeps)
+}
 	}
 }
 
@@ -107,7 +116,7 @@ func (c *Core) readMore(full bool) {
 		s.started, s.paused = true, false
 		c.do(Follow{s.stream, s.read.state})
 	}
-	if !s.paused || full || c.bytesIn(delayedDelete) >= maxWaitingBytes {
+	if !s.paused || full || c.bytesIn(delayedDelete) >= maxWaitingBytes || c.waitsForLookUps() {
 		return
 	}
 	if recent, count := c.recentlySent(firstDelete); count == 0 || count <= maxOverlap && len(recent.targets) >= overlapTargets {
@@ -128,7 +137,7 @@ func (c *Core) rewind(to canal.Position) {
 	c.source.read, c.source.started = &progress{sequence: c.source.read.sequence + 1, state: state}, false
 	for _, w := range c.unfinished {
 		// Points of the old stream cannot be compared with those of the new one.
-		w.floor, w.closes = nil, time.Time{}
+		w.floor, w.closes, w.reached = nil, time.Time{}, 0
 		if w.holdsCheckpoint() {
 			w.floor = c.source.read
 		}

@@ -27,8 +27,8 @@ type Status struct {
 	// CompleteAsOf is a time such that each change that was visible then has had its first delete tried. It is zero
 	// until the stream has caught up once.
 	CompleteAsOf time.Time
-	// ReadAsOf is the same without the lag of the server whose log is read. UpstreamErr says why that server is behind
-	// its primary or its cluster, while it is.
+	// ReadAsOf is the same without the lag of look-ups, and of the server whose log is read. UpstreamErr says why that
+	// server is behind its primary or its cluster, while it is.
 	ReadAsOf    time.Time
 	UpstreamErr error
 	// CacheErrs has an error for each Redis master that takes no deletes.
@@ -45,6 +45,9 @@ type Status struct {
 	// Queued is set while the retry queue may have jobs. QueueErr is why they are not being carried out.
 	Queued   bool
 	QueueErr error
+	// LookUpRows counts the changed rows that wait for a look-up. LookUpErr is set while one has for too long.
+	LookUpRows int
+	LookUpErr error
 	// LargeTags counts the tags that have been emptied for longer than CaughtUpLag.
 	LargeTags int
 	// PendingSweeps counts requests, of which a template can have several. SweepErrs say why some have failed.
@@ -66,7 +69,7 @@ func (c *Core) Status(now time.Time) Status {
 	tried := c.floorOf(func(w *work) bool { return w.stage == firstDelete })
 	s := Status{
 		At: now, Streaming: c.source.streaming, SourceErr: c.source.err, UpstreamErr: c.source.upstreamErr,
-		CompleteAsOf: tried.completeAsOf, ReadAsOf: tried.readAsOf,
+		CompleteAsOf: earlier(tried, c.floorOf((*work).isLookingUp)).completeAsOf, ReadAsOf: tried.readAsOf,
 		MastersChecked: c.cache.hasList, EvictionErr: c.evictionErr, NameErr: c.nameErr, SaveErr: c.disk.err,
 	}
 	s.CacheErrs = addReason(s.CacheErrs, c.cache.err)
@@ -80,6 +83,14 @@ func (c *Core) Status(now time.Time) Status {
 	for _, w := range c.unfinished {
 		s.PendingSweeps += len(w.sweeps)
 		switch w.stage {
+		case lookUp, pageDelete:
+			s.LookUpRows += len(w.question.Starts)
+			if s.LookUpErr == nil && w.isLookingUp() && now.Sub(w.floor.readAsOf) > CaughtUpLag {
+				s.LookUpErr = fmt.Errorf("still looking up the keys of %s; other rules are not delayed", w.rule.Name)
+				if w.err != nil {
+					s.LookUpErr = fmt.Errorf("%w: %w", s.LookUpErr, w.err)
+				}
+			}
 		case failedDelete:
 			s.WaitingKeys += len(w.targets)
 			if s.WaitingErr == nil && w.refused {
@@ -151,10 +162,14 @@ func (s Status) NotReady() error {
 		return s.UpstreamErr
 	case s.NameErr != nil:
 		return s.NameErr
+	case s.CompleteAsOf.IsZero() && s.LookUpErr != nil && !s.ReadAsOf.IsZero():
+		return s.LookUpErr
 	case s.CompleteAsOf.IsZero():
 		return errors.New("catching up with the binlog")
 	case lag > CaughtUpLag:
 		return fmt.Errorf("%s behind the binlog", lag.Round(time.Second))
+	case s.LookUpErr != nil:
+		return s.LookUpErr
 	case s.Queued:
 		return because("failed deletes wait in Kafka", s.QueueErr)
 	case s.LargeTags > 0:

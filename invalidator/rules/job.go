@@ -14,6 +14,8 @@ type Job struct {
 	// Origins has an element for each target.
 	Origins []Origin
 	Sweeps  Sweeps
+	// LookUps have yet to find their targets.
+	LookUps []LookUp
 	// Rows counts the changes. A rule may come more than once.
 	Rows []RowCount
 }
@@ -23,19 +25,26 @@ type RowCount struct{ Rule, Count int32 }
 
 // Origin says why a target is in a job.
 type Origin struct {
-	// Template is an index into [Set.Templates], and Transaction into the batch's.
-	Template, Transaction int32
+	// Template is an index into [Set.Templates], Transaction into the batch's, and Watch into [Plans.Watches].
+	Template, Transaction, Watch int32
 }
 
 // Expander turns batches into jobs. It does no I/O, and is for one goroutine at a time.
 type Expander struct {
 	rules   *Set
+	plans *Plans
 	text    []byte
 	ends    []targetEnd
 	origins []Origin
 	// latest is where each template's last key of this batch lies in text.
 	latest   []span
 	spellers []speller
+	batch *canal.Batch
+	// lookUps has the place of each route's look-up in the job.
+	lookUps map[*Route]int
+	// These are used again for each row.
+	parameters, tested canal.Row
+	start []byte
 }
 
 type span struct {
@@ -50,12 +59,15 @@ type targetEnd struct {
 	kind        target.Kind
 }
 
-// NewExpander returns an expander for changes that came from the rules' [Set.Watches].
+// NewExpander returns an expander for changes that came from the watches of [Set.Unplanned].
 func NewExpander(rules *Set) *Expander {
-	e := &Expander{rules: rules, latest: make([]span, len(rules.Templates))}
+	e := &Expander{rules: rules, plans: rules.Unplanned(nil), latest: make([]span, len(rules.Templates)), lookUps: map[*Route]int{}}
 	e.SetShapes(nil)
 	return e
 }
+
+// SetPlans is for changes that come from these plans' watches.
+func (e *Expander) SetPlans(plans *Plans) { e.plans = plans }
 
 // SetShapes tells the expander which columns have more than one spelling.
 func (e *Expander) SetShapes(shapes Shapes) {
@@ -65,43 +77,77 @@ func (e *Expander) SetShapes(shapes Shapes) {
 	}
 }
 
-// Expand returns the keys of both rows of each change, and a sweep wherever those cannot be told.
+// Expand returns the keys of both rows of each change, or the look-ups that lead to them, and a sweep wherever those
+// cannot be told.
 func (e *Expander) Expand(batch *canal.Batch) Job {
 	var job Job
-	if len(e.ends) > 0 {
-		e.text, e.ends, e.origins = e.text[:0], e.ends[:0], e.origins[:0]
-		clear(e.latest)
-	}
+	e.reset()
+	e.batch = batch
 	for i := range batch.Changes {
 		change := &batch.Changes[i]
-		if last := len(job.Rows) - 1; last >= 0 && int(job.Rows[last].Rule) == change.Watch {
+		u := &e.plans.uses[change.Watch]
+		if last := len(job.Rows) - 1; last >= 0 && int(job.Rows[last].Rule) == u.rule.index {
 			job.Rows[last].Count++
 		} else {
-			job.Rows = append(job.Rows, RowCount{int32(change.Watch), 1})
+			job.Rows = append(job.Rows, RowCount{int32(u.rule.index), 1})
 		}
-		for _, template := range e.rules.List[change.Watch].Templates {
-			before, after := e.addKey(template, change, change.Before), e.addKey(template, change, change.After)
-			spelled := !e.spellers[template.index].varies || e.addSpellings(template, change)
-			if !before || !after || !spelled {
-				job.Sweeps.addChange(template, change)
+		switch {
+		case u.route != nil:
+			e.follow(&job, u.route, change, change.Before)
+			if !u.route.oldOnly {
+				e.follow(&job, u.route, change, change.After)
 			}
+		case u.unplanned:
+			job.sweepFor(u.rule, change)
+		case u.rule.Parsed != nil:
+		case u.where == nil, e.passesWhere(u.where, change.Before), e.passesWhere(u.where, change.After):
+			e.addChange(&job, u.rule, change)
 		}
 	}
 	for _, doubt := range batch.Doubts {
 		templates := e.rules.Templates
 		if doubt.Watch != canal.AllWatches {
-			templates = e.rules.List[doubt.Watch].Templates
+			templates = e.plans.uses[doubt.Watch].rule.Templates
 		}
 		job.Sweeps.Merge(FullSweeps(templates, doubt.Cause, doubt.Detail))
 	}
+	e.finish(&job)
+	return job
+}
 
+func (e *Expander) reset() {
+	if len(e.ends) > 0 {
+		e.text, e.ends, e.origins = e.text[:0], e.ends[:0], e.origins[:0]
+		clear(e.latest)
+	}
+	clear(e.lookUps)
+}
+
+// addChange takes a change whose rows start with the rule's KeyColumns.
+func (e *Expander) addChange(job *Job, rule *CompiledRule, change *canal.Change) {
+	for _, template := range rule.Templates {
+		before, after := e.addKey(template, change, change.Before), e.addKey(template, change, change.After)
+		spelled := !e.spellers[template.index].varies || e.addSpellings(template, change)
+		if !before || !after || !spelled {
+			job.Sweeps.addChange(template, change)
+		}
+	}
+}
+
+func (j *Job) sweepFor(rule *CompiledRule, change *canal.Change) {
+	for _, template := range rule.Templates {
+		j.Sweeps.addChange(template, change)
+	}
+}
+
+// finish gives the job the targets that have been added.
+func (e *Expander) finish(job *Job) {
 	// All the keys share one string.
 	text, start := string(e.text), 0
 	job.Targets, job.Origins = make([]target.Target, len(e.ends)), slices.Clone(e.origins)
 	for i, t := range e.ends {
 		job.Targets[i], start = target.Target{Text: text[start:t.end], FieldLength: t.fieldLength, Kind: t.kind}, t.end
 	}
-	return job
 }
 
 // addKey reports whether the row's key, if it has one, is known.
@@ -119,7 +165,7 @@ func (e *Expander) addKey(template *Template, change *canal.Change, row canal.Ro
 	if uint32(fieldLength) != latest.fieldLength || !bytes.Equal(text[start:], text[latest.start:latest.end]) {
 		end := targetEnd{len(text), uint32(fieldLength), template.Kind}
 		e.text, e.ends, *latest = text, append(e.ends, end), span{start, end}
-		e.origins = append(e.origins, Origin{int32(template.index), int32(change.Transaction)})
+		e.origins = append(e.origins, Origin{int32(template.index), int32(change.Transaction), int32(change.Watch)})
 	}
 	return true
 }
@@ -139,7 +185,7 @@ func (e *Expander) addSpellings(template *Template, change *canal.Change) bool {
 			if !slices.Contains(added, key) {
 				added, e.text = append(added, key), append(e.text, key.Text...)
 				e.ends = append(e.ends, targetEnd{len(e.text), key.FieldLength, key.Kind})
-				e.origins = append(e.origins, Origin{int32(template.index), int32(change.Transaction)})
+				e.origins = append(e.origins, Origin{int32(template.index), int32(change.Transaction), int32(change.Watch)})
 			}
 		}
 	}

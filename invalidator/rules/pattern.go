@@ -32,7 +32,7 @@ const (
 // columnSets returns the columns behind the template's placeholders: once for each run of tables in which they are
 // alike, and not for a table that lacks one.
 func (t *Template) columnSets(catalog *canal.Catalog) (sets [][]*canal.Column) {
-	for _, table := range catalog.Matching(t.Rule.Tables) {
+	for _, table := range t.Rule.TablesIn(catalog) {
 		columns := make([]*canal.Column, len(t.Placeholders))
 		for i, p := range t.Placeholders {
 			columns[i] = table.Column(p.Column)

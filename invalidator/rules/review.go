@@ -44,7 +44,7 @@ func (r *CompiledRule) Review(ctx context.Context, source Sampler, found *canal.
 			fresh = append(fresh, template)
 		}
 	}
-	tables := found.Catalog.Matching(r.Tables)
+	tables := r.TablesIn(found.Catalog)
 	if len(tables) == 0 {
 		if len(fresh) > 0 {
 			review.Problems = append(review.Problems, source.ExplainMissing(ctx, r.Tables))
@@ -87,7 +87,12 @@ func (r *CompiledRule) Review(ctx context.Context, source Sampler, found *canal.
 // Problems returns what the rule's tables lack for these templates and columns: each problem once, for the first
 // table that has it.
 func (r *CompiledRule) Problems(catalog *canal.Catalog, templates []*Template, columns []string) (problems []error) {
-	tables := catalog.Matching(r.Tables)
+	if r.Parsed != nil {
+		if _, err := r.Plan(catalog); err != nil {
+			return []error{err}
+		}
+	}
+	tables := r.TablesIn(catalog)
 	find := func(check func(*canal.Table) error) {
 		for _, table := range tables {
 			if err := check(table); err != nil {
@@ -103,6 +108,12 @@ func (r *CompiledRule) Problems(catalog *canal.Catalog, templates []*Template, c
 	}
 	for _, name := range columns {
 		find(func(table *canal.Table) error { return table.MissingColumn(name, "that entry of columns") })
+	}
+	if r.where != nil {
+		find(func(table *canal.Table) error {
+			_, _, err := r.where.On(table)
+			return err
+		})
 	}
 	return problems
 }

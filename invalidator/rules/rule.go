@@ -15,10 +15,16 @@ import (
 	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
-// Rule names the cache keys that depend on a table's rows.
+// Rule names the cache keys that depend on a table's rows, or on the results of queries.
 type Rule struct {
 	// Table is database.table, and may have the wildcards * and ?.
 	Table string
+	// Where, unless empty, is a condition in SQL. A change counts only if its old or its new row passes.
+	Where string
+	// Query, in place of Table, has the SELECT statements that a value is made from. Database is that of their
+	// unqualified names.
+	Query    []string
+	Database string
 	// Keys are templates, such as "user:{id}".
 	Keys []string
 	// HashFields are fields to delete from hashes whose other fields stay.
@@ -39,32 +45,42 @@ type HashFieldRule struct{ Key, Field string }
 // CompiledRule is a rule that has been parsed.
 type CompiledRule struct {
 	Rule
+	// Name is for people: the table, or for a query rule its first template.
+	Name string
+	// A table rule has Tables, and a query rule Parsed.
 	Tables    canal.Pattern
+	Parsed    *query.Query
 	Templates []*Template
-	// KeyColumns are the columns that the templates use, once each.
+	// KeyColumns are the columns or parameters that the templates use, once each.
 	KeyColumns []string
+
+	id    string
+	where *query.Where
+	// index is its place in its set.
+	index    int
+	lastPlan atomic.Pointer[queryPlan]
 }
+
+// ID identifies the rule's table or queries across restarts.
+func (r *CompiledRule) ID() string { return r.id }
 
 // Compile parses the rule. Its error joins all that is wrong.
 func (r Rule) Compile() (*CompiledRule, error) {
 	compiled := &CompiledRule{Rule: r}
 	var problems []error
-	var err error
-	if compiled.Tables, err = canal.ParsePattern(r.Table); err != nil {
-		problems = append(problems, err)
+	if len(r.Query) == 0 {
+		problems = append(problems, compiled.compileTable())
 	}
 	if len(r.Keys)+len(r.HashFields)+len(r.Tags) == 0 {
-		problems = append(problems, fmt.Errorf(`the rule for %s has no keys; fix: add some, as in keys: ["user:{id}"]`, r.Table))
+		problems = append(problems, fmt.Errorf(`the rule for %s has no keys; fix: add some, as in keys: ["user:{id}"]`, cmp.Or(r.Table, "a query")))
 	}
 	add := func(template *Template, err error) {
 		if err != nil {
 			problems = append(problems, err)
 			return
 		}
-		for _, part := range []*Template{template, template.hash, template.field} {
-			if part != nil {
-				compiled.adopt(part)
-			}
+		for _, part := range template.parts() {
+			compiled.adopt(part)
 		}
 		compiled.Templates = append(compiled.Templates, template)
 	}
@@ -77,7 +93,30 @@ func (r Rule) Compile() (*CompiledRule, error) {
 	for _, text := range r.Tags {
 		add(parseTag(text))
 	}
+	if len(r.Query) > 0 {
+		problems = append(problems, compiled.compileQuery())
+	}
 	return compiled, errors.Join(problems...)
+}
+
+func (r *CompiledRule) compileTable() (err error) {
+	if r.Table == "" {
+		return errors.New("a rule has neither a table nor a query; fix: add one, as in table: shop.users")
+	}
+	if r.Database != "" {
+		return fmt.Errorf("database is for a rule with a query; fix: remove it, and write table: %s.%s",
+			r.Database, strings.TrimPrefix(r.Table, r.Database+"."))
+	}
+	if r.Tables, err = canal.ParsePattern(r.Table); err == nil && r.Where != "" {
+		r.where, err = query.ParseWhere(r.Where)
+	}
+	r.Name, r.id = r.Table, r.Tables.String()
+	return err
+}
+
+// parts returns the template and, for a hash field, its two halves.
+func (t *Template) parts() []*Template {
+	return slices.DeleteFunc([]*Template{t, t.hash, t.field}, func(part *Template) bool { return part == nil })
 }
 
 // adopt gives each of the template's placeholders its place in the rule's rows.
@@ -107,7 +146,8 @@ type Set struct {
 // NewSet puts compiled rules in a set. Each can be in one set only.
 func NewSet(rules ...*CompiledRule) *Set {
 	set := &Set{List: rules}
-	for _, rule := range rules {
+	for i, rule := range rules {
+		rule.index = i
 		for _, template := range rule.Templates {
 			template.index, set.Templates = len(set.Templates), append(set.Templates, template)
 		}
@@ -126,15 +166,6 @@ func (r *Set) KeyPrefixes() (prefixes []string) {
 	return prefixes
 }
 
-// Watches returns a watch for each rule, in order.
-func (r *Set) Watches() []canal.Watch {
-	watches := make([]canal.Watch, len(r.List))
-	for i, rule := range r.List {
-		watches[i] = canal.Watch{Tables: rule.Tables, Columns: rule.KeyColumns, OnlyIfChanged: rule.Columns}
-	}
-	return watches
-}
-
 // WatchedColumns returns, by template ID, the columns whose updates count. None means all.
 func (r *Set) WatchedColumns() map[string][]string {
 	columns := map[string][]string{}
@@ -149,6 +180,16 @@ func (r *Set) WatchedColumns() map[string][]string {
 		columns[template.ID()] = list
 	}
 	return columns
+}
+
+// Wheres returns, by template ID, the conditions under which changes count. A template with none is left out.
+func (r *Set) Wheres() map[string][]string {
+	wheres := map[string][]string{}
+	for _, template := range r.Templates {
+		wheres[template.ID()] = append(wheres[template.ID()], template.Rule.Where)
+	}
+	maps.DeleteFunc(wheres, func(_ string, list []string) bool { return slices.Contains(list, "") })
+	return wheres
 }
 
 // Excluded returns, by template ID, the patterns that every rule with that template excludes.

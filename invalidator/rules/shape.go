@@ -57,7 +57,7 @@ func shapeOf(column *canal.Column) Shape {
 func (s Shapes) With(rules *Set, catalog *canal.Catalog) Shapes {
 	next := make(Shapes, len(rules.Templates))
 	for _, rule := range rules.List {
-		tables := catalog.Matching(rule.Tables)
+		tables := rule.TablesIn(catalog)
 		for _, template := range rule.Templates {
 			shapes := s.of(template)
 			for i, p := range template.Placeholders {

@@ -85,9 +85,9 @@ func (s *Sweeps) addChange(template *Template, change *canal.Change) {
 	if have := (*s)[template]; have != nil && !have.Selective {
 		return
 	}
-	sweep := &Sweep{Cause: CauseUnknownValue, Detail: "a change to " + template.Rule.Table + " came without a key's column"}
+	sweep := &Sweep{Cause: CauseUnknownValue, Detail: "a change to " + template.Rule.Name + " came without a key's column"}
 	if change.Cascade != nil {
-		sweep = &Sweep{Cause: CauseCascade, Detail: "a foreign key changed rows of " + template.Rule.Table}
+		sweep = &Sweep{Cause: CauseCascade, Detail: "a foreign key changed rows of " + template.Rule.Name}
 	}
 	if trace := cmp.Or(change.Cascade, change.Partial); trace != nil {
 		sweep.Selective, sweep.Grouped = true, template.tracesAll(trace.Group)

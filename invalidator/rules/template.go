@@ -167,7 +167,7 @@ func (t *Template) ID() string {
 	if t.whole != nil {
 		return t.whole.ID()
 	}
-	return t.Rule.Tables.String() + targetWords[t.Kind] + t.Text
+	return t.Rule.id + targetWords[t.Kind] + t.Text
 }
 
 // Render appends the key for a row of the rule's [CompiledRule.KeyColumns]. The state is Null if the row has no

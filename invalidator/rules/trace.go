@@ -102,7 +102,7 @@ func (t *Template) NamesOneRow(catalog *canal.Catalog) bool {
 	if slices.ContainsFunc(t.Placeholders, func(p Placeholder) bool { return p.null != nil }) {
 		return false
 	}
-	return !slices.ContainsFunc(catalog.Matching(t.Rule.Tables), func(table *canal.Table) bool {
+	return !slices.ContainsFunc(t.Rule.TablesIn(catalog), func(table *canal.Table) bool {
 		return t.mergesRows(table) || !table.Identifies(t.TracedColumns())
 	})
 }
@@ -123,7 +123,10 @@ func (t *Template) tracesAll(columns []string) bool {
 
 // CanSpare reports whether a key is known to be untouched once a row is found for it that is no suspect.
 func (t *Template) CanSpare(catalog *canal.Catalog, grouped bool) bool {
-	tables := catalog.Matching(t.Rule.Tables)
+	if t.Rule.Parsed != nil {
+		return false
+	}
+	tables := t.Rule.TablesIn(catalog)
 	// Shards hold different keys. Tables that are not alike, such as user_profiles and user_settings, share theirs.
 	if slices.ContainsFunc(tables, func(table *canal.Table) bool {
 		return t.mergesRows(table) || !slices.Equal(table.ColumnNames(), tables[0].ColumnNames())

@@ -105,14 +105,14 @@ func (t *templateSweep) stop(err error) {
 }
 
 func (t *templateSweep) explainSlow(kind waitKind) error {
-	what, fix := "the database to find rows of "+t.template.Rule.Table, "see what keeps the server busy, with an administrator's SHOW PROCESSLIST"
+	what, fix := "the database to find rows of "+t.template.Rule.Name, "see what keeps the server busy, with an administrator's SHOW PROCESSLIST"
 	switch {
 	case kind == forValues:
 		what, fix = "its keys' values, or for its verify query", "make that query faster, if the rule has one"
 	case kind == forPeers:
 		what, fix = "another pipeline's answer", "start the daemon of each pipeline that has this template"
 	case t.readsWholeTables:
-		what = "a read of all " + t.template.Rule.Table
+		what = "a read of all " + t.template.Rule.Name
 		fix = "give it an index on " + strings.Join(t.template.TracedColumns(), ", ") + ", in a collation that ignores case if the key has lower or upper"
 	}
 	return fmt.Errorf("the sweep of %s waited %s for %s: %w; fix: %s", t.template.Text, (t.overtime + usualWait).Round(othersPoll), what, errSlow, fix)

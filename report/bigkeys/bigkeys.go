@@ -82,7 +82,7 @@ func Find(ctx context.Context, cache *redisstore.Store, options Options) (*Resul
 		for _, key := range big {
 			rule := ""
 			if owners := options.Owners(key.Key); len(owners) > 0 {
-				rule = owners[0].Rule.Table
+				rule = owners[0].Rule.Name
 			}
 			g := cmp.Or(groups[rule], &Group{Rule: rule})
 			groups[rule], g.Count, g.Keys, result.Big = g, g.Count+1, append(g.Keys, key), result.Big+1

@@ -1,0 +1,229 @@
+package core
+
+import (
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
+)
+
+// A changed row that does not spell out its keys waits for a look-up, whose pages are deleted like a batch's targets.
+
+// CauseLookUp is that of a sweep which stands in for look-ups.
+const CauseLookUp canal.Cause = "look-up"
+
+const (
+	// maxStarts and maxStartBytes bound what one look-up asks for. startOverhead is a start's memory besides its text.
+	maxStarts, maxStartBytes, startOverhead = 4000, 256 << 10, 24
+	// maxLookUps and maxRuleLookUps bound how many are under way, and with that the connections.
+	maxLookUps, maxRuleLookUps = 16, 4
+	// lookUpBacklog is how much may wait before the stream pauses for look-ups that are moving.
+	lookUpBacklog = 2 << 20
+	// slowLookUp is how long the stream pauses for one look-up.
+	slowLookUp = time.Second
+)
+
+// question is the state of a look-up.
+type question struct {
+	rules.LookUp
+	// visibleAt is that of its latest change, sentAt when it was last begun, and failingSince when it first failed.
+	visibleAt, sentAt, failingSince time.Time
+	// paged is set once a page has had more after it, and paused while the next has not been asked for.
+	paged, paused bool
+	// owesSecond is set if it must be run again, as its keys' second delete. That run isSecond.
+	owesSecond, isSecond bool
+}
+
+// templateSet returns a rule's templates.
+func templateSet(rule *rules.CompiledRule) map[*rules.Template]bool {
+	if rule == nil {
+		return nil
+	}
+	set := make(map[*rules.Template]bool, len(rule.Templates))
+	for _, template := range rule.Templates {
+		set[template] = true
+	}
+	return set
+}
+
+// addLookUp joins a batch's look-up to one that has not begun, so that a busy daemon asks in bulk.
+func (c *Core) addLookUp(floor *progress, visibleAt time.Time, l rules.LookUp) {
+	w := c.last(func(w *work) bool { return w.stage == lookUp && w.question.Route == l.Route })
+	for _, start := range l.Starts {
+		if w == nil || w.id != 0 || w.question.isSecond || w.isFull() {
+			rule, q := l.Route.Rule, &question{LookUp: l}
+			q.Starts = nil
+			w = c.add(&work{
+				stage: lookUp, floor: floor, since: c.now, question: q,
+				rule: rule, templates: templateSet(rule), hops: l.Route.Hops, basis: c.basisOf(rule),
+			})
+		}
+		w.question.Starts, w.question.visibleAt = append(w.question.Starts, start), visibleAt
+		w.bytes += len(start) + startOverhead
+	}
+}
+
+func (w *work) isFull() bool { return len(w.question.Starts) >= maxStarts || w.bytes >= maxStartBytes }
+
+// sendLookUps begins look-ups and asks for their next pages, as fast as Redis takes the keys.
+func (c *Core) sendLookUps(full bool) {
+	var all []*work
+	sent, byRule, recent := 0, map[*rules.CompiledRule]int{}, map[*rules.Route]bool{}
+	for _, w := range c.unfinished {
+		if w.stage != lookUp {
+			continue
+		}
+		all = append(all, w)
+		if w.id != 0 {
+			sent, byRule[w.rule] = sent+1, byRule[w.rule]+1
+			recent[w.question.Route] = recent[w.question.Route] || !w.question.paged && !c.reached(w.question.sentAt.Add(slowReply))
+		}
+	}
+	if len(all) == 0 || full {
+		return
+	}
+	_, deleting := c.recentlySent(pageDelete)
+	mayBegin := c.source.streaming || c.shutdown.phase == draining
+	mayBegin = mayBegin && deleting < maxSent && c.bytesIn(delayedDelete) < maxWaitingBytes
+	for _, w := range all {
+		q := w.question
+		switch {
+		case q.paused && deleting <= maxOverlap:
+			q.paused = false
+			c.do(NextPage{w.id})
+		case w.id != 0 || !mayBegin || sent == maxLookUps || byRule[w.rule] == maxRuleLookUps:
+		case (!recent[q.Route] || w.isFull()) && c.reached(w.due):
+			w.id, q.sentAt, q.paged = c.newID(), c.now, false
+			sent, byRule[w.rule], recent[q.Route] = sent+1, byRule[w.rule]+1, true
+			c.reached(c.now.Add(slowReply))
+			c.do(LookUp{w.id, q.LookUp, c.source.through})
+		}
+	}
+}
+
+// waitsForLookUps reports whether the stream must let the look-ups catch up. It does not wait for slow ones.
+func (c *Core) waitsForLookUps() bool {
+	if c.bytesIn(lookUp) < lookUpBacklog {
+		return false
+	}
+	moving := map[*rules.CompiledRule]bool{}
+	bytes := 0
+	for _, w := range c.unfinished {
+		if w.stage == lookUp && w.id != 0 && w.err == nil && !w.question.paged && !c.reached(w.question.sentAt.Add(slowLookUp)) {
+			moving[w.rule] = true
+		}
+	}
+	for _, w := range c.unfinished {
+		if w.stage == lookUp && moving[w.rule] {
+			bytes += w.bytes
+		}
+	}
+	return bytes >= lookUpBacklog
+}
+
+func (e LookedUp) applyTo(c *Core) {
+	w := c.last(func(w *work) bool { return w.id == e.ID })
+	q := w.question
+	q.paged, q.paused = q.paged || e.More, e.More
+	c.deletePage(w, &e)
+	switch {
+	case e.More:
+	case w.basis != c.basisOf(w.rule): // A sweep has taken its place.
+		c.takeID(e.ID)
+	case e.Err != nil:
+		c.retryLookUp(w, &e)
+	default:
+		c.takeID(e.ID)
+		c.awaitSettling(w)
+		if q.owesSecond {
+			q.owesSecond, q.isSecond, q.failingSince = false, true, time.Time{}
+			w.id, w.due, w.err, w.tries = 0, q.visibleAt.Add(c.config.SecondDelete), nil, 0
+			w.since = w.due
+			c.add(w)
+		}
+	}
+}
+
+func (c *Core) deletePage(w *work, page *LookedUp) {
+	q := w.question
+	if len(page.Targets) > 0 {
+		reason := Found
+		if q.isSecond {
+			reason = Again
+		}
+		c.send(c.add(&work{
+			stage: pageDelete, floor: w.floor, since: c.now, rule: w.rule, templates: w.templates, question: &question{isSecond: q.isSecond},
+			targets: page.Targets, bytes: target.Bytes(page.Targets),
+		}), Delete{Reason: reason, Targets: page.Targets})
+		// Many pages would fill the memory for second deletes, and so pause the stream.
+		if due := q.visibleAt.Add(c.config.SecondDelete); due.After(c.now) && q.paged {
+			q.owesSecond = true
+		} else if due.After(c.now) {
+			c.delay(w.floor, due, w.rule).pack(page.Targets)
+		}
+	}
+	c.requestSweeps(w.floor, q.visibleAt, page.Sweeps)
+	for _, r := range c.replicas {
+		c.offer(r, w.floor, w.rule, page.Targets, page.Sweeps)
+	}
+}
+
+func (c *Core) retryLookUp(w *work, failed *LookedUp) {
+	q := w.question
+	w.id, w.err, w.tries = 0, failed.Err, w.tries+1
+	w.due = c.now.Add(backoff(firstRetry, lastRetry, w.tries))
+	// While MySQL is down altogether, a sweep would gain nothing.
+	if q.failingSince.IsZero() || !c.source.streaming {
+		q.failingSince = c.now
+	}
+	if failed.Refused || c.now.Sub(q.failingSince) >= stallTime {
+		c.sweepForLookUps(w.rule, "a look-up failed: "+failed.Err.Error())
+	}
+}
+
+// limitLookUps gives up on look-ups that cannot keep up with the log.
+func (c *Core) limitLookUps() {
+	for c.bytesIn(lookUp) >= maxWaitingBytes {
+		var largest *rules.CompiledRule
+		bytes := map[*rules.CompiledRule]int{}
+		for _, w := range c.unfinished {
+			if w.stage != lookUp || w.id != 0 {
+				continue
+			}
+			bytes[w.rule] += w.bytes
+			if bytes[w.rule] > bytes[largest] {
+				largest = w.rule
+			}
+		}
+		if largest == nil {
+			return
+		}
+		c.sweepForLookUps(largest, "too many changed rows waited for a look-up")
+	}
+}
+
+// sweepForLookUps puts a sweep in the place of the rule's look-ups that are not under way.
+func (c *Core) sweepForLookUps(rule *rules.CompiledRule, detail string) {
+	floor, visibleAt := c.source.read, time.Time{}
+	for _, w := range c.take(func(w *work) bool { return w.stage == lookUp && w.rule == rule && w.id == 0 }) {
+		floor, visibleAt = earlier(floor, w.floor), latest(visibleAt, w.question.visibleAt)
+	}
+	c.log(slog.LevelWarn, "sweeping a rule in place of its look-ups", "rule", rule.Name, "reason", detail)
+	c.sweepRule(rule, floor, visibleAt, detail)
+}
+
+// sweepRule sweeps now, and again once each replica has what has been read.
+func (c *Core) sweepRule(rule *rules.CompiledRule, floor *progress, visibleAt time.Time, detail string) {
+	c.requestSweeps(floor, visibleAt, rules.FullSweeps(rule.Templates, CauseLookUp, detail))
+	for _, r := range c.replicas {
+		c.owe(r, floor, rules.FullSweeps(rule.Templates, CauseLookUp, detail)).through = c.source.through
+	}
+}
+
+// isLookingUp reports whether the work comes before the first delete of some changed row's keys.
+func (w *work) isLookingUp() bool {
+	return slices.Contains([]stage{lookUp, pageDelete}, w.stage) && !w.question.isSecond
+}
