@@ -209,7 +209,7 @@ func (t *randomTable) checkWayBack(rows []canal.Row) {
 	compiled, err := rule.Compile()
 	require.NoError(t.t, err)
 	set := rules.NewSet(compiled)
-	catalog, err := t.source.Describe(t.t.Context(), set.Watches())
+	catalog, err := t.source.Describe(t.t.Context(), set.Watches(nil))
 	require.NoError(t.t, err)
 	table := catalog.Matching(compiled.Tables)[0]
 	matcher := rules.NewMatcher(set.Templates, rules.Shapes{}.With(set, catalog))

@@ -14,9 +14,9 @@ import (
 // Rule is an [rules.Rule], with how to audit its values and the filter that it feeds.
 type Rule struct {
 	Table            string            `yaml:"table"`
-	Where string `yaml:"where"`
-	Query []string `yaml:"query"`
-	Database string `yaml:"database"`
+	Where            string            `yaml:"where"`
+	Query            []string          `yaml:"query"`
+	Database         string            `yaml:"database"`
 	Keys             []string          `yaml:"keys"`
 	HashFields       []HashField       `yaml:"hash_fields"`
 	Tags             []string          `yaml:"tags"`
@@ -50,7 +50,7 @@ func (d *decoder) compileRules(c *Config) {
 		field := fmt.Sprintf("rules[%d]", i)
 		plain := rules.Rule{
 			Table: r.Table, Where: r.Where, Query: r.Query, Database: r.Database,
- Keys: r.Keys, Tags: r.Tags, ReadersCheckTags: r.ReadersCheckTags, Columns: r.Columns, Exclude: r.Exclude,
+			Keys: r.Keys, Tags: r.Tags, ReadersCheckTags: r.ReadersCheckTags, Columns: r.Columns, Exclude: r.Exclude,
 		}
 		for _, hashField := range r.HashFields {
 			plain.HashFields = append(plain.HashFields, rules.HashFieldRule(hashField))

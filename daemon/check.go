@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -172,7 +171,7 @@ func (f describeFunc) Describe(ctx context.Context, watches []canal.Watch) (*can
 
 func (c *Clients) checkSource(
 	ctx context.Context, checkpoint *core.Checkpoint, known *canal.Catalog,
-) (servers, rules []Finding, _ *canal.Catalog) {
+) (servers, reviews []Finding, _ *canal.Catalog) {
 	source := Finding{Subject: "MySQL at " + c.Source.Addr()}
 	found, plans, err := c.inspect(ctx, known)
 	if err != nil {
@@ -186,7 +185,7 @@ func (c *Clients) checkSource(
 	}
 	catalog := found.Catalog
 	for _, rule := range c.Config.Compiled.List {
-		review, err := rule.Review(ctx, c.Source, found, plans, cmp.Or(checkpoint, &core.Checkpoint{}).Columns)
+		review, err := rule.Review(ctx, c.Source, found, plans, checkpoint.Known())
 		finding := Finding{Subject: "Rule for " + rule.Name, Problems: problemsOf(append(review.Problems, err)...), Notes: review.Notes, Plan: review.Plan}
 		for _, filter := range c.Config.Filters {
 			if filter.Template.Rule != rule {
@@ -204,11 +203,11 @@ func (c *Clients) checkSource(
 		for _, template := range rule.Templates {
 			finding.Samples = append(finding.Samples, Sample{template, review.Samples[template]})
 		}
-		rules = append(rules, finding)
+		reviews = append(reviews, finding)
 		if slices.ContainsFunc(finding.Problems, IsTransient) {
 			catalog = nil
 			break
 		}
 	}
-	return servers, rules, catalog
+	return servers, reviews, catalog
 }

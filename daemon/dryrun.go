@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/trouble"
+	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
@@ -22,19 +24,22 @@ func DryRun(ctx context.Context, clients *Clients, out io.Writer, log *slog.Logg
 		return &RefusedError{problems}
 	}
 	set := clients.Config.Compiled
-	p := &dryRunPrinter{rules: set, expander: rules.NewExpander(set), out: bufio.NewWriter(out), log: log}
-	err := clients.Source.Follow(ctx, canal.Options{
+	p := &dryRunPrinter{source: clients.Source, rules: set, expander: rules.NewExpander(set), out: bufio.NewWriter(out), log: log}
+	err := invalidator.FollowRules(ctx, clients.Source, set, canal.Options{
 		// The daemon's own id would throw the daemon off the server.
-		Watches: set.Watches(), ServerID: canal.NewServerID(), Handle: p.print,
-		OnConnection: trouble.New(log, "waiting for MySQL", "following the binlog again").Set,
-	})
+		ServerID: canal.NewServerID(), OnConnection: trouble.New(log, "waiting for MySQL", "following the binlog again").Set,
+	}, p.print)
 	if ctx.Err() != nil {
 		return nil
 	}
 	return err
 }
 
+// maxShownRows is how many rows of one change's look-up a dry run reads.
+const maxShownRows = 1000
+
 type dryRunPrinter struct {
+	source   *canal.Source
 	rules    *rules.Set
 	expander *rules.Expander
 	catalog  *canal.Catalog
@@ -42,11 +47,12 @@ type dryRunPrinter struct {
 	log      *slog.Logger
 }
 
-func (p *dryRunPrinter) print(_ context.Context, batch *canal.Batch) error {
+func (p *dryRunPrinter) print(ctx context.Context, batch invalidator.PlannedBatch) error {
 	if batch.State.Catalog != p.catalog {
 		p.catalog = batch.State.Catalog
 		p.expander.SetShapes(rules.Shapes{}.With(p.rules, p.catalog))
 	}
+	p.expander.SetPlans(batch.Plans)
 	for _, doubt := range batch.Doubts {
 		if doubt.Cause == canal.CauseFirstStart {
 			p.log.Info("dry run: following the binlog from its end, and deleting nothing")
@@ -54,9 +60,12 @@ func (p *dryRunPrinter) print(_ context.Context, batch *canal.Batch) error {
 		}
 		table := "every table"
 		if doubt.Watch != canal.AllWatches {
-			table = p.rules.List[doubt.Watch].Table
+			_, table, _ = batch.Plans.Origin(doubt.Watch)
 		}
-		p.line(batch.Through.Point, string(doubt.Cause), table, canal.Batch{Doubts: []canal.Doubt{doubt}})
+		p.line(batch.Through.Point, string(doubt.Cause)+" "+table, outcomes(p.expander.Expand(&canal.Batch{Doubts: []canal.Doubt{doubt}})))
+	}
+	if len(batch.Sweeps) > 0 {
+		p.line(batch.Through.Point, "ddl under a query", outcomes(rules.Job{Sweeps: batch.Sweeps}))
 	}
 	for i, change := range batch.Changes {
 		verb := "update"
@@ -68,23 +77,50 @@ func (p *dryRunPrinter) print(_ context.Context, batch *canal.Batch) error {
 		case change.After == nil:
 			verb = "delete"
 		}
-		p.line(batch.Transactions[change.Transaction].Start, verb, p.rules.List[change.Watch].Table, canal.Batch{Changes: batch.Changes[i : i+1]})
+		rule, table, way := batch.Plans.Origin(change.Watch)
+		job := p.expander.Expand(&canal.Batch{Changes: batch.Changes[i : i+1], Transactions: batch.Transactions})
+		found := outcomes(job)
+		for _, lookUp := range job.LookUps {
+			found, table = append(found, p.lookUp(ctx, batch.Through, lookUp)...), table+", looking up "+way
+		}
+		// A query rule is given the rows that none of its routes needs, too.
+		if len(found) > 0 || len(job.LookUps) > 0 || rule.Parsed == nil {
+			p.line(batch.Transactions[change.Transaction].Start, verb+" "+table, found)
+		}
 	}
 	return p.out.Flush()
 }
 
-func (p *dryRunPrinter) line(at canal.Point, verb, table string, batch canal.Batch) {
-	job := p.expander.Expand(&batch)
-	var targets, sweeps []string
+// lookUp returns the first page of a look-up's outcomes.
+func (p *dryRunPrinter) lookUp(ctx context.Context, at canal.Progress, lookUp rules.LookUp) (found []string) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	results, more := p.expander.Results(lookUp), false
+	cursor, err := p.source.Join(ctx, at, results.Join)
+	if err == nil {
+		more, err = cursor.Read(ctx, maxShownRows, results.Add)
+	}
+	found = outcomes(results.Take())
+	if more {
+		cancel()
+		cursor.Close()
+		found = append(found, "and any more")
+	} else if err != nil {
+		found = append(found, "not known: "+err.Error())
+	}
+	return found
+}
+
+func outcomes(job rules.Job) (all []string) {
 	for _, key := range job.Targets {
-		targets = append(targets, key.String())
+		all = append(all, key.String())
 	}
-	for template := range job.Sweeps {
-		sweeps = append(sweeps, "a sweep of "+template.Text)
+	for _, template := range job.Sweeps.Templates() {
+		all = append(all, "a sweep of "+template.Text)
 	}
-	slices.Sort(sweeps)
-	if len(targets)+len(sweeps) == 0 {
-		targets = []string{"no key"}
-	}
-	fmt.Fprintf(p.out, "%s  %s %s: %s\n", at, verb, table, strings.Join(append(targets, sweeps...), ", "))
+	return all
+}
+
+func (p *dryRunPrinter) line(at canal.Point, what string, outcomes []string) {
+	fmt.Fprintf(p.out, "%s  %s: %s\n", at, what, cmp.Or(strings.Join(outcomes, ", "), "no key"))
 }

@@ -30,7 +30,7 @@ type loop struct {
 	layout   string
 	replicas map[string]*replica
 	// lookUps wait for the core to ask for their next page.
-	lookUps map[core.ID]*lookUp
+	lookUps  map[core.ID]*lookUp
 	peers    *sweep.Peers
 	troubles troubles
 
@@ -89,7 +89,7 @@ func (inv *Invalidator) newLoop(following, working context.Context) *loop {
 			source:   trouble.New(log, "waiting for MySQL", "following the binlog again"),
 			upstream: trouble.New(log, "MySQL may be behind its primary or its cluster", "MySQL has caught up"),
 			refusals: trouble.New(log, "Redis refuses to delete some keys; they will be retried", "Redis no longer refuses those keys"),
-			lookUps: trouble.New(log, "a look-up failed", "look-ups work again"),
+			lookUps:  trouble.New(log, "a look-up failed", "look-ups work again"),
 			queue: trouble.New(log, "Kafka does not take failed deletes; holding the checkpoint and retrying in place",
 				"no failed delete holds the checkpoint any more"),
 			sweeps: trouble.New(log, "a sweep failed; it will be tried again", "sweeps work again"),

@@ -3,9 +3,7 @@ package invalidator
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"os"
-	"reflect"
 	"sync"
 
 	"github.com/cachecanal/cachecanal/canal"
@@ -19,7 +17,7 @@ var ThenReload = fmt.Sprintf("then reload the daemon, where it runs, with kill -
 // schema is what the latest catalog means for the rules. It is never modified.
 type schema struct {
 	catalog *canal.Catalog
-	plans *rules.Plans
+	plans   *rules.Plans
 	shapes  rules.Shapes
 	// expanders are for look-ups.
 	expanders *sync.Pool
@@ -70,13 +68,13 @@ func (inv *Invalidator) updateSchema(catalog *canal.Catalog, plans *rules.Plans)
 	next.packedForms = sync.OnceValue(func() []byte { return mark.Pack(inv.Rules.Forms(catalog)) })
 	for _, rule := range inv.Rules.List {
 		var err error
-		for _, problem := range rule.Problems(catalog, rule.Templates, rule.Columns) {
+		for _, problem := range rule.Problems(catalog) {
 			err = errors.Join(err, fmt.Errorf("%w; %s", problem, ThenReload))
 		}
 		if len(rule.TablesIn(catalog)) == 0 {
 			if rule.Parsed == nil {
-			err = fmt.Errorf("no table matches %s any more; fix: if it was renamed, give its new name in the rule's table, "+
-				"or else remove the rule; %s", rule.Name, ThenReload)
+				err = fmt.Errorf("no table matches %s any more; fix: if it was renamed, give its new name in the rule's table, "+
+					"or else remove the rule; %s", rule.Name, ThenReload)
 			}
 			next.dropped[rule] = old.dropped[rule]
 			if next.dropped[rule] == nil && old.catalog != nil {

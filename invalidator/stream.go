@@ -85,7 +85,7 @@ func (l *loop) prepare(s *stream, batch PlannedBatch) message {
 	job.Sweeps.Merge(batch.Sweeps)
 	m := message{from: s, event: core.Batch{
 		Stream: s.number, Targets: job.Targets, LookUps: job.LookUps, Sweeps: job.Sweeps,
-Shapes: shapes, Plans: batch.Plans.Fingerprints, Doubts: batch.Doubts, State: batch.State,
+		Shapes: shapes, Plans: batch.Plans.Fingerprints, Doubts: batch.Doubts, State: batch.State,
 		Through: batch.Through, VisibleAt: batch.VisibleAt, CompleteAsOf: batch.CompleteAsOf, ReadAsOf: batch.ReadAsOf,
 	}}
 	if len(batch.Changes) > 0 {

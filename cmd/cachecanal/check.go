@@ -112,6 +112,9 @@ func printFinding(out io.Writer, finding daemon.Finding) {
 			fmt.Fprintf(out, "        %s  (no row gives a key)\n", sample.Template.Text)
 		}
 	}
+	for _, line := range finding.Plan {
+		fmt.Fprintf(out, "        %s\n", line)
+	}
 	for _, note := range finding.Notes {
 		fmt.Fprintf(out, "        note: %s\n", text.FixBelow(note, 10))
 	}

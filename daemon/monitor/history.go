@@ -18,10 +18,11 @@ type record struct {
 	keys, failed []target.Target
 	// largeTags are those of keys that were only begun.
 	largeTags []target.Target
-	// origins, transactions and rules are those of a first delete.
+	// origins, transactions, and plans or for a look-up its route, are those of a first delete.
 	origins      []rules.Origin
 	transactions []canal.Transaction
-	rules        *rules.Set
+	plans        *rules.Plans
+	route        *rules.Route
 	// note names the fields of a stuck key.
 	note  string
 	bytes int
@@ -43,7 +44,7 @@ func (h *history) setLimit(bytes int) {
 }
 
 func (h *history) add(r *record) {
-	const recordBytes, originBytes, transactionBytes = 208, 8, 48
+	const recordBytes, originBytes, transactionBytes = 216, 12, 48
 	r.bytes = recordBytes + (cap(r.keys)+len(r.failed))*target.Overhead + len(r.origins)*originBytes + len(r.transactions)*transactionBytes
 	for _, key := range r.keys {
 		r.bytes += len(key.Text)

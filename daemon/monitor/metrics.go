@@ -49,6 +49,7 @@ func (m *Monitor) collect(metrics chan<- prometheus.Metric) {
 	e.flag("reload_needs_restart", "1 while the file, as last reloaded, has changes that only a restart applies.", len(s.reload.needRestart) > 0)
 	e.gauge("lag_seconds", "Time since the moment before which every commit has had its first delete tried.", s.lag.Seconds())
 	e.gauge("waiting_keys", "Failed deletes that wait in memory.", float64(s.status.WaitingKeys))
+	e.gauge("look_up_waiting_rows", "Changed rows that wait for a look-up.", float64(s.status.LookUpRows))
 	e.gauge("redis_masters_down", "Redis masters that take no deletes.", float64(len(s.status.CacheErrs)))
 	e.gauge("replicas_behind", "MySQL replicas whose deletes have waited for some seconds.", float64(len(s.status.ReplicaErrs)))
 	e.latency(s.latency)
@@ -102,6 +103,7 @@ func (e exporter) rules(s snapshot) {
 	for table, rule := range s.rules {
 		e.counter("rows_total", "Changed rows.", rule.Rows, "rule", table)
 		e.counter("keys_total", "Keys that changed rows named.", rule.Keys, "rule", table)
+		e.routes(table, rule)
 		e.flag("rule_broken", "1 while the rule lacks its table or a column, and falls back to sweeps.", s.status.BrokenRules[table] != nil, "rule", table)
 		e.gauge("audit_stuck_keys", "Keys that the audit knows to be stuck now, up to 1,000 in all.", float64(stuck[table]), "rule", table)
 		for verdict, count := range map[audit.Verdict]int64{

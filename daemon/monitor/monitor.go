@@ -42,13 +42,13 @@ type Monitor struct {
 type pipeline struct {
 	config *config.Config
 	inv    *invalidator.Invalidator
-	// byWatch and byTemplate lead from a batch's indexes to the counters, with no look-up.
-	byWatch, byTemplate []*ruleCounts
+	// byRule and byTemplate lead from a batch's indexes to the counters, with no look-up.
+	byRule, byTemplate []*ruleCounts
 }
 
 // counts only grow, except that a rule's go when it does.
 type counts struct {
-	// rules is by table, as the rule writes it.
+	// rules is by name.
 	rules                                map[string]*ruleCounts
 	byStage                              [stageCount]int64
 	failures, sweepFailures, auditErrors int64
@@ -59,6 +59,7 @@ type counts struct {
 type ruleCounts struct {
 	Rows, Keys int64
 	Audit      audit.Tally
+	routes     map[route]routeCounts
 }
 
 // New returns a monitor. queue may be nil. notReady is what /readyz says.
@@ -69,7 +70,7 @@ func New(c *config.Config, queue *retry.Queue, notReady func() error, log *slog.
 	for _, cause := range []canal.Cause{
 		canal.CauseFirstStart, canal.CauseLogLost, canal.CauseIncident, canal.CauseDDL, canal.CauseStatement, canal.CauseLayout,
 		canal.CauseXA, canal.CauseBarrier, rules.CauseUnknownValue, rules.CauseCascade, rules.CauseNewRule,
-		rules.CauseSettings, rules.CauseRedisChanged, rules.CauseReplica, rules.CauseRetryGap, core.CauseStalled,
+		rules.CauseSettings, rules.CauseRedisChanged, rules.CauseReplica, rules.CauseRetryGap, core.CauseStalled, core.CauseLookUp,
 	} {
 		m.sweeps[cause] = 0
 	}
@@ -90,7 +91,7 @@ func (m *Monitor) Attach(c *config.Config, inv *invalidator.Invalidator) {
 				rules[rule.Name] = &ruleCounts{}
 			}
 		}
-		p.byWatch = append(p.byWatch, rules[rule.Name])
+		p.byRule = append(p.byRule, rules[rule.Name])
 	}
 	for _, template := range c.Compiled.Templates {
 		p.byTemplate = append(p.byTemplate, rules[template.Rule.Name])
@@ -156,6 +157,7 @@ func (m *Monitor) snapshot() snapshot {
 	s.sweeps, s.rules = maps.Clone(m.sweeps), make(map[string]*ruleCounts, len(m.rules))
 	for table, rule := range m.rules {
 		s.rules[table] = new(*rule)
+		s.rules[table].routes = maps.Clone(rule.routes)
 	}
 	return s
 }

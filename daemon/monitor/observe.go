@@ -37,7 +37,11 @@ func (m *Monitor) Observe(event invalidator.Event) {
 	switch event.Kind {
 	case invalidator.EventChanged:
 		r.stage, r.origins, r.transactions = stageFirst, event.Origins, event.Transactions
-		r.rules = m.countChanges(event, r.at).config.Compiled
+		r.plans = event.Plans
+		m.countChanges(event, r.at)
+	case invalidator.EventLookedUp, invalidator.EventLookUpEnded:
+		r.stage, r.origins, r.transactions, r.route = stageFirst, event.Origins, event.Transactions, event.Route
+		m.countLookUp(event, r.at)
 	case invalidator.EventTagEmptied:
 		r.stage = stageTagEmptied
 	case invalidator.EventDeletedAgain:
@@ -71,21 +75,21 @@ func (m *Monitor) record(r *record) {
 	}
 }
 
-func (m *Monitor) countChanges(event invalidator.Event, now time.Time) *pipeline {
+func (m *Monitor) countChanges(event invalidator.Event, now time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := m.current.Load()
 	for _, rows := range event.Rows {
-		p.byWatch[rows.Rule].Rows += int64(rows.Count)
+		p.byRule[rows.Rule].Rows += int64(rows.Count)
 	}
 	for _, origin := range event.Origins {
 		p.byTemplate[origin.Template].Keys++
 	}
+	m.countRoutes(event)
 	if len(event.Targets) > 0 {
 		m.latency.add(event, now)
 	}
 	m.latency.advance(event.CompleteAsOf)
-	return p
 }
 
 // keptSweeps is how many passes are remembered.

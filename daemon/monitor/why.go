@@ -68,7 +68,11 @@ func (m *Monitor) why(ctx context.Context, key string) *Story {
 	ownersOf := p.config.Compiled.Owners(shapes)
 	owners := ownersOf(key)
 	for _, template := range owners {
-		story.Rules = append(story.Rules, template.Rule.Name+" "+text.Key(template.Text))
+		name := template.Rule.Name
+		if template.Rule.Parsed != nil {
+			name = "query"
+		}
+		story.Rules = append(story.Rules, name+" "+text.Key(template.Text))
 	}
 	fine := false
 	if len(owners) == 0 {
@@ -205,13 +209,7 @@ func (r *record) describe(i int) string {
 	}
 	switch r.stage {
 	case stageFirst:
-		origin := r.origins[i]
-		change := "a change to " + r.rules.Templates[origin.Template].Rule.Name
-		if n := int(origin.Transaction); n < len(r.transactions) {
-			change += fmt.Sprintf(", in the transaction at %s (committed %s)",
-				r.transactions[n].Start, r.transactions[n].Committed.UTC().Format("15:04:05.999 UTC"))
-		}
-		return outcome + " for " + change
+		return outcome + " for " + r.describeOrigin(i)
 	case stageSecond:
 		if failed {
 			return "Redis did not take the second delete"

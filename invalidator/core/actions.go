@@ -51,8 +51,8 @@ type Delete struct {
 
 // LookUp begins a look-up, and is answered by [LookedUp]. It must run on the server that Through was read from.
 type LookUp struct {
-	ID ID
-	LookUp rules.LookUp
+	ID      ID
+	LookUp  rules.LookUp
 	Through canal.Progress
 }
 
@@ -116,8 +116,8 @@ type Exit struct{ Err error }
 func (Follow) isAction()       {}
 func (Read) isAction()         {}
 func (Delete) isAction()       {}
-func (LookUp) isAction() {}
-func (NextPage) isAction() {}
+func (LookUp) isAction()       {}
+func (NextPage) isAction()     {}
 func (Publish) isAction()      {}
 func (CheckQueue) isAction()   {}
 func (AwaitReplica) isAction() {}

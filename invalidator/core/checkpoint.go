@@ -67,6 +67,14 @@ func (c *Checkpoint) Knows(template *rules.Template) bool {
 	return known
 }
 
+// Known returns what the checkpoint's rules were. c may be nil.
+func (c *Checkpoint) Known() rules.Known {
+	if c == nil {
+		return rules.Known{}
+	}
+	return rules.Known{Columns: c.Columns, Where: c.Where}
+}
+
 // Covers reports whether the checkpoint was taken under these very rules, or more. c may be nil.
 func (c *Checkpoint) Covers(set *rules.Set) bool {
 	columns, wheres := set.WatchedColumns(), set.Wheres()

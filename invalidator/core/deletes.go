@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 

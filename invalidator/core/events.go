@@ -50,13 +50,13 @@ type Deleted struct {
 
 // LookedUp answers [LookUp] and [NextPage] with a page of keys. One that has an error is the last, and may have keys too.
 type LookedUp struct {
-	ID ID
+	ID      ID
 	Targets []target.Target
 	// Sweeps stand for keys that the rows do not tell.
 	Sweeps rules.Sweeps
-	More bool
+	More   bool
 	// Refused means that another try would end in the same Err.
-	Err error
+	Err     error
 	Refused bool
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // A reader may cache the old row from a replica that lags. So each batch is done again once each replica has applied it.
@@ -120,9 +121,9 @@ func (e ReplicaChecked) applyTo(c *Core) {
 		}
 		// The checkpoint has passed stalled work, and goes on listing it until it is done.
 		again := work{
-stage: delayedDelete, floor: w.floor, since: c.now, due: c.now, packed: w.packed, bytes: w.bytes, stalled: w.stalled,
-rule: w.rule, templates: w.templates,
-}
+			stage: delayedDelete, floor: w.floor, since: c.now, due: c.now, packed: w.packed, bytes: w.bytes, stalled: w.stalled,
+			rule: w.rule, templates: w.templates,
+		}
 		c.add(&again)
 		if c.config.SecondDelete > 0 {
 			second := again

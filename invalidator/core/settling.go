@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"log/slog"
 	"math"
 	"slices"
@@ -100,7 +101,9 @@ func (c *Core) settle() {
 		if slices.ContainsFunc(blocked, func(b *work) bool { return b.rule == w.rule && b.hops <= w.hops && b.reached <= w.reached }) {
 			continue
 		}
-		if c.last(func(other *work) bool { return (other.holdsCheckpoint() || other.stage == unsettled) && w.waitsFor(other) }) != nil {
+		if c.last(func(other *work) bool {
+			return (other.holdsCheckpoint() || other.stage == unsettled) && w.waitsFor(other)
+		}) != nil {
 			blocked = append(blocked, w)
 			continue
 		}

@@ -26,7 +26,7 @@ type source struct {
 	read *progress
 	// through and plans are those of the last batch.
 	through canal.Progress
-	plans map[string]string
+	plans   map[string]string
 	// furthest is where the stream was before a rewind, until it is there again.
 	furthest *canal.Position
 	// logBegan is the first point in this log. Earlier ones are in a log that was lost.
@@ -84,8 +84,8 @@ func (e Batch) applyTo(c *Core) {
 	c.requestSweeps(sweepFloor, e.VisibleAt, e.Sweeps)
 	for _, r := range c.replicas {
 		if !c.dropsBacklog(r, floor, logLost) {
-c.offer(r, floor, nil, e.Targets, e.Sweeps)
-}
+			c.offer(r, floor, nil, e.Targets, e.Sweeps)
+		}
 	}
 }
 

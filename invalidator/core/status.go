@@ -47,7 +47,7 @@ type Status struct {
 	QueueErr error
 	// LookUpRows counts the changed rows that wait for a look-up. LookUpErr is set while one has for too long.
 	LookUpRows int
-	LookUpErr error
+	LookUpErr  error
 	// LargeTags counts the tags that have been emptied for longer than CaughtUpLag.
 	LargeTags int
 	// PendingSweeps counts requests, of which a template can have several. SweepErrs say why some have failed.

@@ -42,10 +42,10 @@ const (
 	onReplica                  // a replica to apply its changes
 	failedDelete               // Redis or the queue to take its targets
 	largeTag                   // the rest of its tags to be emptied
-	lookUp // the database to say which keys its rows lead to
-	pageDelete // Redis's reply to the delete of a look-up's page
+	lookUp                     // the database to say which keys its rows lead to
+	pageDelete                 // Redis's reply to the delete of a look-up's page
 	inQueue                    // a consumer to carry out its jobs
-	unsettled // the log to be dealt with as far as it reached at its look-ups
+	unsettled                  // the log to be dealt with as far as it reached at its look-ups
 	delayedSweep               // slow readers to finish
 	readySweep                 // a pass
 )
@@ -86,10 +86,10 @@ type work struct {
 	closes  time.Time
 
 	// rule, unless nil, is the query rule whose look-ups it is, or came from.
-	rule *rules.CompiledRule
+	rule     *rules.CompiledRule
 	question *question
 	// hops and basis are those of its look-ups.
-	hops int
+	hops  int
 	basis Basis
 	// reached is the sequence of the point at which the stream had read all that its look-ups saw, or zero.
 	reached uint64

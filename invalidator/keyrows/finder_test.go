@@ -46,7 +46,7 @@ func (r rig) finder(script, tables, template string) (f *keyrows.Finder, keys fu
 	rule, err := rules.Rule{Table: tables, Keys: []string{template}}.Compile()
 	require.NoError(r, err)
 	set := rules.NewSet(rule)
-	catalog, err := r.source.Describe(r.Context(), set.Watches())
+	catalog, err := r.source.Describe(r.Context(), set.Watches(nil))
 	require.NoError(r, err)
 	matcher := rules.NewMatcher(set.Templates, rules.Shapes{}.With(set, catalog))
 	f, queries = keyrows.New(r.source, set.Templates[0], catalog.Matching(rule.Tables)), new(0)

@@ -32,19 +32,19 @@ type Origin struct {
 // Expander turns batches into jobs. It does no I/O, and is for one goroutine at a time.
 type Expander struct {
 	rules   *Set
-	plans *Plans
+	plans   *Plans
 	text    []byte
 	ends    []targetEnd
 	origins []Origin
 	// latest is where each template's last key of this batch lies in text.
 	latest   []span
 	spellers []speller
-	batch *canal.Batch
+	batch    *canal.Batch
 	// lookUps has the place of each route's look-up in the job.
 	lookUps map[*Route]int
 	// These are used again for each row.
 	parameters, tested canal.Row
-	start []byte
+	start              []byte
 }
 
 type span struct {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/text"
 	"github.com/cachecanal/cachecanal/invalidator/query"
 )
 
@@ -16,7 +17,7 @@ import (
 func (r *CompiledRule) compileQuery() (err error) {
 	r.Name = "query"
 	if len(r.Templates) > 0 {
-		r.Name += " " + r.Templates[0].Text
+		r.Name += " " + text.Key(r.Templates[0].Text)
 	}
 	r.id = fmt.Sprintf("query %.8x", sha256.Sum256(fmt.Appendf(nil, "%q %q", r.Database, r.Query)))
 	switch {

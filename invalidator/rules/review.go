@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -20,6 +21,7 @@ const (
 type Sampler interface {
 	Sample(ctx context.Context, table *canal.Table, columns []string, limit int) ([]canal.Row, error)
 	ExplainMissing(ctx context.Context, pattern canal.Pattern) error
+	Reach(ctx context.Context, table canal.TableName, column string) (found, from string, err error)
 }
 
 // Review is how a rule fits the database.
@@ -27,18 +29,30 @@ type Review struct {
 	// Problems keep a rule from being used. Each names its fix.
 	Problems []error
 	Notes    []string
+	// Plan explains how a query rule finds its keys.
+	Plan []string
 	// Samples has a key for each template for which the table has a row.
 	Samples map[*Template]string
 }
 
+// Known has a checkpoint's [Set.WatchedColumns] and [Set.Wheres], or nothing.
+type Known struct{ Columns, Where map[string][]string }
+
+func (k Known) has(template *Template) bool {
+	_, ok := k.Columns[template.ID()]
+	return ok
+}
+
 // Review compares the rule with its tables. What a template that the checkpoint knows has lost is a note, not a
-// problem: that is a migration, and the daemon must start. known has the
-// checkpoint's [Set.WatchedColumns], if there is one.
-func (r *CompiledRule) Review(ctx context.Context, source Sampler, found *canal.Inspection, known map[string][]string) (Review, error) {
+// problem: that is a migration, and the daemon must start.
+func (r *CompiledRule) Review(ctx context.Context, source Sampler, found *canal.Inspection, plans *Plans, known Known) (Review, error) {
+	if r.Parsed != nil {
+		return r.reviewQuery(ctx, source, found, plans, known)
+	}
 	review := Review{Samples: map[*Template]string{}}
 	var fresh, old []*Template
 	for _, template := range r.Templates {
-		if _, ok := known[template.ID()]; ok {
+		if known.has(template) {
 			old = append(old, template)
 		} else {
 			fresh = append(fresh, template)
@@ -46,25 +60,28 @@ func (r *CompiledRule) Review(ctx context.Context, source Sampler, found *canal.
 	}
 	tables := r.TablesIn(found.Catalog)
 	if len(tables) == 0 {
-		if len(fresh) > 0 {
-			review.Problems = append(review.Problems, source.ExplainMissing(ctx, r.Tables))
-		} else {
-			review.note("falling back to sweeps: %v; then reload or restart the daemon", source.ExplainMissing(ctx, r.Tables))
-		}
+		review.refuseOrFallBack(len(fresh) > 0, source.ExplainMissing(ctx, r.Tables))
 		return review, nil
 	}
 
 	var freshColumns, knownColumns []string
 	for _, column := range r.Columns {
-		if len(old) > 0 && slices.Contains(known[old[0].ID()], column) {
+		if len(old) > 0 && slices.Contains(known.Columns[old[0].ID()], column) {
 			knownColumns = append(knownColumns, column)
 		} else {
 			freshColumns = append(freshColumns, column)
 		}
 	}
-	review.Problems = r.Problems(found.Catalog, fresh, freshColumns)
-	for _, lost := range r.Problems(found.Catalog, old, knownColumns) {
-		review.note("falling back to sweeps: %v; then reload or restart the daemon", lost)
+	review.Problems = r.problems(tables, fresh, freshColumns, func(p *Placeholder, template *Template, table *canal.Table) error {
+		return cmp.Or(p.pointToQuery(ctx, source, template, table), p.problem(template, table))
+	})
+	for _, lost := range r.problems(tables, old, knownColumns, (*Placeholder).problem) {
+		review.refuseOrFallBack(false, lost)
+	}
+	notes, err := r.reviewWhere(tables)
+	review.Notes = append(review.Notes, notes...)
+	if err != nil {
+		review.refuse(len(old) == 0 || !slices.Contains(known.Where[old[0].ID()], r.Where), err)
 	}
 	for _, template := range r.Templates {
 		review.add(template, tables, found, slices.Contains(fresh, template))
@@ -84,15 +101,32 @@ func (r *CompiledRule) Review(ctx context.Context, source Sampler, found *canal.
 	return review, nil
 }
 
-// Problems returns what the rule's tables lack for these templates and columns: each problem once, for the first
-// table that has it.
-func (r *CompiledRule) Problems(catalog *canal.Catalog, templates []*Template, columns []string) (problems []error) {
+// Problems returns what the rule's tables lack: each problem once, for the first table that has it.
+func (r *CompiledRule) Problems(catalog *canal.Catalog) []error {
 	if r.Parsed != nil {
 		if _, err := r.Plan(catalog); err != nil {
 			return []error{err}
 		}
 	}
 	tables := r.TablesIn(catalog)
+	problems := r.problems(tables, r.Templates, r.Columns, (*Placeholder).problem)
+	if _, err := r.reviewWhere(tables); err != nil {
+		problems = append(problems, err)
+	}
+	return problems
+}
+
+// reviewWhere says which parts of the rule's where let every row pass, or why it does not fit a table.
+func (r *CompiledRule) reviewWhere(tables []*canal.Table) (notes []string, err error) {
+	for i := 0; r.where != nil && i < len(tables) && err == nil; i++ {
+		_, notes, err = r.where.On(tables[i])
+	}
+	return notes, err
+}
+
+func (r *CompiledRule) problems(
+	tables []*canal.Table, templates []*Template, columns []string, problem func(*Placeholder, *Template, *canal.Table) error,
+) (problems []error) {
 	find := func(check func(*canal.Table) error) {
 		for _, table := range tables {
 			if err := check(table); err != nil {
@@ -103,17 +137,11 @@ func (r *CompiledRule) Problems(catalog *canal.Catalog, templates []*Template, c
 	}
 	for _, template := range templates {
 		for _, p := range template.Placeholders {
-			find(func(table *canal.Table) error { return p.problem(template, table) })
+			find(func(table *canal.Table) error { return problem(&p, template, table) })
 		}
 	}
 	for _, name := range columns {
 		find(func(table *canal.Table) error { return table.MissingColumn(name, "that entry of columns") })
-	}
-	if r.where != nil {
-		find(func(table *canal.Table) error {
-			_, _, err := r.where.On(table)
-			return err
-		})
 	}
 	return problems
 }
@@ -142,6 +170,14 @@ func (r *Review) note(format string, args ...any) {
 	if note := fmt.Sprintf(format, args...); !slices.Contains(r.Notes, note) {
 		r.Notes = append(r.Notes, note)
 	}
+}
+
+// refuseOrFallBack is for what keeps a rule from naming keys.
+func (r *Review) refuseOrFallBack(fresh bool, err error) {
+	if !fresh {
+		err = fmt.Errorf("falling back to sweeps: %w; then reload or restart the daemon", err)
+	}
+	r.refuse(fresh, err)
 }
 
 // refuse is a problem for a new template, and a note for one that is in use.

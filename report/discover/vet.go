@@ -33,7 +33,7 @@ func (e *explorer) vet(ctx context.Context, result *Result, keys []key) error {
 			p.Doubt = err.Error()
 			continue
 		}
-		review, err := rule.Review(ctx, e.db.source, found, nil)
+		review, err := rule.Review(ctx, e.db.source, found, nil, rules.Known{})
 		if err != nil {
 			return err
 		}

@@ -21,15 +21,15 @@ import (
 
 // messages has one of each event and action. Their lines are made from the names of their types and fields.
 var messages = []any{
-	core.Tick{}, core.Batch{}, core.Connection{}, core.Upstream{}, core.Deleted{}, core.Published{}, core.QueueChecked{},
+	core.Tick{}, core.Batch{}, core.Connection{}, core.Upstream{}, core.Deleted{}, core.LookedUp{}, core.Published{}, core.QueueChecked{},
 	core.ReplicaChecked{}, core.MastersListed{}, core.Visited{}, core.Marked{}, core.Swept{}, core.Saved{},
 	core.NameChecked{}, core.EvictionChecked{}, core.EncodingLearnt{}, core.Stop{},
 
-	core.Follow{}, core.Read{}, core.Delete{}, core.Publish{}, core.CheckQueue{}, core.AwaitReplica{}, core.ListMasters{},
+	core.Follow{}, core.Read{}, core.Delete{}, core.LookUp{}, core.NextPage{}, core.Publish{}, core.CheckQueue{}, core.AwaitReplica{}, core.ListMasters{},
 	core.Visit{}, core.WriteMark{}, core.Disconnect{}, core.Sweep{}, core.Save{}, core.Log{}, core.Exit{},
 }
 
-var reasons = []string{core.First: "first", core.Again: "again", core.Retry: "retry", core.LargeTag: "large-tag"}
+var reasons = []string{core.First: "first", core.Found: "found", core.Again: "again", core.Retry: "retry", core.LargeTag: "large-tag"}
 
 // A position in this server's first file is written as its offset alone.
 const defaultServer, defaultFile = "db", "binlog.1"
