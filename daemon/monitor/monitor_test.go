@@ -51,7 +51,9 @@ func changed(first, keys, keysPerTransaction int) invalidator.Event {
 func TestTheRecordKeepsTheLatestWithinItsBound(t *testing.T) {
 	m := newMonitor(t, 1, "users")
 	for first := 0; first < 50_000; first += 100 {
-		m.Observe(changed(first, 100, 10))
+		event := changed(first, 100, 10)
+		event.Plans = m.current.Load().config.Compiled.Unplanned(nil)
+		m.Observe(event)
 	}
 	assert.InDelta(t, 1<<20-5000, m.history.bytes, 5000)
 	assert.Empty(t, m.why(t.Context(), "users:5").Events)

@@ -28,7 +28,7 @@ var bugs = []bug{
 	{"a blind barrier's doubt is not swept for", "source.go", "floor := s.read", "RIGHT; if BUG && len(e.Doubts) > 0 && e.Doubts[0].Cause == canal.CauseBarrier { e.Sweeps = nil }"},
 	{"no delete follows a replica", "replicas.go", "len(w.packed) == 0", or},
 	{"no second delete follows a replica", "replicas.go", "c.config.SecondDelete > 0", and},
-	{"a replica's dropped deletes owe no sweep", "replicas.go", "owed.through, owed.since = batch.Through, first.since", "RIGHT; if BUG { owed.sweeps = nil }"},
+	{"a replica's dropped deletes owe no sweep", "replicas.go", "owed.through, owed.since = through, first.since", "RIGHT; if BUG { owed.sweeps = nil }"},
 	// A slow reader fills in an old value after the delete.
 	{"there is no second delete", "source.go", "due.After(c.now)", and},
 	{"a restart loses second deletes", "work.go", "w.stage < inQueue && !w.stalled", "RIGHT && !(BUG && w.stage == delayedDelete)"},
