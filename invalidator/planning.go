@@ -30,7 +30,10 @@ func FollowRules(
 	ctx context.Context, source *canal.Source, set *rules.Set, options canal.Options, handle func(context.Context, PlannedBatch) error,
 ) error {
 	p := planner{source: source, set: set, plans: set.Unplanned(options.From.Catalog)}
-	started := false
+	started, meant := false, p.plans
+	if options.From.Catalog != nil {
+		meant = set.Plan(options.From.Catalog, nil)
+	}
 	options.Handle = func(ctx context.Context, batch *canal.Batch) error {
 		readBy := p.plans
 		if err := p.update(ctx, batch, options.OnConnection); err != nil {
@@ -40,8 +43,8 @@ func FollowRules(
 		if !started && !fits {
 			return errReplanned // The batch is read again.
 		}
-		if started && p.plans != readBy {
-			planned.Sweeps = p.plans.Reinterpreted(readBy)
+		if p.plans != meant {
+			planned.Sweeps, meant = p.plans.Reinterpreted(meant, started), p.plans
 		}
 		if !fits {
 			planned.Plans = readBy

@@ -35,7 +35,8 @@ func newMonitor(t testing.TB, historyMB int, tables ...string) *Monitor {
 
 // changed is a batch of the first rule's keys.
 func changed(first, keys, keysPerTransaction int) invalidator.Event {
-	event := invalidator.Event{ReadAt: time.Now(), Rows: []rules.RowCount{{Count: int32(keys)}}}
+	rule, _ := rules.Rule{Table: "shop.users", Keys: []string{"users:{id}"}}.Compile()
+	event := invalidator.Event{ReadAt: time.Now(), Rows: []rules.RowCount{{Count: int32(keys)}}, Plans: rules.NewSet(rule).Unplanned(nil)}
 	for i := range keys {
 		event.Targets = append(event.Targets, target.Key("users:"+strconv.Itoa(first+i)))
 		event.Origins = append(event.Origins, rules.Origin{Transaction: int32(i / keysPerTransaction)})
@@ -51,9 +52,7 @@ func changed(first, keys, keysPerTransaction int) invalidator.Event {
 func TestTheRecordKeepsTheLatestWithinItsBound(t *testing.T) {
 	m := newMonitor(t, 1, "users")
 	for first := 0; first < 50_000; first += 100 {
-		event := changed(first, 100, 10)
-		event.Plans = m.current.Load().config.Compiled.Unplanned(nil)
-		m.Observe(event)
+		m.Observe(changed(first, 100, 10))
 	}
 	assert.InDelta(t, 1<<20-5000, m.history.bytes, 5000)
 	assert.Empty(t, m.why(t.Context(), "users:5").Events)

@@ -159,9 +159,10 @@ func (p *Plans) SameWatches(other *Plans) bool {
 }
 
 // Reinterpreted returns the sweeps for the queries that a migration has given another meaning since the old plans.
-func (p *Plans) Reinterpreted(old *Plans) (sweeps Sweeps) {
+// Unless withUnplanned, it leaves out those that had none, as a new rule has none.
+func (p *Plans) Reinterpreted(old *Plans, withUnplanned bool) (sweeps Sweeps) {
 	for _, u := range p.uses {
-		if p.meanings[u.rule] != old.meanings[u.rule] {
+		if was := old.meanings[u.rule]; p.meanings[u.rule] != was && (withUnplanned || was != "") {
 			sweeps.Merge(FullSweeps(u.rule.Templates, canal.CauseDDL, "a migration has changed what a rule's query reads"))
 		}
 	}
