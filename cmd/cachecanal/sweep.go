@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -37,7 +36,7 @@ func newSweepCommand() *cobra.Command {
 	dryRun := command.Flags().Bool("dry-run", false, "print the keys, and delete nothing")
 	command.ValidArgsFunction = func(*cobra.Command, []string, string) (tables []string, _ cobra.ShellCompDirective) {
 		if c, _ := config.Load(settings.path, config.Everything); c != nil {
-			tables = ruleTables(c.Compiled)
+			tables = ruleTables(c.Compiled, nil)
 		}
 		return tables, cobra.ShellCompDirectiveNoFileComp
 	}
@@ -65,8 +64,10 @@ func runSweep(command *cobra.Command, clients *daemon.Clients, args []string, dr
 	checkpoint, _ := clients.CheckState()
 	pass := clients.Pass(catalog, checkpoint)
 	for _, template := range templates {
-		if slices.ContainsFunc(pass.Shapes[template.ID()], func(shapes []rules.Shape) bool { return len(shapes) == 0 }) {
-			return fmt.Errorf("cannot tell the keys of %s, since its table or a column is missing; fix: run cachecanal check", template.Text)
+		for i, shapes := range pass.Shapes[template.ID()] {
+			if len(shapes) == 0 && !template.Placeholders[i].Free() {
+				return fmt.Errorf("cannot tell the keys of %s, since its table or a column is missing; fix: run cachecanal check", template.Text)
+			}
 		}
 	}
 	total, err := clients.Cache.Size(ctx)

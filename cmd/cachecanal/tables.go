@@ -9,14 +9,17 @@ import (
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
-func ruleTables(set *rules.Set) (tables []string) {
+// ruleTables takes a catalog that may be nil.
+func ruleTables(set *rules.Set, catalog *canal.Catalog) (tables []string) {
 	for _, rule := range set.List {
-		tables = append(tables, rule.Table)
+		for _, pattern := range rule.Reads(catalog) {
+			tables = append(tables, pattern.String())
+		}
 	}
 	return tables
 }
 
-// templatesFor reads a [DATABASE.TABLE] argument. It returns the templates of the rules that cover that table, or
+// templatesFor reads a [DATABASE.TABLE] argument. It returns the templates of the rules that read that table, or
 // that are written with that very glob, and with no argument all of them.
 func templatesFor(set *rules.Set, args []string, catalog *canal.Catalog) (templates []*rules.Template, _ error) {
 	if len(args) == 0 {
@@ -24,13 +27,16 @@ func templatesFor(set *rules.Set, args []string, catalog *canal.Catalog) (templa
 	}
 	pattern, _ := canal.ParsePattern(args[0])
 	named := catalog.Matching(pattern)
+	covers := func(tables canal.Pattern) bool {
+		return tables == pattern || slices.ContainsFunc(named, func(t *canal.Table) bool { return tables.Matches(t.Name, catalog.FoldCase) })
+	}
 	for _, rule := range set.List {
-		if rule.Tables == pattern || slices.ContainsFunc(named, func(t *canal.Table) bool { return rule.Tables.Matches(t.Name, catalog.FoldCase) }) {
+		if slices.ContainsFunc(rule.Reads(catalog), covers) {
 			templates = append(templates, rule.Templates...)
 		}
 	}
 	if len(templates) == 0 {
-		return nil, usageError{fmt.Errorf("no rule is for %s%s; fix: name a rule's table", args[0], suggest.Clause(args[0], ruleTables(set)))}
+		return nil, usageError{fmt.Errorf("no rule is for %s%s; fix: name a rule's table", args[0], suggest.Clause(args[0], ruleTables(set, catalog)))}
 	}
 	return templates, nil
 }

@@ -3,6 +3,7 @@ package keyrows
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/cachecanal/cachecanal/canal"
@@ -41,10 +42,22 @@ type Finder struct {
 	used    bool
 	// unindexed is nil until [Finder.ReadsWholeTables] has filled it.
 	unindexed map[*canal.Table]bool
+	// A query rule has parameters in place of tables, if it is planned.
+	parameters []parameter
+	planned    bool
 }
 
-// New returns a finder for the template's rows in these tables.
-func New(source *canal.Source, template *rules.Template, tables []*canal.Table) *Finder {
+// New returns a finder for the template's rows. A query rule's answers only [Finder.HaveRows].
+func New(source *canal.Source, template *rules.Template, catalog *canal.Catalog) *Finder {
+	if template.Rule.Parsed == nil {
+		return newFinder(source, template, template.Rule.TablesIn(catalog))
+	}
+	f := newFinder(source, template, nil)
+	f.addParameters(catalog)
+	return f
+}
+
+func newFinder(source *canal.Source, template *rules.Template, tables []*canal.Table) *Finder {
 	return &Finder{source: source, template: template, tables: tables, order: upTo(len(tables)), directory: &directory{samples: map[canal.TableName]*sample{}}}
 }
 
@@ -55,6 +68,10 @@ func (f *Finder) Inherit(earlier *Finder) { f.directory = earlier.directory }
 func (f *Finder) Fork() *Finder {
 	fork := *f
 	fork.order = slices.Clone(f.order)
+	fork.parameters = nil
+	for _, p := range f.parameters {
+		fork.parameters = append(fork.parameters, parameter{p.Fork(), p.place})
+	}
 	return &fork
 }
 
@@ -205,6 +222,12 @@ func (f *Finder) ReadsWholeTables(ctx context.Context) (bool, error) {
 		return len(f.unindexed) > 0, nil
 	}
 	unindexed := map[*canal.Table]bool{}
+	for _, p := range f.parameters {
+		if _, err := p.ReadsWholeTables(ctx); err != nil {
+			return false, err
+		}
+		maps.Copy(unindexed, p.unindexed)
+	}
 	for _, table := range f.tables {
 		columns := f.template.IndexableColumns(table)
 		if len(f.template.TracedColumns()) == 0 || table.Identifies(columns) {

@@ -49,7 +49,7 @@ func (r rig) finder(script, tables, template string) (f *keyrows.Finder, keys fu
 	catalog, err := r.source.Describe(r.Context(), set.Watches(nil))
 	require.NoError(r, err)
 	matcher := rules.NewMatcher(set.Templates, rules.Shapes{}.With(set, catalog))
-	f, queries = keyrows.New(r.source, set.Templates[0], catalog.Matching(rule.Tables)), new(0)
+	f, queries = keyrows.New(r.source, set.Templates[0], catalog), new(0)
 	f.OnAnswer = func() { *queries++ }
 	return f, func(texts ...string) (keys []keyrows.Key) {
 		for _, text := range texts {

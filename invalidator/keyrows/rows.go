@@ -17,8 +17,12 @@ func (f *Finder) Rows(ctx context.Context, table int, columns []string, keys []K
 	return s.byComparison(ctx, f.source.Fetch, s.readings)
 }
 
-// HaveRows reports for each key whether the server finds a row by its values. A table that is gone has none.
+// HaveRows reports for each key whether the server finds a row by its values. A table that is gone has none, nor
+// has a query that cannot be planned.
 func (f *Finder) HaveRows(ctx context.Context, keys []Key) ([]bool, error) {
+	if f.planned {
+		return f.haveParameters(ctx, keys)
+	}
 	have := make([]bool, len(keys))
 	err := f.EachTable(ctx, keys, func(key int) bool { return have[key] }, func(table int, which []int) error {
 		s := f.newSearch(table, keys, which, func(r reading, _ canal.Row) { have[r.key] = true })

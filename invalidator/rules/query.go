@@ -95,6 +95,17 @@ func (r *CompiledRule) TablesIn(catalog *canal.Catalog) []*canal.Table {
 	return nil
 }
 
+// Reads returns the tables and views that the rule reads, as far as the catalog shows. It may be nil.
+func (r *CompiledRule) Reads(catalog *canal.Catalog) (patterns []canal.Pattern) {
+	if r.Parsed == nil {
+		return []canal.Pattern{r.Tables}
+	}
+	for _, name := range r.Parsed.Tables(catalog) {
+		patterns = append(patterns, canal.Only(name))
+	}
+	return patterns
+}
+
 // Describer reads today's tables, as a [canal.Source] does.
 type Describer interface {
 	Describe(ctx context.Context, watches []canal.Watch) (*canal.Catalog, error)

@@ -21,11 +21,39 @@ func (t *Template) TracedColumns() (columns []string) {
 func (t *Template) traced() iter.Seq[*Placeholder] {
 	return func(yield func(*Placeholder) bool) {
 		for i := range t.Placeholders {
-			if p := &t.Placeholders[i]; !p.Hashed() && !yield(p) {
+			if p := &t.Placeholders[i]; p.isTraced() && !yield(p) {
 				return
 			}
 		}
 	}
+}
+
+func (p *Placeholder) isTraced() bool { return !p.free && !p.Hashed() }
+
+// Source is a traced placeholder of a query rule, as a template of its own for the column that it is equated with.
+type Source struct {
+	Template *Template
+	Table    *canal.Table
+	// Place is the placeholder's in the rule's template.
+	Place int
+}
+
+// Sources returns those of a query rule's template, and whether the query can be planned.
+func (t *Template) Sources(catalog *canal.Catalog) (sources []Source, planned bool) {
+	plan, err := t.Rule.Plan(catalog)
+	if err != nil {
+		return nil, false
+	}
+	for i, p := range t.Placeholders {
+		if !p.isTraced() {
+			continue
+		}
+		if source := plan.Sources[t.Rule.parameter(p.Column)]; source.Table != nil {
+			p.Column = source.Column.Name
+			sources = append(sources, Source{&Template{Rule: t.Rule, Placeholders: []Placeholder{p}}, source.Table, i})
+		}
+	}
+	return sources, true
 }
 
 // Lookup returns the look-up of a table's rows by the traced columns, with no values yet.
@@ -89,7 +117,7 @@ func appendValue(id []byte, state canal.ValueState, text []byte) []byte {
 // TracedValues returns the values of the template's [Template.TracedColumns].
 func (m Match) TracedValues() (values canal.Row) {
 	for i, p := range m.Template.Placeholders {
-		if !p.Hashed() {
+		if p.isTraced() {
 			values = append(values, m.Values[i])
 		}
 	}

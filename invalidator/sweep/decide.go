@@ -109,8 +109,8 @@ func (t *templateSweep) enqueue(ctx context.Context, b batch) {
 
 // decideAll empties the queue whatever fails, so that no scan waits for it for long.
 func (t *templateSweep) decideAll(ctx context.Context) {
-	t.tables, t.taken = t.walk.Catalog.Matching(t.template.Rule.Tables), map[string][]takenKey{}
-	t.finder = keyrows.New(t.walk.Source.Impatient(), t.template, t.tables)
+	t.tables, t.taken = t.template.Rule.TablesIn(t.walk.Catalog), map[string][]takenKey{}
+	t.finder = keyrows.New(t.walk.Source.Impatient(), t.template, t.walk.Catalog)
 	for b := range t.queue {
 		if err := t.examine(ctx, b); err != nil {
 			t.fail(b.master, err)

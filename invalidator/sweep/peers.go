@@ -57,7 +57,7 @@ type Owner struct {
 
 // announcement is what a pipeline says of itself.
 type announcement struct {
-	// Tables has, by template's outline, the rules' tables.
+	// Tables has, by template's outline, the rules' IDs, which for a table rule is its table.
 	Tables map[string][]string `json:"tables"`
 	// Family is as in a mark.
 	Family []string `json:"family"`
@@ -98,7 +98,7 @@ func (p *Peers) Sharing(ctx context.Context, template *rules.Template) (pipeline
 			continue
 		}
 		tables := other.Tables[template.Outline()]
-		if len(tables) > 0 && (!slices.Equal(tables, []string{template.Rule.Tables.String()}) || !canal.Related(other.Family, p.ownFamily(ctx))) {
+		if len(tables) > 0 && (!slices.Equal(tables, []string{template.Rule.ID()}) || !canal.Related(other.Family, p.ownFamily(ctx))) {
 			pipelines = append(pipelines, name)
 		}
 	}
@@ -198,7 +198,7 @@ func (p *Peers) Answer(
 	byOutline, own := map[string][]*rules.Template{}, announcement{Tables: map[string][]string{}}
 	for _, template := range templates {
 		outline := template.Outline()
-		byOutline[outline], own.Tables[outline] = append(byOutline[outline], template), append(own.Tables[outline], template.Rule.Tables.String())
+		byOutline[outline], own.Tables[outline] = append(byOutline[outline], template), append(own.Tables[outline], template.Rule.ID())
 	}
 	text, _ := json.Marshal(own)
 	unanswered := trouble.New(log, "cannot answer another pipeline's question; a shard may take this one's keys for its own",
@@ -258,12 +258,12 @@ func (p *Peers) replies(ctx context.Context, catalog *canal.Catalog, shapes rule
 	}
 	replies := make([]byte, len(question.Targets))
 	for _, template := range templates {
-		tables, matcher := catalog.Matching(template.Rule.Tables), rules.NewMatcher([]*rules.Template{template}, shapes)
+		tables, matcher := template.Rule.TablesIn(catalog), rules.NewMatcher([]*rules.Template{template}, shapes)
 		keys := make([]keyrows.Key, len(question.Targets))
 		for i, target := range question.Targets {
 			keys[i] = matcher.Match(string(target))
 		}
-		have, err := keyrows.New(p.source, template, tables).HaveRows(ctx, keys)
+		have, err := keyrows.New(p.source, template, catalog).HaveRows(ctx, keys)
 		if err != nil {
 			return nil, err
 		}

@@ -47,7 +47,7 @@ func (t *templateSweep) askDatabase(ctx context.Context, kind waitKind, ask func
 		// Each locked table would keep a turn for a second, so after the first they are not waited for.
 		if t.walk.sawLock.Load() && !t.probed {
 			t.probed = true
-			for _, table := range t.tables {
+			for _, table := range t.finder.Tables() {
 				if err := t.walk.Source.Impatient().CheckUnlocked(ctx, table); err != nil {
 					return err
 				}
@@ -108,12 +108,13 @@ func (t *templateSweep) explainSlow(kind waitKind) error {
 	what, fix := "the database to find rows of "+t.template.Rule.Name, "see what keeps the server busy, with an administrator's SHOW PROCESSLIST"
 	switch {
 	case kind == forValues:
-		what, fix = "its keys' values, or for its verify query", "make that query faster, if the rule has one"
+		what, fix = "its keys' values, or for a query that tells their shape", "make that query faster, if the rule has one"
 	case kind == forPeers:
 		what, fix = "another pipeline's answer", "start the daemon of each pipeline that has this template"
 	case t.readsWholeTables:
-		what = "a read of all " + t.template.Rule.Name
-		fix = "give it an index on " + strings.Join(t.template.TracedColumns(), ", ") + ", in a collation that ignores case if the key has lower or upper"
+		table, columns := t.finder.MissingIndex()
+		what = "a read of all " + table
+		fix = "give it an index on " + strings.Join(columns, ", ") + ", in a collation that ignores case if the key has lower or upper"
 	}
 	return fmt.Errorf("the sweep of %s waited %s for %s: %w; fix: %s", t.template.Text, (t.overtime + usualWait).Round(othersPoll), what, errSlow, fix)
 }

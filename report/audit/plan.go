@@ -75,7 +75,7 @@ func (a *Auditor) addPlan(ctx context.Context, template *rules.Template, catalog
 			return nil
 		}
 	}
-	p.finder = keyrows.New(a.Source, template, tables)
+	p.finder = keyrows.New(a.Source, template, catalog)
 	p.finder.OnAnswer = a.answered
 	for _, placeholder := range template.Placeholders {
 		if placeholder.LeavesCaseOpen(tables[0].Column(placeholder.Column)) {
