@@ -42,7 +42,7 @@ func (s *session) awaitVisible(ctx context.Context, batch *Batch) error {
 	defer func() { batch.VisibleAt = time.Now() }()
 	if c.mariaDB {
 		if batch.Through.Compare(s.visible) > 0 {
-			visible, err := s.awaitSnapshot(ctx, time.Time{}, batch.Through.Point)
+			visible, err := s.awaitGroups(ctx, time.Time{}, batch.Through.Point)
 			if err != nil {
 				return err
 			}
@@ -114,7 +114,7 @@ func (c *conn) awaitGTIDs(ctx context.Context, set string) error {
 	})
 }
 
-// awaitXACommits is for MariaDB, whose snapshot position passes an XA COMMIT early. An application may prepare the
+// awaitXACommits is for MariaDB, whose committed position passes an XA COMMIT early. An application may prepare the
 // same XID again at once, and take its time, so the wait has a limit.
 func (c *conn) awaitXACommits(ctx context.Context, xids []string) error {
 	if len(xids) == 0 {

@@ -42,7 +42,8 @@ type Value struct {
 // Row holds a value for each of a watch's Columns.
 type Row []Value
 
-// Change is one changed row or, under a foreign-key cascade, all the rows that refer to one parent.
+// Change is one changed row. Where a snapshot gave its values, it may be a row that did not change after all. Under a
+// cascade that no snapshot served, it stands for all the rows that refer to one parent.
 type Change struct {
 	// Watch is an index into the watches that were given to Follow.
 	Watch int `json:"watch"`
@@ -55,6 +56,10 @@ type Change struct {
 	Partial *Trace `json:"partial,omitempty"`
 	// Transaction is an index into the batch's Transactions.
 	Transaction int `json:"-"`
+	// Inexact says, for people, why no snapshot gave the values that a cascade or a partial row image left Unknown.
+	Inexact string `json:"inexact,omitempty"`
+
+	cascaded bool
 }
 
 // Trace tells which rows a change may have touched: those that are gone and, if Column is set, those that now
@@ -130,9 +135,12 @@ type Batch struct {
 
 	values []Value
 	text   []byte
+	notes  []note
 	// heldBytes is the size of the values that came with XA transactions.
 	heldBytes int
 	needs     barrierNeeds
+	// readTo is at or before the start of every transaction in later batches.
+	readTo Point
 }
 
 // The memory that one element takes, rounded up.
@@ -142,13 +150,16 @@ const (
 )
 
 func (b *Batch) size() int {
-	return (len(b.Changes)+len(b.Doubts))*changeBytes + len(b.values)*valueBytes + len(b.text) + b.heldBytes
+	return (len(b.Changes)+len(b.Doubts)+len(b.notes))*changeBytes + len(b.values)*valueBytes + len(b.text) + b.heldBytes
 }
 
-func (b *Batch) empty() bool { return len(b.Changes) == 0 && len(b.Doubts) == 0 && !b.Altered }
+func (b *Batch) empty() bool { return len(b.Changes)+len(b.Doubts)+len(b.notes) == 0 && !b.Altered }
 
 func (b *Batch) reset() {
-	*b = Batch{Changes: b.Changes[:0], Transactions: b.Transactions[:0], values: b.values[:0], text: b.text[:0]}
+	if b.size() > 2*maxBatchBytes {
+		*b = Batch{}
+	}
+	*b = Batch{Changes: b.Changes[:0], Transactions: b.Transactions[:0], values: b.values[:0], text: b.text[:0], notes: b.notes[:0]}
 }
 
 func (b *Batch) addDoubt(doubt Doubt) {

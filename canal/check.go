@@ -43,8 +43,8 @@ func (s *Source) Inspect(ctx context.Context, watches []Watch, known *Catalog) (
 			return nil, err
 		}
 		found := &Inspection{
-			FullRows:      strings.HasPrefix(settings.variables["binlog_row_image"], "FULL"),
-			LogsCascades:  settings.variables["innodb_native_foreign_keys"] == "OFF",
+			FullRows:      settings.fullRows(),
+			LogsCascades:  settings.logsCascades(),
 			LogsLabels:    settings.variables["binlog_row_metadata"] == "FULL",
 			KnowsTimeZone: c.zone != nil,
 			Remembered:    known != nil,

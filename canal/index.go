@@ -12,14 +12,19 @@ import (
 // that the optimizer may use. It asks the server each time, and not the [Catalog], which is as of a place in the
 // log: a look-up runs against today's table. A table that is gone has none.
 func (s *Source) Indexes(ctx context.Context, table TableName) ([][]string, error) {
-	// Each server has its own column for a hidden index, so all are selected.
-	parts, err := asRecords(readTexts(s.db.QueryContext(ctx, "SELECT * FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = ? "+
-		"AND TABLE_NAME = ? AND INDEX_TYPE = 'BTREE' ORDER BY INDEX_NAME, SEQ_IN_INDEX", table.Database, table.Table)))
+	indexes, err := indexesOn(ctx, s.db, table)
 	if isOutage(err) {
 		return nil, s.unreachable(err)
 	} else if err != nil {
 		return nil, fmt.Errorf("read the indexes of %s: %w", table, err)
 	}
+	return indexes, nil
+}
+
+func indexesOn(ctx context.Context, db querier, table TableName) ([][]string, error) {
+	// Each server has its own column for a hidden index, so all are selected.
+	parts, err := asRecords(readTexts(db.QueryContext(ctx, "SELECT * FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = ? "+
+		"AND TABLE_NAME = ? AND INDEX_TYPE = 'BTREE' ORDER BY INDEX_NAME, SEQ_IN_INDEX", table.Database, table.Table)))
 	var indexes [][]string
 	var prefix []string
 	for _, part := range parts {
@@ -32,7 +37,7 @@ func (s *Source) Indexes(ctx context.Context, table TableName) ([][]string, erro
 			indexes = append(indexes, prefix)
 		}
 	}
-	return indexes, nil
+	return indexes, err
 }
 
 // HasIndexOn reports whether a look-up by these columns can use an index today: one of them comes first in one.

@@ -2,6 +2,7 @@ package canal
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"math"
 	"regexp"
@@ -84,6 +85,17 @@ const rowsPerVisit = 2000
 func (s *Source) streamRows(
 	ctx context.Context, table *Table, names []string, distinct bool, clause string, zone *time.Location, visit func([]Row) error,
 ) error {
+	return s.streamRowsOn(ctx, s.db, table, names, distinct, clause, zone, visit)
+}
+
+// querier is a pool or one connection.
+type querier interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+func (s *Source) streamRowsOn(
+	ctx context.Context, db querier, table *Table, names []string, distinct bool, clause string, zone *time.Location, visit func([]Row) error,
+) error {
 	explain := func(err error) error {
 		if isOutage(err) {
 			return s.unreachable(err)
@@ -98,7 +110,7 @@ func (s *Source) streamRows(
 	if distinct {
 		list = "DISTINCT " + list
 	}
-	result, err := s.db.QueryContext(ctx, fmt.Sprintf("SELECT %s FROM %s %s", list, table.Name.Quoted(), clause))
+	result, err := db.QueryContext(ctx, fmt.Sprintf("SELECT %s FROM %s %s", list, table.Name.Quoted(), clause))
 	if err != nil {
 		return explain(err)
 	}

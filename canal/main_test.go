@@ -150,6 +150,14 @@ func (r *rig) column(statement string) (values []string) {
 	return values
 }
 
+func (r *rig) logEnd() canal.Point {
+	logs := r.query("SHOW BINARY LOGS")
+	end := canal.Point{File: string(logs[len(logs)-1][0].Text)}
+	_, err := fmt.Sscan(string(logs[len(logs)-1][1].Text), &end.Offset)
+	require.NoError(r.t, err)
+	return end
+}
+
 // has reports whether the server has a setting, and so the feature that came with it.
 func (r *rig) has(variable string) bool {
 	return len(r.query("SHOW VARIABLES LIKE '"+variable+"'")) > 0
@@ -205,12 +213,9 @@ func (f *follower) catchUp() (got seen) {
 	f.t.Helper()
 	ctx, stop := context.WithTimeout(f.t.Context(), servertest.Patience)
 	defer stop()
-	logs := f.query("SHOW BINARY LOGS")
-	end := canal.Point{File: string(logs[len(logs)-1][0].Text)}
-	_, err := fmt.Sscan(string(logs[len(logs)-1][1].Text), &end.Offset)
-	require.NoError(f.t, err)
+	end := f.logEnd()
 	var lost error
-	err = f.source.Follow(ctx, canal.Options{
+	err := f.source.Follow(ctx, canal.Options{
 		Watches: f.watches, From: f.state, ServerID: canal.NewServerID(),
 		OnConnection: func(err error) {
 			if err != nil {

@@ -91,9 +91,10 @@ func (t *tracker) applyWrite(s ddl.Statement) error {
 func (t *tracker) applyRewrite(s ddl.Statement) error {
 	tracked := slices.DeleteFunc(s.Tables, func(name TableName) bool { return !t.tracks(name) })
 	for _, name := range tracked {
-		// DDL does not cascade, but rows that were misread before it did.
+		// DDL does not cascade, but rows that were misread before it did. So may those that a snapshot gave: it reads
+		// whichever table has the name by then.
 		watches := t.watchesOf(name)
-		if t.catalog.Table(name) == nil || t.ahead[t.fold(name)] {
+		if table := t.catalog.Table(name); table == nil || t.ahead[t.fold(name)] || len(table.ForeignKeys) > 0 {
 			watches = t.affected(name)
 		}
 		t.doubtEach(watches, CauseDDL, s.Verb+" "+name.String())

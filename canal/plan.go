@@ -23,10 +23,14 @@ type binding struct {
 	watches []int
 	// blind is set when the rows cannot be read, so each event puts the watches in doubt.
 	blind bool
+	// layout is nil if the rows are never noted.
+	layout *layout
 }
 
 // decodes reports whether such rows are worth reading.
-func (b *binding) decodes(op wire.Operation) bool { return len(b.plans[op]) > 0 }
+func (b *binding) decodes(op wire.Operation) bool {
+	return len(b.plans[op]) > 0 || b.layout != nil && b.layout.linked()
+}
 
 // plan makes one change out of a logged row. Its indexes are of the logged table's columns.
 type plan struct {
@@ -117,6 +121,11 @@ func (b *binding) plan(tables *tableSet, table *Table) {
 
 // noteUses says which values of a large row have to be kept for the plans.
 func (b *binding) noteUses() {
+	if b.layout != nil {
+		for _, column := range b.layout.columns {
+			b.Fields[column.index].Use = wire.Decoded
+		}
+	}
 	for _, p := range slices.Concat(b.plans[:]...) {
 		for _, i := range p.ifChanged {
 			b.Fields[i].Use = max(b.Fields[i].Use, wire.Compared)

@@ -3,6 +3,7 @@ package canal
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cachecanal/cachecanal/internal/pause"
@@ -13,6 +14,8 @@ import (
 const (
 	// maxBatchBytes stops the reader until the handler takes the batch. Two batches exist at a time.
 	maxBatchBytes = 2 << 20
+	// maxLookAhead takes its place while the handler has to know what follows its batch.
+	maxLookAhead = 32 << 20
 	// maxSamples bounds what a long lag leaves waiting: about 20 minutes' worth.
 	maxSamples = 5000
 )
@@ -50,12 +53,16 @@ type queue struct {
 	asOf currency
 	// origins is as of read.
 	origins origins
+	// current is set while the handler is near enough to the log's end for a snapshot to serve.
+	current atomic.Bool
+	// room is the size at which the pending batch is full.
+	room int
 }
 
 func newQueue(state State, gtids gtid.Set) *queue {
 	return &queue{
 		ready: make(chan struct{}, 1), emptied: make(chan struct{}, 1),
-		pending: &Batch{}, state: state, gtids: gtids,
+		pending: &Batch{}, state: state, gtids: gtids, room: maxBatchBytes,
 	}
 }
 
@@ -63,7 +70,7 @@ func newQueue(state State, gtids gtid.Set) *queue {
 func (q *queue) awaitRoom(ctx context.Context) error {
 	for {
 		q.mu.Lock()
-		full := q.pending.size() >= maxBatchBytes
+		full := q.pending.size() >= q.room
 		q.mu.Unlock()
 		if !full {
 			return nil
@@ -83,7 +90,7 @@ func (q *queue) take(spare *Batch) *Batch {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	batch := q.pending
-	q.pending = spare
+	q.pending, q.room = spare, maxBatchBytes
 	pause.Wake(q.emptied)
 
 	batch.State = q.state
@@ -106,7 +113,25 @@ func (q *queue) take(spare *Batch) *Batch {
 		q.samples = q.samples[1:]
 	}
 	batch.ReadAsOf, batch.CompleteAsOf = q.asOf.read, q.asOf.complete
+	batch.readTo = q.read
+	q.current.Store(time.Since(q.asOf.read) < maxSnapshotAge)
 	return batch
+}
+
+// notesUpTo lets the reader go on as far as end, and returns the notes of the pending batch.
+func (q *queue) notesUpTo(ctx context.Context, deadline time.Time, end Point) (notes []note, _ error) {
+	err := poll(deadline, func() (bool, error) {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		if notes, q.room = q.pending.notes, maxLookAhead; q.read.Compare(end) >= 0 {
+			return true, nil
+		} else if q.pending.size() >= q.room {
+			return false, errStillWaiting
+		}
+		pause.Wake(q.emptied)
+		return false, ctx.Err()
+	})
+	return notes, err
 }
 
 func (q *queue) lastRead() Point {

@@ -39,6 +39,9 @@ type reader struct {
 	checkpointed string
 	origins      origins
 
+	// logsCascades and fullRows are from the server's global settings.
+	logsCascades, fullRows bool
+
 	txn        transaction
 	prepared   map[string]*prepared
 	watchesSum uint32
@@ -231,7 +234,15 @@ func (r *reader) readRows(kind replication.EventType, body []byte) error {
 	}
 	err = wire.ErrMalformed
 	if !table.blind {
-		err = r.add(func(batch *Batch) error { return r.rows.decode(batch, table, &event) })
+		r.updateScope()
+		r.rows.current = r.queue.current.Load()
+		err = r.add(func(batch *Batch) error {
+			if !table.needsRows(event.Operation(), &r.rows.noter) {
+				r.rows.skip(batch, table.layout)
+				return nil
+			}
+			return r.rows.decode(batch, table, &event)
+		})
 	}
 	if errors.Is(err, wire.ErrMalformed) {
 		r.tracker.doubtEach(table.watches, CauseLayout, "rows of "+table.name.String()+" do not fit its columns")

@@ -13,6 +13,9 @@ type rowDecoder struct {
 	rows wire.Rows
 	// sawUnknown is set when a value of the present change is Unknown.
 	sawUnknown bool
+	// sawOmitted is set when that is because the row image leaves it out.
+	sawOmitted bool
+	noter
 }
 
 // decode appends the changes of one event.
@@ -21,11 +24,17 @@ func (d *rowDecoder) decode(into *Batch, table *binding, event *wire.RowsEvent) 
 	defer rows.Close()
 	rows.Open(&table.TableMap, event)
 	for rows.Next() {
+		first := len(into.Changes)
 		for i := range table.plans[op] {
 			if p := &table.plans[op][i]; (rows.Cascades || !p.cascades) && d.applies(p) {
 				if err := d.emit(into, table, p, op); err != nil {
 					return err
 				}
+			}
+		}
+		if d.scope.partial || d.scope.cascades {
+			if err := d.note(into, table, op, first); err != nil {
+				return err
 			}
 		}
 	}
@@ -49,13 +58,19 @@ func (d *rowDecoder) applies(p *plan) bool {
 }
 
 func (d *rowDecoder) emit(into *Batch, table *binding, p *plan, op wire.Operation) (err error) {
-	change := Change{Watch: p.watch, Transaction: len(into.Transactions) - 1}
-	d.sawUnknown = false
+	change := Change{Watch: p.watch, Transaction: len(into.Transactions) - 1, cascaded: p.cascades}
+	d.sawUnknown, d.sawOmitted = false, false
 	if change.Before, err = d.row(into, table, p.before, op); err != nil {
 		return err
 	}
 	if change.After, err = d.row(into, table, p.after, op); err != nil {
 		return err
+	}
+	if d.sawOmitted {
+		d.expectPartial(into)
+	}
+	if d.sawOmitted || p.cascades && d.sawUnknown {
+		change.Inexact = errBehind.Error()
 	}
 	if p.cascades {
 		change.Cascade, err = d.trace(into, table, p, op)
@@ -105,17 +120,25 @@ func (d *rowDecoder) row(into *Batch, table *binding, picks []pick, op wire.Oper
 		}
 		value := Value{State: found.State}
 		if found.State == Known {
-			start := len(into.text)
-			text, ok, err := d.text.Append(into.text, &table.Fields[p.index], &p.Declared, d.rows.Bytes(found))
-			if err != nil {
+			var err error
+			if value, err = into.value(&d.text, &table.Fields[p.index], &p.Declared, d.rows.Bytes(found)); err != nil {
 				return nil, err
 			}
-			value.State = Unknown
-			if ok {
-				into.text, value = text, Value{State: Known, Text: text[start:len(text):len(text)]}
-			}
+		} else if found.State == Unknown && p.from != fromNowhere && p.Kind != KindOther {
+			d.sawOmitted = true
 		}
 		into.values, d.sawUnknown = append(into.values, value), d.sawUnknown || value.State == Unknown
 	}
 	return into.values[first:len(into.values):len(into.values)], nil
+}
+
+// value decodes a logged value into the batch's text.
+func (b *Batch) value(decoder *wire.TextDecoder, field *wire.Field, as *wire.Declared, logged []byte) (Value, error) {
+	start := len(b.text)
+	text, ok, err := decoder.Append(b.text, field, as, logged)
+	if !ok || err != nil {
+		return Value{}, err
+	}
+	b.text = text
+	return Value{State: Known, Text: text[start:len(text):len(text)]}, nil
 }

@@ -29,6 +29,8 @@ type session struct {
 	conn     *conn
 	settings settings
 	queue    *queue
+	// snapshots is idle until the reader asks for them.
+	snapshots *snapshots
 	// lockedOutSince is set while the address refuses our login. It may lead to another server, so from then on the
 	// end of this one's log proves nothing.
 	lockedOutSince atomic.Pointer[time.Time]
@@ -50,7 +52,7 @@ func (st *stream) runSession(ctx context.Context) error {
 		return err
 	}
 	defer c.close()
-	s := &session{stream: st, conn: c, looked: make(chan struct{})}
+	s := &session{stream: st, conn: c, looked: make(chan struct{}), snapshots: newSnapshots(c)}
 	if s.settings, err = c.settings(ctx); err != nil {
 		return err
 	}
@@ -80,6 +82,7 @@ func (st *stream) runSession(ctx context.Context) error {
 		st.options.OnConnection(nil)
 		group.Go(func() error { return s.sample(ctx) })
 		group.Go(func() error { return s.watchServer(ctx) })
+		group.Go(func() error { return s.snapshots.keep(ctx, s.queue.ready) })
 		return s.deliver(ctx)
 	})
 	return group.Wait()
@@ -93,8 +96,10 @@ func (s *session) newReader(ctx context.Context) (*reader, error) {
 	}
 	r := &reader{
 		ctx: ctx, conn: c, usesGTIDs: s.settings.usesGTIDs, inPlace: make(chan struct{}), clientCharsets: map[int]string{},
-		rows: rowDecoder{text: wire.TextDecoder{Zone: c.zone, Charsets: c.charsets(ctx)}},
+		rows:         rowDecoder{text: wire.TextDecoder{Zone: c.zone, Charsets: c.charsets(ctx)}},
+		logsCascades: s.settings.logsCascades(), fullRows: s.settings.fullRows(),
 	}
+	r.rows.noter = newNoter(r.rows.text.Charsets, &c.source.sawPartial, s.snapshots)
 	// A server with the same id may be the same one, moved. The log itself then tells, at the stored position.
 	if !state.IsZero() && lost == nil && identity(state.Position.Server).id() != c.identity.id() {
 		var err error
@@ -184,7 +189,8 @@ func (s *session) stateAtEnd(ctx context.Context) (state State, err error) {
 }
 
 func (s *session) deliver(ctx context.Context) error {
-	batch := &Batch{}
+	batch, completer := &Batch{}, &completer{session: s}
+	defer completer.close()
 	for {
 		select {
 		case <-s.queue.ready:
@@ -196,6 +202,7 @@ func (s *session) deliver(ctx context.Context) error {
 				return fmt.Errorf("wait for a commit to become visible: %w", err)
 			}
 		}
+		completer.complete(ctx, batch)
 		batch.Through.readFrom = s.conn.node
 		if err := s.options.Handle(ctx, batch); err != nil {
 			if ctx.Err() != nil {

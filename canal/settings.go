@@ -20,6 +20,10 @@ type settings struct {
 	problems []error
 }
 
+func (s settings) fullRows() bool { return strings.HasPrefix(s.variables["binlog_row_image"], "FULL") }
+
+func (s settings) logsCascades() bool { return s.variables["innodb_native_foreign_keys"] == "OFF" }
+
 // A fix that is SQL can be pasted whole: any words come after it, as a comment.
 
 func (c *conn) missingGrant(grant, purpose string) error {

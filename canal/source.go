@@ -55,6 +55,8 @@ type Source struct {
 	impatient     *Source
 	// joiners are idle connections for joins.
 	joiners chan *conn
+	// sawPartial is set once a row image has left out a column that is needed.
+	sawPartial atomic.Bool
 }
 
 // Open prepares a source. It does not connect yet.

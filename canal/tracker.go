@@ -34,8 +34,10 @@ type tracker struct {
 	bindings   map[uint64]*binding
 	// generation grows with each change that can outdate a binding.
 	generation int
-	code       *storedCode
-	rechecks   *rate.Limiter
+	// layouts are those of this generation.
+	layouts  map[TableName]*layout
+	code     *storedCode
+	rechecks *rate.Limiter
 	// unchecked has the tables whose recheck waits for its turn.
 	unchecked map[TableName]bool
 }
@@ -205,6 +207,9 @@ func (t *tracker) bind(b *binding, columns []byte) error {
 	}
 	logged.SizeOldFractions(table)
 	b.TableMap = *logged
+	if len(b.Fields) >= len(table.Columns) {
+		b.layout = t.layoutOf(table)
+	}
 	b.plan(&t.tableSet, table)
 	return nil
 }
@@ -281,7 +286,7 @@ func (t *tracker) replace(changed map[TableName]*Table) error {
 		}
 	}
 	// A statement maps all its tables before its first rows, so the bindings stay. They are just never reused.
-	t.generation++
+	t.generation, t.layouts = t.generation+1, nil
 	return t.noteLiveRead()
 }
 

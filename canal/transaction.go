@@ -46,6 +46,7 @@ func (r *reader) doubt(doubt Doubt) {
 	// Only cancellation fails this, and then the batch is never delivered.
 	_ = r.add(func(batch *Batch) error {
 		batch.addDoubt(doubt)
+		r.rows.noteGap(batch, errUnlogged)
 		return nil
 	})
 }
@@ -63,6 +64,11 @@ func (r *reader) add(fill func(*Batch) error) error {
 		defer r.boundHeld()
 		return fill(r.txn.held)
 	}
+	return r.addNow(fill)
+}
+
+// addNow adds to the pending batch.
+func (r *reader) addNow(fill func(*Batch) error) error {
 	q := r.queue
 	q.mu.Lock()
 	batch := q.pending
@@ -116,6 +122,7 @@ func (r *reader) publish() error {
 	if err := r.tracker.pass(r.at); err != nil {
 		return err
 	}
+	r.updateScope()
 	q := r.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()

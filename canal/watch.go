@@ -40,7 +40,7 @@ func (s *session) sample(ctx context.Context) error {
 		// Behind the end, knowing that a stretch is visible already saves its barriers and its second deletes.
 		if s.queue.lastRead().Compare(next.end) < 0 {
 			if s.conn.mariaDB {
-				_, err = s.awaitSnapshot(ctx, time.Now().Add(samplePeriod), next.end)
+				_, err = s.awaitGroups(ctx, time.Now().Add(samplePeriod), next.end)
 			} else {
 				err = s.awaitCommitting(ctx, time.Now().Add(samplePeriod/5), false)
 			}

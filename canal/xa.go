@@ -20,6 +20,10 @@ type prepared struct {
 	Changes []Change `json:"changes,omitempty"`
 	Doubts  []Doubt  `json:"doubts,omitempty"`
 	Size    int      `json:"size"`
+
+	// notes are not stored, and hold only within their scope.
+	notes []note
+	scope *scope
 }
 
 func (r *reader) watchesChecksum() uint32 {
@@ -39,6 +43,7 @@ func (r *reader) boundHeld() {
 			held.addDoubt(Doubt{change.Watch, CauseXA, "an XA transaction was too large to keep until its commit"})
 		}
 		*held = Batch{Doubts: held.Doubts}
+		r.rows.noteGap(held, errUnlogged)
 	}
 }
 
@@ -67,7 +72,7 @@ func (r *reader) prepareXA(body []byte) error {
 	}
 	held := r.txn.held
 	r.txn.held = nil
-	transaction := &prepared{r.watchesChecksum(), held.Changes, held.Doubts, held.size()}
+	transaction := &prepared{r.watchesChecksum(), held.Changes, held.Doubts, held.size(), held.notes, r.rows.scope}
 	if onePhase {
 		if err := r.release(xid, transaction); err != nil {
 			return err
@@ -86,6 +91,7 @@ func (r *reader) release(xid string, transaction *prepared) error {
 		transaction = &prepared{Doubts: []Doubt{{AllWatches, CauseXA, "an XA transaction committed whose rows were not read for these rules"}}}
 	}
 	return r.add(func(batch *Batch) error {
+		noted := r.rows.releaseNotes(batch, transaction)
 		for _, change := range transaction.Changes {
 			change.Transaction = len(batch.Transactions) - 1
 			batch.Changes = append(batch.Changes, change)
@@ -94,7 +100,7 @@ func (r *reader) release(xid string, transaction *prepared) error {
 			batch.addDoubt(doubt)
 		}
 		batch.heldBytes += transaction.Size
-		if len(transaction.Changes)+len(transaction.Doubts) > 0 {
+		if noted || len(transaction.Changes)+len(transaction.Doubts) > 0 {
 			batch.needs.xids = append(batch.needs.xids, xid)
 		}
 		return nil

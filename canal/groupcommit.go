@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// MariaDB commits in groups, in the log's order, and then moves its snapshot position to the group's end. At most
+// MariaDB commits in groups, in the log's order, and then moves Binlog_snapshot_position to the group's end. At most
 // two groups are in the log and not yet visible. But a new file and a checkpoint event move the position too, past
 // those groups, and a group that commits after a rotation puts its old offset under the new file's name. So the
 // position is believed only where a transaction ends, until that has happened past the file's last checkpoint event.
@@ -73,14 +73,14 @@ func (l *landmarks) confirm(position Point) bool {
 	return true
 }
 
-// awaitSnapshot waits, on MariaDB, for the log up to through, and returns a point before which all is visible.
-func (s *session) awaitSnapshot(ctx context.Context, deadline time.Time, through Point) (Point, error) {
+// awaitGroups waits, on MariaDB, for the log up to through, and returns a point before which all is visible.
+func (s *session) awaitGroups(ctx context.Context, deadline time.Time, through Point) (Point, error) {
 	began, firstGroups, quiet := time.Now(), int64(-1), 0
 	visible := through
 	var quietAt Point
 	err := poll(deadline, func() (bool, error) {
 		settled := s.queue.landmarks.settledFile()
-		position, err := s.conn.snapshotPosition(ctx)
+		position, err := s.conn.committedPosition(ctx)
 		passed, young := position.Compare(through) >= 0, time.Since(began) < ordinaryCommit
 		believed := func() bool { return passed && (position.File == settled || s.queue.landmarks.confirm(position)) }
 		if err != nil || believed() || !passed && young {
@@ -117,7 +117,7 @@ func (s *session) awaitSnapshot(ctx context.Context, deadline time.Time, through
 	return visible, err
 }
 
-func (c *conn) snapshotPosition(ctx context.Context) (Point, error) {
+func (c *conn) committedPosition(ctx context.Context) (Point, error) {
 	status, err := c.pairs(ctx, "SHOW STATUS LIKE 'binlog\\_snapshot\\_%'")
 	offset, _ := strconv.ParseUint(status["binlog_snapshot_position"], 10, 64)
 	return Point{status["binlog_snapshot_file"], offset}, err

@@ -1,0 +1,314 @@
+package canal
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cachecanal/cachecanal/canal/internal/schema"
+)
+
+// step is some rows of a table, and what happened to all of them.
+type step struct {
+	table *layout
+	rows  []image
+	// set has the new values, and omits the others. It is nil if the rows were deleted.
+	set image
+}
+
+// completeCascade replaces the changes that stand for the cascade of these logged rows. failure is why their
+// images may lack values.
+func (c *completer) completeCascade(notes []note, befores []image, failure error) {
+	n := &notes[0]
+	var standIns []*Change
+	for _, each := range notes {
+		for i := each.first; i < each.end; i++ {
+			if change := &c.batch.Changes[i]; change.cascaded {
+				standIns = append(standIns, change)
+			}
+		}
+	}
+	updated := n.updates()
+	if n.table.table.Versioned {
+		failure = errVersioned(n.table)
+	}
+	// The record needs to know of the rows that a cascade updates, and not of those that it deletes.
+	if len(updated) == 0 && !slices.ContainsFunc(standIns, func(c *Change) bool { return c.Inexact != "" }) {
+		return
+	}
+	added, err := len(c.added), failure
+	if err == nil {
+		err = c.cascade(n, befores)
+	}
+	for _, change := range standIns {
+		if err == nil {
+			change.Watch = replaced
+		} else if change.Inexact != "" {
+			change.Inexact = err.Error()
+		}
+	}
+	if err != nil {
+		c.added = c.added[:added]
+		for _, table := range updated {
+			c.record.lose(table, err)
+		}
+	}
+}
+
+// updates returns the tables in which the row's cascade may have updated rows.
+func (n *note) updates() []*layout {
+	if n.table.table.Versioned {
+		return append(n.table.updatedBy(true), n.table.updatedBy(false)...)
+	}
+	return n.table.updatedBy(n.after == nil)
+}
+
+// cascade follows the foreign keys from a logged row, a level at a time.
+func (c *completer) cascade(n *note, befores []image) error {
+	if err := c.takeSnapshot(n); err != nil {
+		return err
+	}
+	steps := []step{{n.table, befores, nil}}
+	if n.after != nil {
+		steps = nil
+		for _, before := range befores {
+			// The server passes on only the values that differ.
+			set := slices.Clone(n.after)
+			for i, value := range set {
+				if value.State != Unknown && value.State == before[i].State && bytes.Equal(value.Text, before[i].Text) {
+					set[i] = Value{State: omitted}
+				}
+			}
+			steps = append(steps, step{n.table, []image{before}, set})
+		}
+	}
+	type visit struct {
+		*link
+		set, tuple string
+	}
+	// Foreign keys can form a cycle.
+	visited := map[visit]bool{}
+	for ; len(steps) > 0; steps = steps[1:] {
+		from := steps[0]
+		for i := range from.table.links {
+			via := &from.table.links[i]
+			next, acts, err := via.follow(from)
+			if err != nil {
+				return err
+			} else if !acts {
+				continue
+			}
+			var tuples []Row
+			set := textOf(next.set)
+			for _, row := range from.rows {
+				tuple := valuesAt(row, via.parentSlots)
+				if key := (visit{via, set, textOf(tuple)}); !has(tuple, Null) && !visited[key] {
+					visited[key], tuples = true, append(tuples, tuple)
+				}
+			}
+			if next.rows, err = c.children(via, tuples); err != nil {
+				return err
+			} else if len(next.rows) > 0 {
+				if err := c.apply(next, via, n.transaction); err != nil {
+					return err
+				}
+				steps = append(steps, next)
+			}
+		}
+	}
+	return nil
+}
+
+// follow returns what the foreign key does to the children of a step's rows, if anything.
+func (l *link) follow(from step) (next step, acts bool, _ error) {
+	action := l.action(from.set == nil)
+	if action == "" || from.set != nil && !slices.ContainsFunc(valuesAt(from.set, l.parentSlots), func(v Value) bool { return v.State != omitted }) {
+		return next, false, nil
+	}
+	if next.table = l.child; slices.Contains(l.parentSlots, -1) || slices.Contains(l.childSlots, -1) {
+		return next, false, errNoText
+	}
+	copies := from.set != nil && action == schema.ActionCascade
+	for i, slot := range l.childSlots {
+		if !storedAlike(from.table.columns[l.parentSlots[i]].Column, l.child.columns[slot].Column, copies) {
+			return next, false, fmt.Errorf("the columns of the foreign key %s differ in type from those that they refer to", l.Name)
+		}
+	}
+	if from.set == nil && action == schema.ActionCascade {
+		return next, true, nil
+	}
+	next.set = l.child.blank(omitted)
+	for slot, column := range l.child.columns {
+		if column.Column.Generated {
+			next.set[slot] = Value{}
+		}
+	}
+	for i, slot := range l.childSlots {
+		if next.set[slot] = (Value{State: Null}); copies {
+			next.set[slot] = from.set[l.parentSlots[i]]
+		}
+	}
+	return next, true, nil
+}
+
+// storedAlike reports whether equal text means equal rows to InnoDB, which compares and copies what it stores.
+func storedAlike(parent, child *Column, copies bool) bool {
+	if parent.Kind() == KindText {
+		return child.Kind() == KindText && parent.Collation == child.Collation && (!copies || parent.Type == child.Type)
+	}
+	return parent.Type == child.Type && parent.Unsigned == child.Unsigned && parent.Scale == child.Scale &&
+		parent.Length == child.Length && slices.Equal(parent.Labels, child.Labels) &&
+		(parent.Kind() != KindDecimal || parent.Capacity == child.Capacity && parent.Zerofill == child.Zerofill)
+}
+
+// children returns the rows that may refer to any of these parents' values.
+func (c *completer) children(via *link, tuples []Row) ([]image, error) {
+	l := via.child
+	if len(tuples) == 0 {
+		return nil, nil
+	} else if err := c.record.gapAfter(c.snapshot, l); err != nil {
+		return nil, err
+	}
+	rows, err := c.readOld(l, via.childSlots, tuples)
+	if err != nil {
+		return nil, err
+	}
+	if l.identity != nil {
+		rows = slices.DeleteFunc(rows, func(row image) bool {
+			id, _ := l.id(row)
+			_, recorded := c.record.versions(l, id, c.snapshot.sees)
+			return recorded
+		})
+	}
+	recent, err := c.recentRows(l)
+	if err != nil {
+		return nil, err
+	}
+	recent, err = c.referring(via, recent, tuples)
+	return append(rows, recent...), err
+}
+
+// recentRows returns every version of the rows that have changed since the snapshot.
+func (c *completer) recentRows(l *layout) (rows []image, _ error) {
+	entries := c.record.of(l).after(c.snapshot.sees)
+	var partial []*entry
+	var lacking []image
+	for _, e := range entries {
+		if i := slices.IndexFunc(e.versions, func(row image) bool { return has(row, omitted) }); i >= 0 {
+			partial, lacking = append(partial, e), append(lacking, e.versions[i])
+		} else {
+			rows = append(rows, e.versions...)
+		}
+	}
+	if err := c.fetch(l, lacking); err != nil {
+		return nil, err
+	}
+	for _, e := range partial {
+		e.versions = c.filled(l, e.id, e.versions)
+		rows = append(rows, e.versions...)
+	}
+	return rows, nil
+}
+
+// referring keeps the rows whose foreign key may equal one of the tuples.
+func (c *completer) referring(via *link, rows []image, tuples []Row) ([]image, error) {
+	// Text that compares loosely is left to the server. Any other may have trailing spaces.
+	var loose []int
+	for i, slot := range via.childSlots {
+		if column := via.child.columns[slot]; column.Kind == KindText && column.Column.ComparesLoosely() {
+			loose = append(loose, i)
+		}
+	}
+	var key []byte
+	appendKey := func(i int, value Value) {
+		if !slices.Contains(loose, i) {
+			key = append(append(key, bytes.TrimRight(value.Text, " ")...), 0)
+		}
+	}
+	wanted := map[string]bool{}
+	for _, tuple := range tuples {
+		key = key[:0]
+		for i, value := range tuple {
+			appendKey(i, value)
+		}
+		wanted[string(key)] = true
+	}
+	var err error
+	rows = slices.DeleteFunc(rows, func(row image) bool {
+		key = key[:0]
+		for i, slot := range via.childSlots {
+			switch row[slot].State {
+			case Null:
+				return true
+			case Unknown:
+				err = errors.New("a row that changed just before has a foreign key that the log does not give")
+			}
+			appendKey(i, row[slot])
+		}
+		return !wanted[string(key)]
+	})
+	for _, i := range loose {
+		if err == nil {
+			rows, err = c.equalOnServer(via.child, via.childSlots[i], rows, tuples, i)
+		}
+	}
+	return rows, err
+}
+
+// apply makes the changes of a step, and records the rows that it updates.
+func (c *completer) apply(s step, via *link, transaction int) error {
+	l, trace := s.table, &Trace{Group: via.Columns}
+	for i, slot := range via.childSlots {
+		if s.set != nil && s.set[slot].State != omitted {
+			trace.Column, trace.Value = via.Columns[i], c.project(l, &layoutWatch{slots: []int{slot}}, s.set)[0]
+		}
+	}
+	if trace.Column != "" && trace.Value.State == Unknown {
+		return errNoText
+	}
+	for i := range l.watches {
+		watch := &l.watches[i]
+		if s.set != nil && !watch.notices(l.table, via.Columns) {
+			continue
+		}
+		for _, row := range s.rows {
+			change := Change{Watch: watch.index, Before: c.project(l, watch, row), Cascade: trace, Transaction: transaction}
+			if s.set != nil {
+				change.After = c.project(l, watch, overlaid(row, s.set))
+			}
+			if has(change.Before, Unknown) || has(change.After, Unknown) {
+				change.Inexact = errNoText.Error()
+			}
+			c.added = append(c.added, change)
+			if err := c.spend(0, changeBytes+2*valueBytes*len(watch.slots)); err != nil {
+				return err
+			}
+		}
+	}
+	for i := 0; s.set != nil && i < len(s.rows); i++ {
+		c.recordVersion(l, s.rows[i], overlaid(s.rows[i], s.set))
+	}
+	return nil
+}
+
+// recordVersion adds to what a row may be.
+func (c *completer) recordVersion(l *layout, old, row image) {
+	id, ok := l.id(row)
+	if !ok {
+		c.record.lose(l, errNoText)
+		return
+	}
+	versions, recorded := c.record.versions(l, id, 0)
+	if was, _ := l.id(old); !recorded && was == id {
+		versions = []image{old}
+	} else if !recorded && l.identity != nil {
+		// Unless the row did move here, the snapshot has what is here.
+		unchanged := l.blank(omitted)
+		for _, slot := range l.identity {
+			unchanged[slot] = row[slot]
+		}
+		versions = []image{unchanged}
+	}
+	c.record.put(l, id, append(versions, row))
+}

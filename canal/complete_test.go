@@ -1,0 +1,353 @@
+package canal_test
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/servertest"
+)
+
+// liveFollower reads the log as it is written, with a source of its own.
+type liveFollower struct {
+	*rig
+	// hold keeps the handler from returning.
+	hold sync.Mutex
+
+	mu      sync.Mutex
+	changes []shownChange
+	doubts  []canal.Doubt
+	at      canal.Point
+	current bool
+}
+
+type shownChange struct {
+	watch                  int
+	before, after, inexact string
+	start                  canal.Point
+}
+
+func (r *rig) followLive(watches ...canal.Watch) *liveFollower {
+	f := &liveFollower{rig: r}
+	ctx, stop := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	r.t.Cleanup(func() {
+		stop()
+		running.Wait()
+	})
+	running.Go(func() {
+		err := r.source.Follow(ctx, canal.Options{Watches: watches, ServerID: canal.NewServerID(), Handle: f.handle})
+		assert.ErrorIs(r.t, err, context.Canceled)
+	})
+	f.await("the stream is current", func() bool { return f.current })
+	f.take()
+	return f
+}
+
+func (f *liveFollower) handle(_ context.Context, batch *canal.Batch) error {
+	f.hold.Lock()
+	defer f.hold.Unlock()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, c := range batch.Changes {
+		f.changes = append(f.changes, shownChange{c.Watch, show(c.Before), show(c.After), c.Inexact, batch.Transactions[c.Transaction].Start})
+	}
+	f.doubts, f.at, f.current = append(f.doubts, batch.Doubts...), batch.State.Position.Point, !batch.ReadAsOf.IsZero()
+	return nil
+}
+
+func (f *liveFollower) await(what string, done func() bool) {
+	f.t.Helper()
+	require.Eventually(f.t, func() bool {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		return done()
+	}, servertest.Patience, time.Millisecond, what)
+}
+
+// take returns the changes up to the log's end that it has not returned before.
+func (f *liveFollower) take() (changes []shownChange) {
+	f.t.Helper()
+	end := f.logEnd()
+	f.await("the stream reaches the end", func() bool { return f.at.Compare(end) >= 0 })
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	changes, f.changes = f.changes, nil
+	return changes
+}
+
+// run returns the changes that statements make, in order of their text.
+func (f *liveFollower) run(statements string) (shown []string) {
+	f.t.Helper()
+	f.exec(statements)
+	for _, c := range f.take() {
+		shown = append(shown, c.before+">"+c.after)
+	}
+	slices.Sort(shown)
+	return slices.Compact(shown)
+}
+
+// warmUp repeats statements until a snapshot serves them.
+func (f *liveFollower) warmUp(statements string) {
+	f.t.Helper()
+	for began := time.Now(); strings.Contains(fmt.Sprint(f.run(statements)), "?"); time.Sleep(10 * time.Millisecond) {
+		require.Less(f.t, time.Since(began), servertest.Patience, "no snapshot serves")
+	}
+}
+
+// openSnapshots counts the server's read views. The test itself has none.
+func (r *rig) openSnapshots() int {
+	status := r.query("SHOW ENGINE INNODB STATUS")[0][2].Text
+	count, err := strconv.Atoi(string(regexp.MustCompile(`(\d+) read views open`).FindSubmatch(status)[1]))
+	require.NoError(r.t, err)
+	return count
+}
+
+func (r *rig) skipIfCascadesAreLogged() {
+	if r.has("innodb_native_foreign_keys") {
+		r.t.Skip("the server logs cascades")
+	}
+}
+
+const (
+	usersAndOrders = `CREATE TABLE users (id INT PRIMARY KEY, code INT, n INT DEFAULT 7);
+		CREATE TABLE orders (id INT PRIMARY KEY, user_id INT, FOREIGN KEY (user_id) REFERENCES users (id) ON DELETE CASCADE ON UPDATE CASCADE)`
+	oneCascade = "INSERT INTO users (id) VALUES (0); INSERT INTO orders VALUES (0, 0); DELETE FROM users WHERE id = 0"
+)
+
+func TestNoSnapshotIsOpenWhereNoWatchNeedsOne(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.exec(usersAndOrders)
+		f := r.followLive(watch("shop.users", "id", "code"), watch("shop.orders", "user_id"))
+		assert.Equal(r.t, []string{"0,NULL>", "0>", ">0", ">0,NULL"}, f.run(oneCascade))
+		for range 20 {
+			f.run("INSERT INTO users (id) VALUES (1); DELETE FROM users")
+			require.Zero(r.t, r.openSnapshots())
+		}
+	})
+}
+
+func TestASnapshotGivesWayToDDL(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.skipIfCascadesAreLogged()
+		r.exec(usersAndOrders + "; SET lock_wait_timeout = 2")
+		f := r.followLive(watch("shop.orders", "id"))
+		f.warmUp(oneCascade)
+		require.Positive(r.t, r.openSnapshots())
+		r.exec("ALTER TABLE orders COMMENT 'after a cascade'")
+
+		// With the handler stuck and the log moving on, the snapshot that has read the table has no successor.
+		f.warmUp(oneCascade)
+		f.hold.Lock()
+		r.exec(oneCascade + ";" + oneCascade + "; ALTER TABLE orders COMMENT 'behind'")
+		f.hold.Unlock()
+		f.warmUp(oneCascade)
+	})
+}
+
+func TestTheFirstPartialImagesAreCompletedFromTodaysRows(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.exec(usersAndOrders + "; INSERT INTO users VALUES (1, 10, 0), (2, 20, 0), (3, 30, 0)")
+		f := r.followLive(watch("shop.users", "code"))
+		assert.Equal(r.t, []string{"10>10", "20>20", "20>21"}, f.run(`SET binlog_row_image = MINIMAL; UPDATE users SET n = 1 WHERE id < 3;
+			SET binlog_row_image = FULL; UPDATE users SET code = 21 WHERE id = 2; SET binlog_row_image = MINIMAL`))
+		f.warmUp("UPDATE users SET code = code + 1 WHERE id = 3")
+		assert.Equal(r.t, []string{"10>11", "11>", ">NULL"},
+			f.run("UPDATE users SET code = 11 WHERE id = 1; DELETE FROM users WHERE id = 1; INSERT INTO users (id) VALUES (4)"))
+	})
+}
+
+func TestWhatNoSnapshotServesSaysWhy(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.skipIfCascadesAreLogged()
+		r.exec(usersAndOrders + `; CREATE TABLE old (id INT PRIMARY KEY, code INT) ENGINE = MyISAM; INSERT INTO old VALUES (1, 1);
+			CREATE TABLE digits (d INT); INSERT INTO digits VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9)`)
+		f := r.followLive(watch("shop.orders", "id"), watch("shop.old", "code"))
+		why := func(statements string) string {
+			r.exec(statements)
+			changes := f.take()
+			return changes[len(changes)-1].inexact
+		}
+		r.exec("SET binlog_row_image = MINIMAL")
+		assert.Contains(r.t, why("UPDATE old SET code = 2"), "first partial row image")
+		f.warmUp(oneCascade)
+		assert.Equal(r.t, "shop.old is not an InnoDB table", why("UPDATE old SET code = 3"))
+
+		// The rows are not logged, to spare the time.
+		r.exec(`SET sql_log_bin = 0; INSERT INTO users (id) VALUES (1); INSERT INTO orders
+			SELECT ROW_NUMBER() OVER (), 1 FROM digits a, digits b, digits c, digits d, digits e, digits f LIMIT 200001; SET sql_log_bin = 1`)
+		r.exec("ALTER TABLE orders COMMENT 'full'")
+		f.warmUp(oneCascade)
+		assert.Regexp(r.t, "more than (200000 rows|2s)|catching up", why("DELETE FROM users"))
+	})
+}
+
+// tangle is a schema with every shape of foreign key, whose actions are chosen by the seed.
+func tangle(random *rand.Rand) string {
+	actions := func() string {
+		either := []string{"CASCADE", "CASCADE", "SET NULL"}
+		return fmt.Sprintf("ON DELETE %s ON UPDATE %s", either[random.IntN(3)], either[random.IntN(3)])
+	}
+	const code = "code VARCHAR(5) CHARSET utf8mb4 COLLATE utf8mb4_general_ci"
+	return `CREATE TABLE a (id INT PRIMARY KEY, ` + code + ` UNIQUE, d_id INT, n INT DEFAULT 5);
+		CREATE TABLE b (id INT PRIMARY KEY, a_id INT, ` + code + `, b_id INT, n INT DEFAULT 5,
+			FOREIGN KEY (a_id) REFERENCES a (id) ` + actions() + `, FOREIGN KEY (code) REFERENCES a (code) ` + actions() + `,
+			FOREIGN KEY (b_id) REFERENCES b (id) ` + actions() + `);
+		CREATE TABLE c (a_id INT, id INT, b_id INT, n INT DEFAULT 5, PRIMARY KEY (a_id, id),
+			FOREIGN KEY (a_id) REFERENCES a (id) ON DELETE CASCADE ON UPDATE CASCADE, FOREIGN KEY (b_id) REFERENCES b (id) ` + actions() + `);
+		CREATE TABLE d (id INT PRIMARY KEY, a_id INT, c_id INT, n TEXT,
+			FOREIGN KEY (a_id, c_id) REFERENCES c (a_id, id) ` + actions() + `, FOREIGN KEY (a_id) REFERENCES a (id) ` + actions() + `);
+		CREATE TABLE e (id INT, d_id INT, n INT DEFAULT 5, FOREIGN KEY (d_id) REFERENCES d (id) ` + actions() + `);
+		ALTER TABLE a ADD FOREIGN KEY (d_id) REFERENCES d (id) ` + actions()
+}
+
+var tangleColumns = map[string][]string{
+	"a": {"id", "code", "d_id", "n"}, "b": {"id", "a_id", "code", "b_id", "n"}, "c": {"a_id", "id", "b_id", "n"},
+	"d": {"id", "a_id", "c_id", "n"}, "e": {"id", "d_id", "n"},
+}
+
+// randomWrite may break a constraint, and then changes nothing.
+func randomWrite(random *rand.Rand, mayOmit bool) string {
+	table := string(rune('a' + random.IntN(5)))
+	columns := tangleColumns[table]
+	value := func(column string) string {
+		switch {
+		case column == "id" || column == "n":
+			return fmt.Sprint(random.IntN(6))
+		case random.IntN(6) == 0:
+			return "NULL"
+		case column == "code":
+			return []string{"'e'", "'É'", "'E '", "'o'", "'O'", "'u'", "'x'"}[random.IntN(7)]
+		}
+		parent := map[string]string{"a_id": "a", "b_id": "b", "c_id": "c", "d_id": "d"}[column]
+		return fmt.Sprintf("(SELECT id FROM (SELECT id FROM %s ORDER BY id < %d, id LIMIT 1) p)", parent, random.IntN(6))
+	}
+	where := fmt.Sprintf(" WHERE id %s %d", []string{"=", "=", "=", ">"}[random.IntN(4)], random.IntN(6))
+	switch column := columns[random.IntN(len(columns))]; random.IntN(12) {
+	case 0:
+		return "DELETE FROM " + table + where
+	case 1:
+		return "UPDATE " + table + " SET id = id + 1" + where + " ORDER BY id DESC"
+	case 2, 3, 4, 5:
+		return "UPDATE " + table + " SET " + column + " = " + value(column) + where
+	}
+	var set []string
+	for _, column := range columns {
+		if column == "id" || !mayOmit || random.IntN(8) > 0 {
+			set = append(set, column+" = "+value(column))
+		}
+	}
+	return []string{"INSERT", "INSERT", "INSERT", "REPLACE"}[random.IntN(4)] + " INTO " + table + " SET " + strings.Join(set, ", ")
+}
+
+// covers reports whether a change's row, in which ? stands for any value, is the row.
+func covers(shown, row string) bool {
+	return shown != "" && slices.EqualFunc(strings.Split(shown, ","), strings.Split(row, ","), func(a, b string) bool { return a == b || a == "?" })
+}
+
+// Each row that a transaction took away or brought must be among its changes. In a calm run, none of those may lack a
+// value. A rough one has what can make a snapshot useless.
+func TestRandomCascadesAndPartialImages(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		for seed := range *seeds {
+			r.run(fmt.Sprint("seed ", seed), func(r *rig) { runTangle(r, rand.New(rand.NewPCG(seed, 6)), seed%2 == 1) })
+		}
+	})
+}
+
+func runTangle(r *rig, random *rand.Rand, rough bool) {
+	r.exec("SET NAMES utf8mb4;" + tangle(random))
+	// The tables in between need not be watched.
+	tables := slices.DeleteFunc(slices.Sorted(maps.Keys(tangleColumns)), func(name string) bool { return name < "d" && random.IntN(4) == 0 })
+	var watches []canal.Watch
+	for _, name := range tables {
+		watches = append(watches, watch("shop."+name, tangleColumns[name]...))
+	}
+	f := r.followLive(watches...)
+	if !rough {
+		f.warmUp("SET binlog_row_image = MINIMAL; INSERT INTO d VALUES (9, NULL, NULL, 1); DELETE FROM d")
+		f.warmUp("INSERT INTO d VALUES (9, NULL, NULL, 1); INSERT INTO e VALUES (9, 9, 1); DELETE FROM d; DELETE FROM e")
+	}
+	contents := func() (rows []map[string]int) {
+		for i, name := range tables {
+			rows = append(rows, map[string]int{})
+			for _, row := range r.query("SELECT * FROM " + name) {
+				rows[i][show(row)]++
+			}
+		}
+		return rows
+	}
+	type commit struct {
+		statements []string
+		end        canal.Point
+		rows       []map[string]int
+	}
+	last, whole := commit{end: r.logEnd(), rows: contents()}, 0
+	for range 25 {
+		lagging := random.IntN(2) == 0
+		if lagging {
+			f.hold.Lock()
+		}
+		var commits []commit
+		for range 1 + random.IntN(8) {
+			statements := []string{"SET binlog_row_image = " + []string{"FULL", "MINIMAL", "NOBLOB"}[random.IntN(3)], "BEGIN"}
+			end := []string{"COMMIT"}
+			if random.IntN(8) == 0 {
+				statements[1], end = "XA START 'x'", []string{"XA END 'x'", "XA PREPARE 'x'", "XA COMMIT 'x'"}
+			} else if rough && random.IntN(30) == 0 {
+				statements[1] = []string{"ALTER TABLE d FORCE", "ALTER TABLE b COMMENT 'b'", "FLUSH TABLES"}[random.IntN(3)]
+			}
+			for range 1 + random.IntN(5) {
+				statements = append(statements, randomWrite(random, rough))
+			}
+			statements = append(statements, end...)
+			for _, statement := range statements {
+				_, _ = r.session.ExecContext(r.t.Context(), statement)
+			}
+			commits = append(commits, commit{statements, r.logEnd(), contents()})
+		}
+		if lagging {
+			f.hold.Unlock()
+		}
+		changes := f.take()
+		for _, now := range commits {
+			own := slices.DeleteFunc(slices.Clone(changes), func(c shownChange) bool {
+				return c.start.Compare(last.end) < 0 || c.start.Compare(now.end) >= 0
+			})
+			for i, name := range tables {
+				check := func(more, fewer map[string]int, side func(shownChange) string) {
+					for row, count := range more {
+						found := slices.ContainsFunc(own, func(c shownChange) bool { return c.watch == i && covers(side(c), row) })
+						require.True(r.t, found || count <= fewer[row], "%s of %s is not in %v, of %q", row, name, own, now.statements)
+					}
+				}
+				check(last.rows[i], now.rows[i], func(c shownChange) string { return c.before })
+				check(now.rows[i], last.rows[i], func(c shownChange) string { return c.after })
+			}
+			for _, c := range own {
+				if !strings.Contains(c.before+c.after, "?") {
+					whole++
+				} else {
+					require.True(r.t, rough && c.inexact != "", "%v, of %q", c, now.statements)
+				}
+			}
+			last = now
+		}
+	}
+	assert.Greater(r.t, whole, 20)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	assert.Len(r.t, f.doubts, 1, "only the first start is in doubt")
+}
