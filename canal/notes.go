@@ -104,7 +104,8 @@ func (s *tableSet) hasBlindCascade() bool {
 func (s *tableSet) watchesBeyondIdentity() bool {
 	for _, watch := range s.watches {
 		for _, table := range s.catalog.Matching(watch.Tables) {
-			if slices.ContainsFunc(watch.Columns, func(name string) bool { return !text.ContainsFold(identityOf(table), name) }) {
+			identity := identityOf(table)
+			if identity != nil && slices.ContainsFunc(watch.Columns, func(name string) bool { return !text.ContainsFold(identity, name) }) {
 				return true
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"io"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -66,6 +67,7 @@ func newTestReader(t testing.TB) *reader {
 	r := &reader{ctx: t.Context(), conn: &conn{}, queue: newQueue(State{}, gtids)}
 	r.tracker = newTracker(r.ctx, r.conn, nil, &Catalog{})
 	r.tracker.doubt, r.tracker.altered = r.doubt, r.altered
+	r.rows.noter = newNoter(nil, new(atomic.Bool), &snapshots{})
 	return r
 }
 

@@ -43,6 +43,13 @@ func shardWorld(t *testing.T, shopOrders, eastOrders string, tags ...string) (*w
 	return w, east
 }
 
+// sqlWhileStopped leaves a cascade with no snapshot, so that it sweeps.
+func (w *world) sqlWhileStopped(statement string) {
+	require.Zero(w.t, w.daemon.Stop())
+	w.sql(statement)
+	w.daemon.Start()
+}
+
 func TestShardsLeaveEachOthersKeysAlone(t *testing.T) {
 	w, east := shardWorld(t, "(10,1),(11,2)", "(20,1),(21,2)", "cluster")
 	w.fill(`SELECT 'order:11', '{"user_id":2}' UNION SELECT 'order:20', '{"user_id":1}' UNION SELECT 'order:99', '{"user_id":1}'`)
@@ -53,7 +60,7 @@ func TestShardsLeaveEachOthersKeysAlone(t *testing.T) {
 
 	w.goes("order:10", "order:99", "items:10")
 	w.stays("order:11", "order:20", "order:21", "items:11", "items:20")
-	w.sql("DELETE FROM users WHERE id=1")
+	w.sqlWhileStopped("DELETE FROM users WHERE id=1")
 	w.expect()
 
 	// With no word from the other shard, the report vouches for nothing and a sweep takes more.
@@ -63,7 +70,7 @@ func TestShardsLeaveEachOthersKeysAlone(t *testing.T) {
 	require.Contains(t, output, "the pipeline east, which has the same template, did not say")
 	w.note(w.doomed, []string{"order:20"})
 	w.goes("order:11")
-	w.sql("DELETE FROM users WHERE id=2")
+	w.sqlWhileStopped("DELETE FROM users WHERE id=2")
 	w.expect()
 
 	w.fill(`SELECT 'order:20', '{"user_id":1}'`)
@@ -74,14 +81,14 @@ func TestShardsLeaveEachOthersKeysAlone(t *testing.T) {
 func TestAKeyThatTwoDatabasesFeedIsNotTakenForAShards(t *testing.T) {
 	w, east := shardWorld(t, "(10,1),(11,2)", "(10,1),(11,2)")
 	w.goes("order:10")
-	w.sql("DELETE FROM users WHERE id=1")
+	w.sqlWhileStopped("DELETE FROM users WHERE id=1")
 	w.expect()
 
 	// With no row left here, only the columns tell.
 	w.sql("ALTER TABLE east.orders ADD shipped INT NOT NULL")
 	east.AwaitLog("cause=ddl")
 	w.goes("order:11")
-	w.sql("DELETE FROM users WHERE id=2")
+	w.sqlWhileStopped("DELETE FROM users WHERE id=2")
 	w.expect()
 }
 

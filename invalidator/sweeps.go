@@ -16,6 +16,11 @@ import (
 func (l *loop) sweep(sweeps rules.Sweeps) core.Event {
 	templates := sweeps.Templates()
 	l.Logger.Debug("sweeping", "keys", listTemplates(templates), "cause", sweeps[templates[0]].Cause, "detail", sweeps[templates[0]].Detail)
+	for _, template := range templates {
+		if request := sweeps[template]; request.Overflowed {
+			l.Logger.Warn("too many rows changed for a sweep to spare the others", "keys", template.Text, "cause", request.Cause, "detail", request.Detail)
+		}
+	}
 	began, deleted, schema := time.Now(), 0, l.schema.Load()
 	pass := sweep.Pass{
 		Cache: l.Cache, Source: l.Source, Catalog: schema.catalog, Shapes: schema.shapes, Dropped: schema.dropped,

@@ -208,7 +208,7 @@ func (r *Review) add(template *Template, tables []*canal.Table, found *canal.Ins
 					"fix: SET GLOBAL binlog_row_metadata=FULL; -- and put that in the server's configuration too", template.Text, p.Column)
 			}
 			if !found.FullRows && (len(table.UniqueKeys) == 0 || !text.ContainsFold(table.UniqueKeys[0], p.Column)) {
-				r.note("%s: binlog_row_image is not FULL, so updates and deletes may come without %s, and sweep; "+
+				r.note("%s: binlog_row_image is not FULL, so the daemon reads %s from a snapshot, and sweeps when it is catching up; "+
 					"fix: SET GLOBAL binlog_row_image=FULL; -- and put that in the server's configuration too", template.Text, p.Column)
 			}
 		}
@@ -237,7 +237,8 @@ func (r *Review) addCascade(template *Template, table *canal.Table, key canal.Fo
 	if exact {
 		from = "the parents of " + from
 	}
-	r.note("%s: the foreign key %s on %s changes rows without logging them; a cascade from %s sweeps %s",
+	r.note("%s: the foreign key %s on %s changes rows without logging them, so the daemon reads them from a snapshot; "+
+		"when it is catching up, a cascade from %s sweeps %s",
 		template.Text, key.Name, table.Name, from, what)
 }
 

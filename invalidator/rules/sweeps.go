@@ -3,6 +3,7 @@ package rules
 import (
 	"cmp"
 	"encoding/hex"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -30,6 +31,8 @@ type Sweep struct {
 	Detail string      `json:"detail"`
 	// Selective sweeps spare a key whose row still exists, unless the row has a value that is in Suspects.
 	Selective bool `json:"selective,omitempty"`
+	// Overflowed is set if it would be selective, but had too many suspects.
+	Overflowed bool `json:"overflowed,omitempty"`
 	// Grouped is set when all the rows behind any one key were touched alike, so a key need not name just one.
 	Grouped bool `json:"grouped,omitempty"`
 	// Suspects holds, by column, values in hexadecimal, and "null".
@@ -89,6 +92,9 @@ func (s *Sweeps) addChange(template *Template, change *canal.Change) {
 	if change.Cascade != nil {
 		sweep = &Sweep{Cause: CauseCascade, Detail: "a foreign key changed rows of " + template.Rule.Name}
 	}
+	if change.Inexact != "" {
+		sweep.Detail += ", and no snapshot served: " + change.Inexact
+	}
 	if trace := cmp.Or(change.Cascade, change.Partial); trace != nil {
 		sweep.Selective, sweep.Grouped = true, template.tracesAll(trace.Group)
 		if trace.Column != "" {
@@ -120,7 +126,7 @@ func (s *Sweep) Absorb(other *Sweep) {
 	})
 	// The cause is that of the request that takes the most keys with no row.
 	if !other.IsFirst() && (s.IsFirst() || s.Selective && !other.Selective) {
-		s.Cause, s.Detail = other.Cause, other.Detail
+		s.Cause, s.Detail, s.Overflowed = other.Cause, other.Detail, other.Overflowed
 	}
 	s.Selective = s.Selective && other.Selective
 	s.Encodings = slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.Encodings, other.Encodings))))
@@ -133,7 +139,10 @@ func (s *Sweep) Absorb(other *Sweep) {
 			s.Suspects[column] = map[string]bool{}
 		}
 		maps.Copy(s.Suspects[column], values)
-		s.Selective = s.Selective && len(s.Suspects[column]) <= maxSuspects
+		if s.Selective && len(s.Suspects[column]) > maxSuspects {
+			s.Selective, s.Overflowed = false, true
+			s.Detail += fmt.Sprintf("; it takes every key, as more than %d rows are in question", maxSuspects)
+		}
 	}
 	if !s.Selective {
 		s.Suspects = nil
