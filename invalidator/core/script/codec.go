@@ -38,6 +38,19 @@ const defaultServer, defaultFile = "db", "binlog.1"
 type codec struct {
 	origin time.Time
 	rules  *rules.Set
+	// routes has those that have been read, since the core tells them apart by their addresses.
+	routes map[routeKey]*rules.Route
+}
+
+// routeKey is all that a script says of a route.
+type routeKey struct {
+	rule *rules.CompiledRule
+	hops int
+	way  string
+}
+
+func newCodec(origin time.Time, set *rules.Set) codec {
+	return codec{origin, set, map[routeKey]*rules.Route{}}
 }
 
 var (
@@ -146,6 +159,10 @@ func (c codec) shortForm(value any) (short node, ok bool) {
 		return word(reasons[v]), true
 	case *rules.Template:
 		return word(c.templateName(v)), true
+	case *rules.Route:
+		if v != nil {
+			return word(strings.TrimSuffix(fmt.Sprintf("%s/%d/%s", c.templateName(v.Rule.Templates[0]), v.Hops, v.Way), "/")), true
+		}
 	case target.Target:
 		switch v.Kind {
 		case target.HashField:
@@ -184,7 +201,7 @@ func (c codec) templateName(t *rules.Template) string {
 	return t.Text
 }
 
-var progressForm = regexp.MustCompile(`^(?:([^/{]*)/(.*):)?(\d+)$`)
+var progressForm = regexp.MustCompile(`(?s)^(?:([^/{]*)/(.*):)?(\d+)$`)
 
 func parseProgress(text string) (p canal.Progress, err error) {
 	parts := progressForm.FindStringSubmatch(text)
@@ -210,12 +227,9 @@ func (c codec) decode(n node, v reflect.Value) error {
 		}
 		return c.decode(n, reflect.ValueOf(&to.Position).Elem())
 	case **rules.Template:
-		i := slices.IndexFunc(c.rules.Templates, func(t *rules.Template) bool { return c.templateName(t) == n.word })
-		if i < 0 {
-			return fmt.Errorf("no rule has the template %q", n.word)
-		}
-		*to = c.rules.Templates[i]
-		return nil
+		return c.decodeTemplate(n.word, to)
+	case **rules.Route:
+		return c.decodeRoute(n.word, to)
 	}
 	switch kind := v.Kind(); {
 	case kind == reflect.Pointer:
@@ -239,6 +253,38 @@ func (c codec) decode(n node, v reflect.Value) error {
 		return c.decodeStruct(n, v)
 	}
 	return fmt.Errorf("%s is no %s", n, v.Type())
+}
+
+func (c codec) decodeTemplate(name string, to **rules.Template) error {
+	i := slices.IndexFunc(c.rules.Templates, func(t *rules.Template) bool { return c.templateName(t) == name })
+	if i < 0 {
+		return fmt.Errorf("no rule has the template %q", name)
+	}
+	*to = c.rules.Templates[i]
+	return nil
+}
+
+var routeForm = regexp.MustCompile(`^(.*?)/(\d{1,3})(?:/(.*))?$`)
+
+func (c codec) decodeRoute(text string, to **rules.Route) error {
+	parts := routeForm.FindStringSubmatch(text)
+	if parts == nil {
+		return fmt.Errorf("%q is no route; fix: write TEMPLATE/HOPS", text)
+	}
+	var template *rules.Template
+	if err := c.decodeTemplate(parts[1], &template); err != nil {
+		return err
+	}
+	hops, _ := strconv.Atoi(parts[2]) // The form allows only digits.
+	*to = c.route(routeKey{template.Rule, hops, parts[3]})
+	return nil
+}
+
+func (c codec) route(key routeKey) *rules.Route {
+	if c.routes[key] == nil {
+		c.routes[key] = &rules.Route{Rule: key.rule, Hops: key.hops, Way: key.way}
+	}
+	return c.routes[key]
 }
 
 func (c codec) decodeTarget(n node, to *target.Target) error {
@@ -324,6 +370,10 @@ func (c codec) decodeWord(text string, v reflect.Value) (err error) {
 		to.Progress, err = parseProgress(text)
 	case *canal.Progress:
 		*to, err = parseProgress(text)
+	case *canal.Point:
+		var p canal.Progress
+		p, err = parseProgress("/" + text)
+		*to = p.Point
 	case encoding.TextUnmarshaler:
 		err = to.UnmarshalText([]byte(text))
 	default:

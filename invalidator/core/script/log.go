@@ -57,13 +57,24 @@ func (w *world) commit(c commit) error {
 			}
 		}
 		c.Targets = numbered
+		for i, l := range c.LookUps {
+			c.LookUps[i].Starts = nil
+			for _, start := range l.Starts {
+				for n := range c.Numbered {
+					c.LookUps[i].Starts = append(c.LookUps[i].Starts, start+strconv.Itoa(n+1))
+				}
+			}
+		}
+	}
+	if c.Plans == nil {
+		c.Plans = w.log[len(w.log)-1].Plans
 	}
 	w.log = append(w.log, c)
 	return nil
 }
 
 func (w *world) purge(p struct{ State canal.State }) error {
-	w.log = []commit{{Batch: core.Batch{State: w.nextState(p.State)}}}
+	w.log = []commit{{Batch: core.Batch{State: w.nextState(p.State), Plans: w.log[len(w.log)-1].Plans}}}
 	return nil
 }
 
@@ -80,7 +91,7 @@ func (r *runner) nextBatch() (batch core.Batch, ok bool) {
 	if !r.isStreaming() || read == last && r.now.Before(s.idleDue) {
 		return batch, false
 	}
-	batch.State = r.log[last].State
+	batch.State, batch.Plans = r.log[last].State, r.log[last].Plans
 	switch {
 	case s.at.IsZero():
 		batch.Doubts = []canal.Doubt{{Cause: canal.CauseFirstStart}}
@@ -106,9 +117,23 @@ func (r *runner) nextBatch() (batch core.Batch, ok bool) {
 		sweeps.Merge(rules.FullSweeps(r.rules.Templates, doubt.Cause, doubt.Detail))
 	}
 	batch.Stream, batch.Through, batch.Sweeps, batch.Targets = s.number, batch.State.Position.Progress, sweeps, slices.Clone(batch.Targets)
+	batch.LookUps = r.underTodaysRules(batch.LookUps)
 	batch.VisibleAt = cmp.Or(batch.VisibleAt, r.now)
 	batch.CompleteAsOf, batch.ReadAsOf = cmp.Or(batch.CompleteAsOf, s.completeAsOf), cmp.Or(batch.ReadAsOf, s.completeAsOf)
 	return batch, true
+}
+
+// underTodaysRules gives look-ups the routes of the running core's rules, which a start may have replaced.
+func (r *runner) underTodaysRules(logged []rules.LookUp) (lookUps []rules.LookUp) {
+	for _, l := range logged {
+		for _, rule := range r.rules.List {
+			if rule.Templates[0].ID() == l.Route.Rule.Templates[0].ID() {
+				l.Route = r.route(routeKey{rule, l.Route.Hops, l.Route.Way})
+				lookUps = append(lookUps, l)
+			}
+		}
+	}
+	return lookUps
 }
 
 // allShapes takes each column for an integer, unless a commit has given its shape.

@@ -55,31 +55,44 @@ func (r *runner) printAction(action core.Action, held bool) {
 			return
 		}
 	}
+	var gist any = action
 	switch a := action.(type) {
 	case core.Save:
-		action = core.Save{Checkpoint: checkpointGist(a.Checkpoint)}
+		gist = core.Save{Checkpoint: checkpointGist(a.Checkpoint)}
 	case core.WriteMark:
 		a.Mark = markGist(a.Mark)
-		action = a
+		gist = a
 	case core.Follow:
-		action = core.Follow{From: a.From}
+		gist = core.Follow{From: a.From}
 	case core.Delete:
-		a.ID, a.Targets = id, fewTargets(a.Targets)
-		action = a
+		a.ID, a.Targets = id, few(a.Targets, target.Key)
+		gist = a
 	case core.Publish:
-		a.ID, a.Targets = id, fewTargets(a.Targets)
-		action = a
+		a.ID, a.Targets = id, few(a.Targets, target.Key)
+		gist = a
+	case core.LookUp:
+		gist = lookUp{id, a.LookUp.Route, few(a.LookUp.Starts, func(text string) string { return text })}
+	case core.NextPage:
+		gist = core.NextPage{ID: id}
 	case core.Sweep:
-		action = core.Sweep{Sweeps: withoutDetails(a.Sweeps)}
+		gist = core.Sweep{Sweeps: withoutDetails(a.Sweeps)}
 	}
-	r.output = append(r.output, outputLine{r.now.Sub(r.origin).String(), r.format(action)})
+	r.output = append(r.output, outputLine{r.now.Sub(r.origin).String(), r.format(gist)})
 }
 
-func fewTargets(targets []target.Target) []target.Target {
-	if len(targets) <= maxShown {
-		return targets
+// lookUp is the gist of a [core.LookUp].
+type lookUp struct {
+	ID     core.ID
+	Route  *rules.Route
+	Starts []string
+}
+
+// few cuts a long list down to its first item, and one that is made from a count of the rest.
+func few[T any](list []T, item func(text string) T) []T {
+	if len(list) <= maxShown {
+		return list
 	}
-	return []target.Target{targets[0], target.Key(fmt.Sprintf("and %d more", len(targets)-1))}
+	return []T{list[0], item(fmt.Sprintf("and %d more", len(list)-1))}
 }
 
 func withoutDetails[K comparable](sweeps map[K]*rules.Sweep) (gist map[K]*rules.Sweep) {
@@ -102,7 +115,7 @@ func markGist(m core.Mark) core.Mark {
 func checkpointGist(c *core.Checkpoint) *core.Checkpoint {
 	return &core.Checkpoint{
 		Source: c.Source, Sweeps: withoutDetails(c.Sweeps), Queued: c.Queued, QueuedFor: c.QueuedFor, Twins: c.Twins,
-		OwedToReplicas: c.OwedToReplicas, NewToReplicas: c.NewToReplicas,
+		OwedToReplicas: c.OwedToReplicas, NewToReplicas: c.NewToReplicas, Unsettled: c.Unsettled,
 	}
 }
 

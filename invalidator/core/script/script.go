@@ -8,7 +8,8 @@
 //
 // An event or an action is its type's name and then its fields that are not zero, as in
 // `visited addr=a err="connection refused"`. A list is in [], and a struct or a map in (). A time counts from the
-// script's start. A position is SERVER/FILE:OFFSET, or an offset in db/binlog.1.
+// script's start. A position is SERVER/FILE:OFFSET, or an offset in db/binlog.1. A route is TEMPLATE/HOPS, or
+// TEMPLATE/HOPS/WAY, for the rule that has the template. Any rule will do, since the core never reads a query.
 //
 // The runner answers each action at once, as healthy servers would, and prints those that are not routine. An action
 // that comes often under one line is printed once, with a count. The commands:
@@ -19,7 +20,8 @@
 //	running           begins with a daemon that started a while ago, and is ready.
 //	crash             ends the core. With lose-checkpoint, that goes too.
 //	wait DURATION     lets time pass.
-//	commit FIELDS     adds a core.Batch to the log, 100 bytes on. numbered=N makes N targets of each.
+//	commit FIELDS     adds a core.Batch to the log, 100 bytes on. numbered=N makes N of each target and
+//	                  start. Its plans hold for the later ones too.
 //	purge             loses the log. It goes on 100 bytes later, or at state=POSITION.
 //	always EVENT      answers so from now on, for the event's addr or for all. A failure with no targets takes all.
 //	hold EVENT        leaves such answers to the script. One with no id answers the oldest action.
@@ -71,7 +73,7 @@ type runner struct {
 // Run runs a script, and returns it with the output that each line gave. So a script passes if it comes back unchanged.
 func Run(script string) (string, error) {
 	origin := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
-	r := &runner{codec: codec{origin, rules.NewSet()}, world: newWorld(), now: origin}
+	r := &runner{codec: newCodec(origin, rules.NewSet()), world: newWorld(), now: origin}
 	var text strings.Builder
 	for i, line := range strings.Split(strings.TrimSuffix(script, "\n"), "\n") {
 		if strings.HasPrefix(line, indent) {

@@ -27,7 +27,7 @@ func testCodec(t *testing.T) codec {
 		{Table: "shop.profiles", Keys: []string{"user:{id}"}},
 	}}
 	require.NoError(t, r.compileRules())
-	return codec{time.Unix(1_900_000_000, 123).UTC(), r.rules}
+	return newCodec(time.Unix(1_900_000_000, 123).UTC(), r.rules)
 }
 
 func TestEveryEventAndActionHasALine(t *testing.T) {
@@ -66,6 +66,8 @@ func fill(c codec, random *rand.Rand, v reflect.Value) {
 		*to = slog.LevelWarn
 	case **rules.Template:
 		*to = c.rules.Templates[random.IntN(len(c.rules.Templates))]
+	case **rules.Route:
+		*to = c.route(routeKey{c.rules.List[random.IntN(len(c.rules.List))], random.IntN(4), []string{"", "a, then b"}[random.IntN(2)]})
 	case *target.Target:
 		*to = []target.Target{target.Key(text()), target.Tag(text()), target.Field(text(), text())}[random.IntN(3)]
 	case *canal.State:
@@ -182,6 +184,7 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		"commit sweeps=(user:{id})":      "fix: write NAME=VALUE",
 		"commit sweeps=(nobody:{id}=())": "no rule has the template",
 		"always delete reason=whim":      "is none of",
+		"commit look-ups=[(route=x)]":    "is no route",
 		"show all":                       "fix: name checkpoint",
 		"wait long":                      "invalid duration",
 		"@soon tick":                     "invalid duration",

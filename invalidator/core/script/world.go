@@ -84,6 +84,8 @@ func blankAnswer(action core.Action) core.Event {
 		return core.Connection{}
 	case core.Delete:
 		return core.Deleted{}
+	case core.LookUp, core.NextPage:
+		return core.LookedUp{}
 	case core.Publish:
 		return core.Published{}
 	case core.CheckQueue:
@@ -164,6 +166,9 @@ func (r *runner) answer(i int, answer core.Event) core.Event {
 	switch e := answer.(type) {
 	case core.Deleted:
 		return deleted(action.(core.Delete), e)
+	case core.LookedUp:
+		e.ID = id
+		return e
 	case core.Published:
 		e.ID = id
 		return e
