@@ -1,6 +1,15 @@
 package query
 
-import "github.com/cachecanal/cachecanal/canal"
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pingcap/tidb/pkg/parser/ast"
+
+	"github.com/cachecanal/cachecanal/canal"
+)
 
 // Plan says how each changed row leads to the parameters of the results that it can affect. It is never modified.
 type Plan struct {
@@ -11,6 +20,10 @@ type Plan struct {
 	Routes []*Route
 	// Notes are for people: that the result depends on the time, or that an index is missing.
 	Notes []string
+	// Volatile is set if the result can change with no change to a row: it depends on the time, or on chance.
+	Volatile bool
+
+	parameters []Parameter
 }
 
 // Source is a column that a parameter is equated with.
@@ -49,11 +62,132 @@ type Bind struct {
 	Column    string
 }
 
-// Explain describes the plan in plain words: a line for each route, starting with its table.
-func (p *Plan) Explain() []string { return nil }
+// Indexed reports whether rows of the table can be found by these columns without a scan.
+type Indexed func(table canal.TableName, columns []string) bool
 
-// Way names the route's hops in a few words, as in "items by product_id, orders by id". It is empty if there are none.
-func (r *Route) Way() string { return "" }
+// MissingTableError is wrapped by the error for a name that is neither a table nor a view of the catalog.
+type MissingTableError struct {
+	Table canal.TableName
+}
 
-// Fingerprint is the same for two plans only if they treat every row alike.
-func (p *Plan) Fingerprint() string { return "" }
+func (e *MissingTableError) Error() string {
+	return fmt.Sprintf("reads %s, which is no table or view that the account can see; fix: correct the name, or GRANT SELECT ON %s TO the account",
+		e.Table, e.Table.Quoted())
+}
+
+// planner is the state of one call of Plan.
+type planner struct {
+	*Plan
+	catalog *canal.Catalog
+	indexed Indexed
+	// err is the first error. It starts with a verb.
+	err error
+
+	current     Statement
+	tree        *tree
+	definitions map[*ast.CommonTableExpression]*definition
+	// starred has the uses that a * selects from.
+	starred       map[*use]bool
+	effects       []useEffect
+	timed, random []string
+	// unjudged has the conditions of which nothing is known.
+	unjudged []ast.ExprNode
+
+	// These count what has been made or done.
+	columns, sources, nodes, work int
+}
+
+// useEffect says what holds whenever a row has an effect on the result through one use of its table.
+type useEffect struct {
+	use    *use
+	effect formula
+}
+
+func newPlanner(q *Query, catalog *canal.Catalog, indexed Indexed) *planner {
+	return &planner{
+		Plan:    &Plan{Sources: make([]Source, len(q.Parameters)), parameters: q.Parameters},
+		catalog: catalog, indexed: indexed,
+		definitions: map[*ast.CommonTableExpression]*definition{}, starred: map[*use]bool{},
+	}
+}
+
+func (p *planner) fail(err error) {
+	if p.err == nil {
+		p.err = err
+	}
+}
+
+func (p *planner) note(format string, arguments ...any) {
+	p.Notes = appendNew(p.Notes, fmt.Sprintf(format, arguments...))
+}
+
+// Plan plans the query for these tables. A nil indexed takes every look-up to have an index. The error says what the
+// tables lack or what cannot be seen into, with the fix. The same input gives the same plan.
+func (q *Query) Plan(catalog *canal.Catalog, indexed Indexed) (*Plan, error) {
+	p := newPlanner(q, catalog, indexed)
+	for i, statement := range q.Statements {
+		tree, problems := parse(statement.Text, q.Database)
+		if p.fail(errors.Join(problems...)); p.err == nil {
+			p.current = statement
+			result := p.statement(tree)
+			need(result.columns()...)
+			if p.err == nil {
+				result.under(always)
+			}
+		}
+		if p.err != nil {
+			return nil, inStatement(i, len(q.Statements), p.err)
+		}
+	}
+	var routes []*Route
+	for _, e := range p.effects {
+		routes = append(routes, p.routes(e)...)
+	}
+	if p.Routes = p.closed(routes); len(p.Routes) > maxRoutes {
+		return nil, fmt.Errorf("the query has over %d ways from a row to its keys; fix: split the rule, or leave out some ORs", maxRoutes)
+	}
+	for _, route := range p.Routes {
+		for _, step := range route.steps() {
+			for _, bind := range step.Binds {
+				p.offerSource(bind.Parameter, Source{step.Table, step.Table.Column(bind.Column)})
+			}
+		}
+	}
+	p.addNotes()
+	return p.Plan, nil
+}
+
+// offerSource takes the first column for a parameter, and then any that says more of which values there are.
+func (p *planner) offerSource(parameter int, offer Source) {
+	rank := func(s Source) int {
+		if !hasText(s.Column) {
+			return 0
+		} else if s.Table.Identifies([]string{s.Column.Name}) {
+			return 2
+		}
+		return 1
+	}
+	if !p.parameters[parameter].Free && rank(offer) > rank(p.Sources[parameter]) {
+		p.Sources[parameter] = offer
+	}
+}
+
+func (p *planner) addNotes() {
+	p.Volatile = len(p.timed)+len(p.random) > 0
+	if len(p.timed) > 0 {
+		p.note("the result depends on the time, through %s, and no row changes when time passes; fix: give the keys a TTL", strings.Join(p.timed, " and "))
+	}
+	if len(p.random) > 0 {
+		p.note("the result depends on chance, through %s, so a key keeps one outcome until a row changes", strings.Join(p.random, " and "))
+	}
+	for i, parameter := range p.parameters {
+		if !parameter.Free && p.Sources[i].Table == nil {
+			p.note("{%s} is equated only with a computed value, or with a column whose values have no certain text, so it stands for any text", parameter.Name)
+		}
+	}
+	if p.work > maxWork {
+		p.note("the query is too intricate to find every look-up, so more keys are deleted; fix: split it into simpler SELECTs")
+	}
+}
+
+func (r *Route) steps() []Step { return slices.Concat([]Step{r.Start}, r.Hops) }

@@ -1,11 +1,38 @@
 // Package query works out, from the SQL that a cached value is made from, which values of its parameters a changed
 // row can affect. It does no I/O.
+//
+// For each use of a table it builds a formula that holds whenever a row of that use has an effect on the result
+// (relation.go, predicate.go). Each alternative of the formula gives a route (route.go). Leaving a fact out of a
+// formula only ever deletes more, and that is what is done with all that is not understood.
 package query
 
 import (
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/text"
+)
+
+// The limits of one rule, past which it is refused.
+const (
+	maxBytes      = 64 << 10 // of a statement or a view
+	maxStatements = 64
+	maxParameters = 32
+	maxDepth      = 500     // of a syntax tree
+	maxSources    = 256     // uses of tables, views and subqueries, with views and CTEs written out
+	maxNodes      = 200_000 // parts of expressions, likewise
+	maxRoutes     = 512
+)
+
+// The limits past which a plan narrows less.
+const (
+	maxAlternatives = 16  // of a formula
+	maxFacts        = 512 // of an alternative
+	maxHops         = 8
+	maxWork         = 5_000_000 // steps in the search for routes
 )
 
 // Query is the SELECT statements of one rule. It can be shared between goroutines.
@@ -15,13 +42,21 @@ type Query struct {
 	Statements []Statement
 	// Parameters has each placeholder once, in the order of first use. Names are compared in any letter case.
 	Parameters []Parameter
+
+	tables []canal.TableName
 }
 
 // Statement is one SELECT, ready to be run.
 type Statement struct {
-	// Text has a ? for each placeholder, and Parameters the index of each ?'s parameter.
+	// Text has a ? for each placeholder, and Parameters the index of each ?'s parameter. It has no comments, and
+	// takes no locks.
 	Text       string
 	Parameters []int
+	// Limited and Ordered are set if its result has a LIMIT, and an ORDER BY.
+	Limited, Ordered bool
+
+	// offsets has the place of each ? in Text.
+	offsets []int
 }
 
 // Parameter is a placeholder of a query.
@@ -35,18 +70,82 @@ type Parameter struct {
 
 // Parse parses a rule's statements. Its error has all that can be told without the database, each with its fix.
 func Parse(database string, statements []string) (*Query, error) {
-	return nil, errors.New("query rules are not planned yet")
+	if len(statements) == 0 || len(statements) > maxStatements {
+		return nil, fmt.Errorf("the query has %s; fix: give it 1 to %d", text.Count(len(statements), "statement"), maxStatements)
+	}
+	q := &Query{Database: database}
+	var problems []error
+	for i, sql := range statements {
+		for _, err := range q.add(sql) {
+			problems = append(problems, inStatement(i, len(statements), err))
+		}
+	}
+	if len(q.Parameters) > maxParameters {
+		problems = append(problems, fmt.Errorf("the query has %d placeholders; fix: use at most %d", len(q.Parameters), maxParameters))
+	} else if len(problems) == 0 && len(q.tables) == 0 {
+		problems = append(problems, errors.New("the query reads no table; fix: give the SELECT that the cached value is made from"))
+	}
+	if len(problems) > 0 {
+		return nil, errors.Join(problems...)
+	}
+	return q, nil
+}
+
+// inStatement gives the subject to an error that starts with a verb.
+func inStatement(i, of int, err error) error {
+	if of == 1 {
+		return fmt.Errorf("the query %w", err)
+	}
+	return fmt.Errorf("query %d %w", i+1, err)
+}
+
+func (q *Query) add(sql string) []error {
+	marked, err := mark(sql)
+	if err != nil {
+		return []error{err}
+	}
+	tree, problems := parse(marked.text, q.Database)
+	if tree == nil && marked.foreign != "" {
+		return []error{foreignPlaceholder(marked.foreign)}
+	} else if len(problems) > 0 {
+		return problems
+	}
+	statement := Statement{Text: marked.text, offsets: marked.offsets, Limited: tree.limited, Ordered: tree.ordered}
+	for i, name := range marked.names {
+		at := slices.IndexFunc(q.Parameters, func(p Parameter) bool { return strings.EqualFold(p.Name, name) })
+		if at < 0 {
+			at = len(q.Parameters)
+			q.Parameters = append(q.Parameters, Parameter{Name: name, Free: true})
+		}
+		p := &q.Parameters[at]
+		p.Free = p.Free && !tree.equated[marked.offsets[i]]
+		p.Count = p.Count || tree.counts[marked.offsets[i]]
+		statement.Parameters = append(statement.Parameters, at)
+	}
+	q.Statements = append(q.Statements, statement)
+	q.tables = appendNew(q.tables, tree.tables...)
+	return nil
 }
 
 // Tables returns the tables and views that the statements name and, as far as the catalog has those views, what they
 // read in turn. The catalog may be nil.
-func (q *Query) Tables(catalog *canal.Catalog) []canal.TableName { return nil }
+func (q *Query) Tables(catalog *canal.Catalog) []canal.TableName {
+	names := slices.Clone(q.tables)
+	for i := 0; catalog != nil && i < min(len(names), maxSources); i++ {
+		if definition, ok := catalog.View(names[i]); ok {
+			if tree, _ := parse(definition, names[i].Database); tree != nil {
+				names = appendNew(names, tree.tables...)
+			}
+		}
+	}
+	return names
+}
 
-// Indexed reports whether rows of the table can be found by these columns without a scan.
-type Indexed func(table canal.TableName, columns []string) bool
-
-// Plan plans the query for these tables. A nil indexed takes every look-up to have an index. The error says what the
-// tables lack or what cannot be seen into, with the fix. The same input gives the same plan.
-func (q *Query) Plan(catalog *canal.Catalog, indexed Indexed) (*Plan, error) {
-	return nil, errors.New("query rules are not planned yet")
+func appendNew[T comparable](list []T, more ...T) []T {
+	for _, item := range more {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
 }

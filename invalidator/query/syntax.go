@@ -1,0 +1,285 @@
+package query
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pingcap/tidb/pkg/parser"
+	"github.com/pingcap/tidb/pkg/parser/ast"
+	"github.com/pingcap/tidb/pkg/parser/opcode"
+	driver "github.com/pingcap/tidb/pkg/parser/test_driver"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/text"
+)
+
+var (
+	errTooLong   = fmt.Errorf("is longer than %s bytes; fix: shorten it, as by leaving out conditions, which only deletes more", text.Number(maxBytes))
+	errTooDeep   = fmt.Errorf("is nested more than %d deep; fix: simplify it, as with IN for a chain of ORs", maxDepth)
+	errNotSelect = errors.New("is not a SELECT; fix: give the SELECT that the cached value is made from")
+
+	syntaxErrorPlace = regexp.MustCompile(`(?s)near "(.{0,40}).*"`)
+	systemDatabases  = []string{"information_schema", "performance_schema", "mysql", "sys"}
+)
+
+// tree is a parsed SELECT, and what can be told of it without the database. Walking its nodes writes to them, so it is
+// for one goroutine.
+type tree struct {
+	root     ast.Node
+	database string
+	tables   []canal.TableName
+	// ctes has the CTE that a name stands for, if any.
+	ctes map[*ast.TableName]*ast.CommonTableExpression
+	// equated and counts have the offsets of the placeholders that are equated with a column, and of those in a LIMIT.
+	equated, counts  map[int]bool
+	limited, ordered bool
+	// timed and random have the functions that make its result change by itself.
+	timed, random []string
+}
+
+// parse returns no tree for what is not a SELECT. Each problem starts with a verb.
+func parse(sql, database string) (_ *tree, problems []error) {
+	root, err := parseSelect(sql)
+	if err != nil {
+		return nil, []error{err}
+	}
+	in := inspector{tree: &tree{
+		root: root, database: database,
+		ctes: map[*ast.TableName]*ast.CommonTableExpression{}, equated: map[int]bool{}, counts: map[int]bool{},
+	}}
+	root.Accept(&in)
+	_, order, limit := clauses(root)
+	in.ordered, in.limited = order != nil, limit != nil
+	return in.tree, in.problems
+}
+
+func parseSelect(sql string) (_ ast.Node, err error) {
+	if len(sql) > maxBytes {
+		return nil, errTooLong
+	}
+	defer func() {
+		// The parser's driver panics at a number of more than 81 digits.
+		if recover() != nil {
+			err = errors.New("has a constant that cannot be parsed; fix: put very long numbers in quotes")
+		}
+	}()
+	statements, _, err := parser.New().ParseSQL(sql)
+	if err != nil {
+		place := ": " + text.Key(err.Error())
+		if match := syntaxErrorPlace.FindStringSubmatch(err.Error()); match != nil && match[1] == "" {
+			place = " at its end"
+		} else if match != nil {
+			place = fmt.Sprintf(" near %q", match[1])
+		}
+		return nil, fmt.Errorf("cannot be parsed%s; fix: correct it or, if the server takes it, write a simpler SELECT that reads the same rows and columns", place)
+	} else if len(statements) > 1 {
+		return nil, errors.New("has several statements in one text; fix: make query a list, with one SELECT in each item")
+	} else if len(statements) == 1 {
+		switch statements[0].(type) {
+		case *ast.SelectStmt, *ast.SetOprStmt:
+			return statements[0], nil
+		}
+	}
+	return nil, errNotSelect
+}
+
+// clauses returns the clauses that every kind of query can have.
+func clauses(node ast.Node) (*ast.WithClause, *ast.OrderByClause, *ast.Limit) {
+	switch n := node.(type) {
+	case *ast.SelectStmt:
+		return n.With, n.OrderBy, n.Limit
+	case *ast.SetOprStmt:
+		return n.With, n.OrderBy, n.Limit
+	case *ast.SetOprSelectList:
+		return n.With, n.OrderBy, n.Limit
+	}
+	return nil, nil, nil
+}
+
+func (t *tree) tableName(n *ast.TableName) canal.TableName {
+	if n.Schema.O == "" {
+		return canal.TableName{Database: t.database, Table: n.Name.O}
+	}
+	return canal.TableName{Database: n.Schema.O, Table: n.Name.O}
+}
+
+// inspector fills in a tree.
+type inspector struct {
+	*tree
+	problems []error
+	// visible has the CTEs in scope, and entered how many there were at each node that is being visited.
+	visible []*ast.CommonTableExpression
+	entered []int
+}
+
+func (in *inspector) refuse(err error) {
+	const most = 10
+	if len(in.problems) < most && !slices.ContainsFunc(in.problems, func(had error) bool { return had.Error() == err.Error() }) {
+		in.problems = append(in.problems, err)
+	}
+}
+
+// Enter implements [ast.Visitor].
+func (in *inspector) Enter(node ast.Node) (_ ast.Node, skip bool) {
+	in.entered = append(in.entered, len(in.visible))
+	if len(in.entered) > maxDepth {
+		in.refuse(errTooDeep)
+		return node, true
+	}
+	switch n := node.(type) {
+	case *ast.SelectStmt:
+		if n.SelectIntoOpt != nil {
+			in.refuse(errors.New("has INTO; fix: remove it"))
+		} else if n.Kind != ast.SelectStmtKindSelect {
+			in.refuse(errors.New("has a TABLE or VALUES statement; fix: write it as a SELECT"))
+		}
+	case *ast.WithClause:
+		if n.IsRecursive {
+			in.visible = append(in.visible, n.CTEs...)
+		}
+	case *ast.TableName:
+		in.table(n)
+	case *ast.VariableExpr:
+		in.refuse(fmt.Errorf("uses the variable %s, whose changes are not logged; fix: write its value, or a placeholder", text.Key(n.Name)))
+	case *ast.FuncCallExpr:
+		in.call(n)
+		return node, slices.Contains(sequenceFunctions, n.FnName.L)
+	case *ast.Limit:
+		for _, count := range []ast.ExprNode{n.Count, n.Offset} {
+			if marker, ok := count.(*driver.ParamMarkerExpr); ok {
+				in.counts[marker.Offset] = true
+			}
+		}
+	}
+	for _, pair := range equatedIn(node) {
+		marker, isMarker := pair[0].(*driver.ParamMarkerExpr)
+		switch pair[1].(type) {
+		case *ast.ColumnNameExpr, *ast.SubqueryExpr:
+			if isMarker {
+				in.equated[marker.Offset] = true
+			}
+		}
+	}
+	return node, false
+}
+
+// Leave implements [ast.Visitor].
+func (in *inspector) Leave(node ast.Node) (_ ast.Node, ok bool) {
+	last := len(in.entered) - 1
+	switch n := node.(type) {
+	case *ast.CommonTableExpression:
+		in.visible = append(in.visible, n)
+	case *ast.WithClause:
+	default:
+		in.visible = in.visible[:in.entered[last]]
+	}
+	in.entered = in.entered[:last]
+	return node, true
+}
+
+func (in *inspector) table(n *ast.TableName) {
+	for _, cte := range slices.Backward(in.visible) {
+		if n.Schema.O == "" && cte.Name.L == n.Name.L {
+			if cte.Name.O != n.Name.O {
+				in.refuse(fmt.Errorf("has %s and the CTE %s, which only some servers take for one; fix: spell them alike, or rename the CTE", n.Name.O, cte.Name.O))
+			}
+			in.ctes[n] = cte
+			return
+		}
+	}
+	switch name := in.tableName(n); {
+	case name.Database == "":
+		in.refuse(fmt.Errorf("does not say which database has %s; fix: add database to the rule, or write DATABASE.%[1]s", name.Table))
+	case text.ContainsFold(systemDatabases, name.Database):
+		in.refuse(fmt.Errorf("reads %s, whose changes are not logged as rows; fix: leave it out, and give the key a TTL", name))
+	default:
+		in.tables = appendNew(in.tables, name)
+	}
+}
+
+func (in *inspector) call(n *ast.FuncCallExpr) {
+	switch name := n.FnName.L; {
+	case n.Schema.O != "":
+		in.refuse(storedFunction(n.Schema.O + "." + n.FnName.O))
+	case slices.Contains(timeFunctions, name), name == "unix_timestamp" && len(n.Args) == 0:
+		in.timed = appendNew(in.timed, strings.ToUpper(name)+"()")
+	case slices.Contains(randomFunctions, name):
+		in.random = appendNew(in.random, strings.ToUpper(name)+"()")
+	case slices.Contains(sequenceFunctions, name):
+		in.refuse(errors.New("uses a sequence, whose changes are not logged as rows; fix: leave it out"))
+	case name == "found_rows":
+		in.refuse(errors.New("calls FOUND_ROWS(), which depends on another statement; fix: leave it out, or count the rows with SELECT COUNT(*)"))
+	case slices.Contains(sessionFunctions, name):
+		in.refuse(fmt.Errorf("calls %s(), which depends on more than the tables; fix: write its value, or a placeholder", strings.ToUpper(name)))
+	case !slices.Contains(pureFunctions, name):
+		in.refuse(storedFunction(n.FnName.O))
+	}
+}
+
+func storedFunction(name string) error {
+	return fmt.Errorf("calls %s(), which is no known built-in function, and a stored function can read any table; "+
+		"fix: put its arguments in its place, and add the SELECTs of its body to the query", name)
+}
+
+// equatedIn returns the pairs of expressions that a node tests for equality, each both ways round.
+func equatedIn(node ast.Node) (pairs [][2]ast.ExprNode) {
+	var left ast.ExprNode
+	var right []ast.ExprNode
+	switch n := node.(type) {
+	case *ast.BinaryOperationExpr:
+		if n.Op == opcode.EQ || n.Op == opcode.NullEQ {
+			left, right = n.L, []ast.ExprNode{n.R}
+		}
+	case *ast.CompareSubqueryExpr:
+		if n.Op == opcode.EQ {
+			left, right = n.L, []ast.ExprNode{n.R}
+		}
+	case *ast.PatternInExpr:
+		left, right = n.Expr, n.List
+		if n.Sel != nil {
+			right = []ast.ExprNode{n.Sel}
+		}
+	}
+	for _, other := range right {
+		others := elements(other)
+		for i, a := range elements(left) {
+			b := others[min(i, len(others)-1)] // A subquery stands for each of its columns.
+			pairs = append(pairs, [2]ast.ExprNode{a, b}, [2]ast.ExprNode{b, a})
+		}
+	}
+	return pairs
+}
+
+// elements returns the values of a row, or else the one expression, with no parentheses around them.
+func elements(e ast.ExprNode) (values []ast.ExprNode) {
+	row, ok := bare(e).(*ast.RowExpr)
+	if !ok {
+		return []ast.ExprNode{bare(e)}
+	}
+	for _, value := range row.Values {
+		values = append(values, bare(value))
+	}
+	return values
+}
+
+func bare(e ast.ExprNode) ast.ExprNode {
+	for {
+		parentheses, ok := e.(*ast.ParenthesesExpr)
+		if !ok {
+			return e
+		}
+		e = parentheses.Expr
+	}
+}
+
+// walker visits nodes, and the children of those for which it returns true.
+type walker func(ast.Node) bool
+
+// Enter implements [ast.Visitor].
+func (w walker) Enter(node ast.Node) (_ ast.Node, skip bool) { return node, !w(node) }
+
+// Leave implements [ast.Visitor].
+func (w walker) Leave(node ast.Node) (_ ast.Node, ok bool) { return node, true }
