@@ -55,13 +55,14 @@ linters:
             - github.com/cachecanal/cachecanal/invalidator
             - github.com/cachecanal/cachecanal/strategies/bloom
         core-and-rules:
-          files: ["${base-path}/invalidator/core/**", "${base-path}/invalidator/rules/**", "${base-path}/invalidator/target/**", "!$test"]
+          files: ["${base-path}/invalidator/core/**", "${base-path}/invalidator/query/**", "${base-path}/invalidator/rules/**", "${base-path}/invalidator/target/**", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/cachecanal/cachecanal}]
           allow:
             - github.com/cachecanal/cachecanal/internal
             - github.com/cachecanal/cachecanal/canal$
             - github.com/cachecanal/cachecanal/invalidator/core
+            - github.com/cachecanal/cachecanal/invalidator/query
             - github.com/cachecanal/cachecanal/invalidator/rules
             - github.com/cachecanal/cachecanal/invalidator/target
         config:
