@@ -26,6 +26,10 @@ var trickyCollations = strings.Fields(`utf8mb4_0900_ai_ci utf8mb4_0900_as_cs utf
 	utf8mb4_bin utf8mb4_turkish_ci utf8mb4_roman_ci utf8mb4_danish_ci latin1_swedish_ci latin1_german2_ci latin2_czech_cs
 	tis620_thai_nopad_ci`)
 
+// foldedCollations are the servers' defaults, and some with contractions and expansions. A folding takes longer to learn.
+var foldedCollations = strings.Fields(`utf8mb4_0900_ai_ci utf8mb4_hu_0900_ai_ci utf8mb4_uca1400_ai_ci utf8mb4_general_ci utf8mb4_bin
+	utf8mb4_danish_ci latin1_german2_ci`)
+
 // lookalikes has in each line some texts that some collation finds equal.
 var lookalikes = [][]string{
 	{"e", "E", "é", "É", "e\u0301", "ｅ", "ë"}, {"ss", "ß", "s", "ſ", "SS", "ẞ"}, {"ae", "æ", "ä", "a", "Æ", "{", "[", "]"},
@@ -62,8 +66,27 @@ func TestAnAlphabetHasEveryPlainTextThatTheServerFindsEqual(t *testing.T) {
 			if *everyCollation || slices.Contains(trickyCollations, names[1]) || random.IntN(len(all)) < 4 {
 				r.compareAlphabet(&canal.Column{Charset: names[0], Collation: names[1]}, texts)
 			}
+			if *everyCollation || slices.Contains(foldedCollations, names[1]) {
+				r.compareFolding(&canal.Column{Charset: names[0], Collation: names[1]})
+			}
 		}
 	})
+}
+
+// compareFolding uses the tables that compareAlphabet has filled.
+func (r *rig) compareFolding(column *canal.Column) {
+	// The weights of these do not show how they compare.
+	if slices.Contains([]string{"latin2_czech_cs", "cp1250_czech_cs", "tis620_thai_nopad_ci"}, column.Collation) {
+		return
+	}
+	folding, err := r.source.Folding(r.t.Context(), column)
+	require.NoError(r.t, err, column.Collation)
+	for _, pair := range r.pairs("SELECT a.text, b.text FROM a, b WHERE a.id < b.id AND STRCMP(a.text, b.text) = 0") {
+		require.Equal(r.t, folding.Fold(pair[0]), folding.Fold(pair[1]), "%+q under %s with the seed %d", pair, column.Collation, *collationSeed)
+	}
+	if strings.HasPrefix(column.Charset, "utf8") {
+		assert.Equal(r.t, "cafes 7 한국 李 я", folding.Fold("cafes 7 한국 李 я"), column.Collation)
+	}
 }
 
 func (r *rig) pairs(query string) (pairs [][2]string) {

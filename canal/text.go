@@ -22,6 +22,17 @@ func (s *Source) Alphabet(ctx context.Context, column *Column, wanted func(byte)
 	return collation.NewAlphabet(ctx, s.db, column, wanted)
 }
 
+// Folding gives one text for all those that a collation finds equal.
+type Folding = collation.Folding
+
+// Folding returns that of a text column. It asks the server about every character, so the caller should keep it.
+func (s *Source) Folding(ctx context.Context, column *Column) (*Folding, error) {
+	return collation.LearnFolding(ctx, s.db, column)
+}
+
+// ASCIIFolding returns a folding for printable ASCII, from the exported fields of another.
+func ASCIIFolding(pads bool, pairs []string) *Folding { return collation.NewFolding(pads, pairs) }
+
 // TellsLabelsApart reports whether the collation of an ENUM or a SET finds no two of its values equal.
 func (s *Source) TellsLabelsApart(ctx context.Context, column *Column) (bool, error) {
 	return collation.TellsLabelsApart(ctx, s.db, column)

@@ -14,6 +14,7 @@ import (
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/invalidator/bloomfeed"
 	"github.com/cachecanal/cachecanal/invalidator/core"
+	"github.com/cachecanal/cachecanal/invalidator/names"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/sweep"
@@ -36,6 +37,7 @@ type File struct {
 	Listen       string        `yaml:"listen"`
 	SecondDelete time.Duration `yaml:"second_delete"`
 	Sweep        Sweep         `yaml:"sweep"`
+	Wildcards    Wildcards     `yaml:"wildcards"`
 	Audit        Audit         `yaml:"audit"`
 	Rules        []Rule        `yaml:"rules"`
 }
@@ -97,6 +99,11 @@ type TLS struct {
 type Sweep struct {
 	ScanRate   int `yaml:"scan_rate"`
 	DeleteRate int `yaml:"delete_rate"`
+}
+
+// Wildcards bounds the names of live keys.
+type Wildcards struct {
+	MemoryMB int `yaml:"memory_mb"`
 }
 
 // Config is a file that has been checked. Its File has defaults, ports and absolute paths filled in.
@@ -167,6 +174,7 @@ func Load(path string, scope Scope) (*Config, error) {
 	c := &Config{Path: path, File: File{
 		Name: "default", StateDir: "state", Listen: "127.0.0.1:9180", SecondDelete: time.Second,
 		Sweep: Sweep{sweep.DefaultScanRate, sweep.DefaultDeleteRate}, Audit: defaultAudit,
+		Wildcards: Wildcards{names.DefaultMaxBytes >> 20},
 	}, Verify: map[*rules.Template]Verify{}}
 	d.decode("", root, reflect.ValueOf(&c.File).Elem())
 	d.resolve(c, scope)

@@ -28,6 +28,8 @@ const maxSecondDelete = 10 * time.Minute
 
 var pipelineName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
 
+const maxMemoryMB = 1 << 20
+
 func (d *decoder) resolve(c *Config, scope Scope) {
 	if d.failed[""] {
 		return
@@ -42,6 +44,9 @@ func (d *decoder) resolve(c *Config, scope Scope) {
 		if rate == 0 {
 			d.fail(field, "%s is 0, at which a sweep would never end; fix: give it in keys a second", field)
 		}
+	}
+	if c.Wildcards.MemoryMB == 0 || c.Wildcards.MemoryMB > maxMemoryMB {
+		d.fail("wildcards.memory_mb", "wildcards.memory_mb is %d; fix: give from 1 to %d, with about 50 for a million keys", c.Wildcards.MemoryMB, maxMemoryMB)
 	}
 	d.resolveAudit(c.Audit)
 	if strings.HasPrefix(c.StateDir, "~") {

@@ -29,8 +29,8 @@ func (d *decoder) checkKeyText(field string, node *yaml.Node) {
 		d.fail(field, `%s would be the one text %.80q; fix: write several as ["a:{id}", "b:{id}"], or put it in quotes if it is one`, field, text)
 	case strings.Contains(field, ".exclude["):
 	case foreignPlaceholder.MatchString(text), onlyDoubleBraces.MatchString(text):
-		d.fail(field, "template %.80q: *, %%d, <id> and {{id}} are plain text in a key; fix: write a column as {id}, use tags "+
-			"for keys that a row cannot name, or put !!str before it if the key is spelled so", text)
+		d.fail(field, "template %.80q: *, %%d, <id> and {{id}} are plain text in a key; fix: write a column as {id} and any "+
+			"text as {*}, or put !!str before it if the key is spelled so", text)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/cachecanal/cachecanal/daemon/state"
 	"github.com/cachecanal/cachecanal/invalidator"
 	"github.com/cachecanal/cachecanal/invalidator/core"
+	"github.com/cachecanal/cachecanal/invalidator/names"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/target"
 	"github.com/cachecanal/cachecanal/report/bigkeys"
@@ -138,6 +139,7 @@ func (c *Clients) checkCache(ctx context.Context, reviews []Finding, catalog *ca
 		// The check has just shown that INFO works.
 		finding.Notes, _ = bigkeys.MemoryNotes(ctx, c.Cache, len(c.Config.Compiled.UncheckedTags()) > 0)
 		finding.Problems = problemsOf(invalidator.CheckEviction(ctx, c.Config.Compiled, c.Cache, shapes))
+		finding.Notes = append(finding.Notes, c.checkTracking(ctx, catalog, shapes)...)
 		if len(c.Config.Filters) > 0 {
 			if err := c.Cache.CheckScripts(ctx); err != nil {
 				finding.Notes = append(finding.Notes, "no Bloom filter can be built, so each answers maybe: "+err.Error())
@@ -167,6 +169,30 @@ type describeFunc func(context.Context, []canal.Watch) (*canal.Catalog, error)
 
 func (f describeFunc) Describe(ctx context.Context, watches []canal.Watch) (*canal.Catalog, error) {
 	return f(ctx, watches)
+}
+
+// checkTracking returns a note if rules need the names of live keys, and Redis will not give them.
+func (c *Clients) checkTracking(ctx context.Context, catalog *canal.Catalog, shapes rules.Shapes) []string {
+	if catalog == nil {
+		return nil
+	}
+	plans, outcome := c.Config.Compiled.Plan(catalog, nil), ""
+	for _, template := range c.Config.Compiled.Templates {
+		if names.Needed(template, nil, plans.Open(template)) {
+			outcome = "changes scan the whole cache for the keys like " + template.Text
+			break
+		}
+		if outcome == "" && names.Needed(template, shapes, false) {
+			outcome = "a key like " + template.Text + " is deleted only in its row's spelling and in the folded one"
+		}
+	}
+	if outcome == "" {
+		return nil
+	}
+	if err := c.Cache.CheckTracking(ctx); err != nil {
+		return []string{outcome + ": " + err.Error()}
+	}
+	return nil
 }
 
 func (c *Clients) checkSource(

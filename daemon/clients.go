@@ -9,6 +9,7 @@ import (
 	"github.com/cachecanal/cachecanal/config"
 	"github.com/cachecanal/cachecanal/internal/trouble"
 	"github.com/cachecanal/cachecanal/invalidator/core"
+	"github.com/cachecanal/cachecanal/invalidator/names"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/sweep"
@@ -21,6 +22,8 @@ type Clients struct {
 	Config *config.Config
 	Source *canal.Source
 	Cache  *redisstore.Store
+	// Names deletes from Cache, and takes patterns too.
+	Names *names.Index
 	// Queue is nil without Kafka.
 	Queue *retry.Queue
 }
@@ -40,11 +43,15 @@ func Open(c *config.Config, log *slog.Logger) (*Clients, error) {
 	}
 	var err error
 	clients.Source, err = canal.Open(source)
+	clients.Names = names.New(names.Config{
+		Cache: clients.Cache, Source: clients.Source, MaxBytes: c.Wildcards.MemoryMB << 20, ScanRate: c.Sweep.ScanRate, Logger: log,
+	})
 	return clients, err
 }
 
 // Close closes all connections.
 func (c *Clients) Close() {
+	c.Names.Close()
 	_ = c.Source.Close()
 	_ = c.Cache.Close()
 	if c.Queue != nil {

@@ -83,7 +83,7 @@ func Run(ctx context.Context, clients *Clients, options Options) error {
 	defer stopConsuming()
 	startConsumer := sync.OnceFunc(func() {
 		if d.Queue != nil {
-			consumer.Go(func() { d.Queue.Consume(consuming, d.monitor.ObserveRetries(d.Cache)) })
+			consumer.Go(func() { d.Queue.Consume(consuming, d.monitor.ObserveRetries(d.Names)) })
 		}
 	})
 	if err := d.awaitServers(ctx, checkpoint, startConsumer); err != nil || ctx.Err() != nil {
@@ -106,7 +106,7 @@ func Run(ctx context.Context, clients *Clients, options Options) error {
 // invalidate runs an invalidator for these rules from the latest checkpoint.
 func (d *daemon) invalidate(ctx context.Context, c *config.Config) error {
 	settings := invalidator.Config{
-		Name: c.Name, Rules: c.Compiled, Source: d.Source, Cache: d.Cache, Settings: c.Settings(),
+		Name: c.Name, Rules: c.Compiled, Source: d.Source, Cache: d.Cache, Names: d.Names, Settings: c.Settings(),
 		Examine:      audit.Examiner(d.Cache, d.Source, c.Verify),
 		SecondDelete: c.SecondDelete, ScanRate: c.Sweep.ScanRate, DeleteRate: c.Sweep.DeleteRate,
 		SkipFirstSweep: d.options.FromNow, BeforeDelete: d.filters.Handle, Observe: d.monitor.Observe, Logger: d.log,

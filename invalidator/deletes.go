@@ -16,14 +16,16 @@ var eventKinds = [...]EventKind{core.Again: EventDeletedAgain, core.Retry: Event
 
 // delete takes changed for a first delete.
 func (l *loop) delete(a core.Delete, changed *Event) core.Event {
-	failures, largeTags := l.Cache.DeleteWith(l.working, a.Targets, redisstore.DeleteOptions{
+	result := l.Names.DeleteWith(l.working, a.Targets, redisstore.DeleteOptions{
 		SkipDown: true, SkipLargeTags: a.Reason != core.LargeTag, Shard: a.Shard,
 	})
+	failures, largeTags := result.Failures, result.Unfinished
 	event := Event{Kind: eventKinds[a.Reason]}
 	if a.Reason == core.First || a.Reason == core.Found {
 		event = *changed
 	}
 	event.Targets, event.Failed, event.LargeTags = a.Targets, failures.Targets(), largeTags
+	event.Found, event.FoundBy = result.Found, result.FoundBy
 	// An outage's tries would push all else off the record.
 	if a.Reason != core.Retry || len(event.Failed) < len(event.Targets) {
 		l.Observe(event)
@@ -34,14 +36,17 @@ func (l *loop) delete(a core.Delete, changed *Event) core.Event {
 		l.report(l.troubles.refusals, nil)
 		l.report(l.troubles.queue, nil)
 	}
-	return core.Deleted{ID: a.ID, Failures: failures, LargeTags: largeTags}
+	return core.Deleted{ID: a.ID, Failures: failures, LargeTags: largeTags, SkippedSpellings: result.SkippedSpellings}
 }
 
 func (l *loop) publish(a core.Publish) core.Event {
 	if a.Afresh {
 		l.Queue.Forget()
 	}
-	err := l.Queue.Publish(l.working, a.Targets)
+	described, err := l.Names.Describe(a.Targets)
+	if err == nil {
+		err = l.Queue.Publish(l.working, described)
+	}
 	l.report(l.troubles.queue, err)
 	if err == nil {
 		l.Observe(Event{Kind: EventQueued, Targets: a.Targets})
@@ -56,6 +61,7 @@ func (l *loop) checkQueue(a core.CheckQueue) core.Event {
 	}
 	request, err := l.Cache.SweepRequest(l.working, l.Name)
 	checked.Request, checked.RequestErr = core.SweepRequest{ID: request.ID, Reason: request.Reason}, err
+	checked.SkippedSpellings = l.Names.TakeSkipped()
 	return checked
 }
 

@@ -43,10 +43,13 @@ type Event struct {
 	Targets, Failed []target.Target
 	// LargeTags are those of Targets that have had only their first members deleted.
 	LargeTags []target.Target
-	Sweeps    rules.Sweeps
-	Began     time.Time
-	Spared    []*sweep.Spared
-	Err       error
+	// Found are keys that were deleted for the patterns among Targets, and FoundBy has the index of each one's pattern.
+	Found   []target.Target
+	FoundBy []int32
+	Sweeps  rules.Sweeps
+	Began   time.Time
+	Spared  []*sweep.Spared
+	Err     error
 	// Origins has an element for each of Targets.
 	Origins []rules.Origin
 	Rows    []rules.RowCount

@@ -14,6 +14,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/invalidator/core"
+	"github.com/cachecanal/cachecanal/invalidator/names"
 	"github.com/cachecanal/cachecanal/invalidator/redisstore"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/target"
@@ -41,6 +42,8 @@ type Config struct {
 	Rules  *rules.Set
 	Source *canal.Source
 	Cache  *redisstore.Store
+	// Names deletes from Cache. It outlasts the invalidator, so that a reload needs no scan.
+	Names *names.Index
 	core.Settings
 	// Examine is for sweeps. See [sweep.Pass].
 	Examine rules.Examiner
@@ -99,6 +102,7 @@ type Status struct {
 	core.Status
 	// BrokenRules says, by table, what a migration has taken from a rule.
 	BrokenRules map[string]error
+	Names       names.Status
 }
 
 // Status returns the present state.
@@ -107,7 +111,10 @@ func (inv *Invalidator) Status() Status {
 	for rule, err := range inv.schema.Load().broken {
 		broken[rule.Name] = errors.Join(broken[rule.Name], err)
 	}
+	known := inv.Names.Status()
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	return Status{inv.core.Status(time.Now()), broken}
+	status := Status{inv.core.Status(time.Now()), broken, known}
+	status.NamesErr, status.AwaitsNames = known.Err, known.Waiting
+	return status
 }

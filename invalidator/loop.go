@@ -153,6 +153,7 @@ func (l *loop) carryOut(action core.Action, cause *message) {
 		l.start(func() core.Event { return l.writeMark(m, visit, a.Mark) })
 	case core.Disconnect:
 		l.masters[a.Addr].DropConnections()
+		l.Names.Forget(a.Addr)
 	case core.Sweep:
 		l.start(func() core.Event { return l.sweep(a.Sweeps) })
 	case core.Save:

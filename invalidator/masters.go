@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
@@ -25,11 +27,13 @@ type master struct {
 	*redisstore.Master
 	unmarked *trouble.Log
 	tidiedAt time.Time
+	// hadRecords is set if the last visit found a mark or a stamp.
+	hadRecords *atomic.Bool
 }
 
 func (l *loop) listMasters() {
 	masters, err := l.Cache.Masters(l.working)
-	listed := core.MastersListed{Err: err}
+	listed := core.MastersListed{Err: err, HasSpellings: l.Names.Status().HasSpellings}
 	for _, m := range masters {
 		listed.Addrs = append(listed.Addrs, m.Addr)
 	}
@@ -50,9 +54,9 @@ func (l *loop) takeListing(listed core.MastersListed, masters []*redisstore.Mast
 	known := l.masters
 	l.masters = make(map[string]*master, len(masters))
 	for _, m := range masters {
-		next := &master{Master: m}
+		next := &master{Master: m, hadRecords: new(atomic.Bool)}
 		if old := known[m.Addr]; old != nil {
-			next.unmarked, next.tidiedAt = old.unmarked, old.tidiedAt
+			next.unmarked, next.tidiedAt, next.hadRecords = old.unmarked, old.tidiedAt, old.hadRecords
 		} else {
 			next.unmarked = trouble.New(l.Logger, "cannot write this daemon's mark; readers with MaxStaleness will go to the database",
 				"the mark is written again")
@@ -80,6 +84,11 @@ func (l *loop) visit(m *master) {
 		} else if tidy {
 			visit.RemoveAbandoned(l.working)
 		}
+		// SWAPDB brings keys with no notice, and takes all of the daemon's own away.
+		hasRecords := slices.ContainsFunc(visit.Records, func(r redisstore.Record) bool { return !r.Missing })
+		if visit.ReadErr == nil && m.hadRecords.Swap(hasRecords) && !hasRecords {
+			l.Names.Forget(m.Addr)
+		}
 		if !l.send(message{event: visited(m.Addr, visit), visit: visit}) {
 			visit.Close()
 		}
@@ -105,7 +114,7 @@ func (l *loop) writeMark(m *master, visit *redisstore.Visit, decided core.Mark) 
 	defer visit.Close()
 	schema := l.schema.Load()
 	stored := mark.Mark{
-		Serial: decided.Serial, Era: decided.Era, Covers: l.names.covers, Forms: schema.forms(),
+		Serial: decided.Serial, Era: decided.Era, Covers: l.names.covers, Forms: l.forms(schema, decided.OnlyFolded),
 		FreshAsOf: visit.OnMastersClock(decided.FreshAsOf), Behind: map[string]int64{},
 	}
 	stored.Source, _ = l.names.state()
@@ -113,7 +122,7 @@ func (l *loop) writeMark(m *master, visit *redisstore.Visit, decided core.Mark) 
 		stored.Position, _ = json.Marshal(decided.Position)
 	}
 	for prefix, freshAsOf := range decided.Behind {
-		stored.Behind[prefix] = min(visit.OnMastersClock(freshAsOf), stored.FreshAsOf)
+		stored.Behind[mark.EncodePrefix(prefix)] = min(visit.OnMastersClock(freshAsOf), stored.FreshAsOf)
 	}
 	keys, err := visit.WriteMark(l.working, stored)
 	if visit.Down == nil { // An outage has its own message.

@@ -64,7 +64,7 @@ func newNamesakes(name string, set *rules.Set, from *core.Checkpoint) *namesakes
 	}
 	n.own.Schemas = map[string][]int{}
 	for _, template := range set.Templates {
-		if i, covered := slices.BinarySearch(n.covers, template.Prefix); covered {
+		if i, covered := slices.BinarySearch(n.covers, mark.EncodePrefix(template.Prefix)); covered {
 			for _, tables := range template.Rule.Reads(nil) {
 				if schema := tables.Database(); !slices.Contains(n.own.Schemas[schema], i) {
 					n.own.Schemas[schema] = append(n.own.Schemas[schema], i)

@@ -1,13 +1,17 @@
 package invalidator
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/mark"
+	"github.com/cachecanal/cachecanal/invalidator/keyrows"
+	"github.com/cachecanal/cachecanal/invalidator/names"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
@@ -27,14 +31,41 @@ type schema struct {
 	dropped map[*rules.CompiledRule][]*canal.Table
 	// packedForms is nil until there is a catalog. With many rules it is slow, so no delete waits for it.
 	packedForms func() []byte
+	// foldedForms has those for only the folded spellings, once they have been needed.
+	foldedForms *atomic.Pointer[foldedForms]
+}
+
+type foldedForms struct {
+	packed []byte
+	// foldings is how many had been learnt.
+	foldings int
 }
 
 // forms returns those of the rules' keys, for a mark.
-func (s *schema) forms() []byte {
-	if s.packedForms == nil {
+func (inv *Invalidator) forms(s *schema, onlyFolded bool) []byte {
+	switch {
+	case s.packedForms == nil:
 		return nil
+	case !onlyFolded:
+		return s.packedForms()
 	}
-	return s.packedForms()
+	foldings, forms := inv.Names.Foldings(), s.foldedForms.Load()
+	if forms == nil || forms.foldings != len(foldings) {
+		forms = &foldedForms{mark.Pack(inv.Rules.FoldedForms(s.catalog, foldings)), len(foldings)}
+		s.foldedForms.Store(forms)
+	}
+	return forms.packed
+}
+
+// useSchema tells the names which keys the rules mean now.
+func (inv *Invalidator) useSchema(s *schema) {
+	inv.schema.Store(s)
+	inv.Names.Use(names.Rules{Set: inv.Rules, Shapes: s.shapes, Open: s.plans.Open, HaveRows: inv.haveRows})
+}
+
+func (inv *Invalidator) haveRows(ctx context.Context, template *rules.Template, keys []keyrows.Key) ([]bool, error) {
+	catalog, _ := inv.Schema()
+	return keyrows.New(inv.Source, template, catalog).HaveRows(ctx, keys)
 }
 
 // Schema returns the watched tables as the stream has them, and the shapes of the rules' keys. The catalog is nil
@@ -54,11 +85,15 @@ func (inv *Invalidator) updateSchema(catalog *canal.Catalog, plans *rules.Plans)
 		next := *old
 		next.catalog, next.plans = catalog, plans
 		inv.schema.Store(&next)
+		if plans != old.plans {
+			inv.useSchema(&next)
+		}
 		return nil
 	}
 	next := &schema{
 		catalog: catalog, plans: plans, shapes: old.shapes.With(inv.Rules, catalog),
 		broken: map[*rules.CompiledRule]error{}, dropped: map[*rules.CompiledRule][]*canal.Table{},
+		foldedForms: new(atomic.Pointer[foldedForms]),
 	}
 	next.expanders = &sync.Pool{New: func() any {
 		expander := rules.NewExpander(inv.Rules)
@@ -91,6 +126,6 @@ func (inv *Invalidator) updateSchema(catalog *canal.Catalog, plans *rules.Plans)
 			inv.Logger.Info("a rule fits its table again", "table", rule.Name)
 		}
 	}
-	inv.schema.Store(next)
+	inv.useSchema(next)
 	return next.shapes
 }

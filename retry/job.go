@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -20,21 +21,26 @@ import (
 const (
 	jobMagic   = "CCJ"
 	jobVersion = 1
+	// patternVersion is that of a job with a pattern, which a reader of version 1 would take for a key.
+	patternVersion = 2
 	// maxJobBytes is far below the 1 MiB that brokers accept by default.
 	maxJobBytes = 256 << 10
 )
 
 // A hash field is stored as fieldPrefix, its key's length, a colon, the key and the field. A tag is tagPrefix and its key.
-// No rule's key starts so.
+// A pattern is stored like a field, after patternPrefix. No rule's key starts so.
 const (
-	fieldPrefix = mark.Prefix + "field:"
-	tagPrefix   = mark.Prefix + "tag:"
+	fieldPrefix   = mark.Prefix + "field:"
+	tagPrefix     = mark.Prefix + "tag:"
+	patternPrefix = mark.Prefix + "pattern:"
 )
 
 func encodeTarget(t target.Target) string {
 	switch t.Kind {
 	case target.HashField:
 		return fieldPrefix + strconv.Itoa(len(t.Key())) + ":" + t.Text
+	case target.Pattern:
+		return patternPrefix + strconv.Itoa(len(t.Key())) + ":" + t.Text
 	case target.TagSet:
 		return tagPrefix + t.Text
 	}
@@ -45,13 +51,26 @@ func decodeTarget(text string) target.Target {
 	if key, ok := strings.CutPrefix(text, tagPrefix); ok {
 		return target.Tag(key)
 	}
-	if rest, ok := strings.CutPrefix(text, fieldPrefix); ok {
-		digits, rest, _ := strings.Cut(rest, ":")
-		if length, err := strconv.Atoi(digits); err == nil && 0 <= length && length <= len(rest) {
-			return target.Field(rest[:length], rest[length:])
-		}
+	if key, field, ok := cutParts(text, fieldPrefix); ok {
+		return target.Field(key, field)
+	}
+	if outline, code, ok := cutParts(text, patternPrefix); ok {
+		return target.Like(outline, code)
 	}
 	return target.Key(text)
+}
+
+func cutParts(text, prefix string) (first, second string, ok bool) {
+	rest, ok := strings.CutPrefix(text, prefix)
+	if !ok {
+		return "", "", false
+	}
+	digits, rest, _ := strings.Cut(rest, ":")
+	length, err := strconv.Atoi(digits)
+	if err != nil || length < 0 || length > len(rest) {
+		return "", "", false
+	}
+	return rest[:length], rest[length:], true
 }
 
 // Job is keys that are still to be deleted. A key may hold any bytes. With no keys, it says that jobs were lost.
@@ -63,7 +82,11 @@ type Job struct {
 
 // Encode returns the job's stored form.
 func (j Job) Encode() []byte {
-	data := binary.AppendUvarint(append([]byte(jobMagic), jobVersion), uint64(j.Created.UnixMilli()))
+	version := byte(jobVersion)
+	if slices.ContainsFunc(j.Targets, func(t target.Target) bool { return t.Kind == target.Pattern }) {
+		version = patternVersion
+	}
+	data := binary.AppendUvarint(append([]byte(jobMagic), version), uint64(j.Created.UnixMilli()))
 	data = appendText(data, j.Pipeline)
 	for _, key := range j.Targets {
 		data = appendText(data, encodeTarget(key))
@@ -83,8 +106,8 @@ func decodeJob(data []byte) (Job, error) {
 	if len(data) < header+crc32.Size || !bytes.HasPrefix(data, []byte(jobMagic)) {
 		return Job{}, errors.New("the message is not a cachecanal job")
 	}
-	if version := data[header-1]; version != jobVersion {
-		return Job{}, fmt.Errorf("the job has version %d, and this program reads version %d", version, jobVersion)
+	if version := data[header-1]; version != jobVersion && version != patternVersion {
+		return Job{}, fmt.Errorf("the job has version %d, and this program reads versions %d and %d", version, jobVersion, patternVersion)
 	}
 	body := data[:len(data)-crc32.Size]
 	created, size := binary.Uvarint(body[header:])

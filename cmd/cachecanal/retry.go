@@ -95,7 +95,7 @@ func consume(ctx context.Context, clients *daemon.Clients, log *slog.Logger) err
 		return err
 	}
 	log.Info("consuming failed deletes", "topic", clients.Queue.Topic())
-	clients.Queue.Consume(ctx, clients.Cache)
+	clients.Queue.Consume(ctx, clients.Names)
 	return nil
 }
 

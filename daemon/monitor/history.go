@@ -18,6 +18,9 @@ type record struct {
 	keys, failed []target.Target
 	// largeTags are those of keys that were only begun.
 	largeTags []target.Target
+	// found were deleted for the patterns among keys, whose indexes are in foundBy.
+	found   []target.Target
+	foundBy []int32
 	// origins, transactions, and plans or for a look-up its route, are those of a first delete.
 	origins      []rules.Origin
 	transactions []canal.Transaction
@@ -44,10 +47,13 @@ func (h *history) setLimit(bytes int) {
 }
 
 func (h *history) add(r *record) {
-	const recordBytes, originBytes, transactionBytes = 216, 12, 48
+	const recordBytes, originBytes, transactionBytes, foundBytes = 264, 12, 48, 48
 	r.bytes = recordBytes + (cap(r.keys)+len(r.failed))*target.Overhead + len(r.origins)*originBytes + len(r.transactions)*transactionBytes
 	for _, key := range r.keys {
 		r.bytes += len(key.Text)
+	}
+	for _, key := range r.found {
+		r.bytes += len(key.Text) + foundBytes
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -72,7 +78,12 @@ func (h *history) draw(since time.Time, count int) (keys []target.Target) {
 	records = slices.DeleteFunc(records, func(r *record) bool { return r.stage != stageFirst })
 	for i := 0; i < count && len(records) > 0; i++ {
 		r := records[rand.N(len(records))]
-		keys = append(keys, r.keys[rand.N(len(r.keys))])
+		switch key := r.keys[rand.N(len(r.keys))]; {
+		case key.Kind != target.Pattern:
+			keys = append(keys, key)
+		case len(r.found) > 0:
+			keys = append(keys, r.found[rand.N(len(r.found))])
+		}
 	}
 	slices.SortFunc(keys, target.Compare)
 	return slices.Compact(keys)

@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/cachecanal/cachecanal/invalidator/names"
 	"github.com/cachecanal/cachecanal/report/audit"
 )
 
@@ -17,7 +18,7 @@ func (m *Monitor) metricsHandler() http.Handler {
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 }
 
-// exporter writes metrics. Every label's value comes from the configuration or from a fixed list.
+// exporter writes metrics. Every label's value comes from the configuration, from a fixed list, or is a master's address.
 type exporter chan<- prometheus.Metric
 
 func (e exporter) write(kind prometheus.ValueType, name, help string, value float64, labels ...string) {
@@ -64,11 +65,24 @@ func (m *Monitor) collect(metrics chan<- prometheus.Metric) {
 		e.counter("sweeps_total", "Finished sweep passes, once for each of their causes.", count, "cause", string(cause))
 	}
 	e.rules(s)
+	e.names(s)
 	e.counter("audit_errors_total", "Audit steps that failed.", s.auditErrors)
 
 	if m.queue != nil {
 		e.counter("retry_queued_keys_total", "Failed deletes that were handed to Kafka.", s.byStage[stageQueued])
 		e.kafka(s.kafka)
+	}
+}
+
+func (e exporter) names(s snapshot) {
+	e.counter("pattern_keys_total", "Deletes of keys that were found for a pattern.", s.foundKeys)
+	e.counter("names_scans_total", "Scans that stood in for the names of live keys.", s.status.Names.Scans)
+	for _, master := range s.status.Names.Masters {
+		e.gauge("names", "Names of live keys that are held.", float64(master.Names), "redis", master.Addr)
+		e.gauge("names_bytes", "Memory that those names take.", float64(master.Bytes), "redis", master.Addr)
+		for _, state := range names.States {
+			e.flag("names_state", "1 for the worst state of a master's names.", master.State == state, "redis", master.Addr, "state", string(state))
+		}
 	}
 }
 

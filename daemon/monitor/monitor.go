@@ -49,11 +49,11 @@ type pipeline struct {
 // counts only grow, except that a rule's go when it does.
 type counts struct {
 	// rules is by name.
-	rules                                map[string]*ruleCounts
-	byStage                              [stageCount]int64
-	failures, sweepFailures, auditErrors int64
-	sweeps                               map[canal.Cause]int64
-	audited                              audit.Tally
+	rules                                           map[string]*ruleCounts
+	byStage                                         [stageCount]int64
+	failures, foundKeys, sweepFailures, auditErrors int64
+	sweeps                                          map[canal.Cause]int64
+	audited                                         audit.Tally
 }
 
 type ruleCounts struct {

@@ -33,7 +33,7 @@ var deleteStages = [...]string{"first", "second", "retry", "kafka", "sweep", "re
 
 // Observe is for [invalidator.Config.Observe]. Deletes wait for it, so it does no more for a key than add to a number.
 func (m *Monitor) Observe(event invalidator.Event) {
-	r := &record{at: time.Now(), keys: event.Targets, failed: event.Failed, largeTags: event.LargeTags}
+	r := &record{at: time.Now(), keys: event.Targets, failed: event.Failed, largeTags: event.LargeTags, found: event.Found, foundBy: event.FoundBy}
 	switch event.Kind {
 	case invalidator.EventChanged:
 		r.stage, r.origins, r.transactions = stageFirst, event.Origins, event.Transactions
@@ -66,6 +66,7 @@ func (m *Monitor) record(r *record) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.byStage[r.stage] += int64(len(r.keys) - len(r.failed))
+	m.foundKeys += int64(len(r.found))
 	m.failures += int64(len(r.failed))
 	switch r.stage {
 	case stageRetry, stageKafka:

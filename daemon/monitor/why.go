@@ -152,15 +152,21 @@ func (m *Monitor) tell(story *Story, key string, owners []*rules.Template, fine 
 	var records []*record
 	records, story.Since = m.history.after(time.Time{})
 	for _, r := range slices.Backward(records) {
-		for i, named := range slices.Backward(r.keys) {
-			if named.Key() != key {
-				continue
-			}
+		add := func(i int, throughPattern bool) {
 			if len(story.Events) < maxStoryEvents {
-				story.Events = append(story.Events, Event{r.at, r.describe(i)})
+				story.Events = append(story.Events, Event{r.at, r.describe(i, throughPattern)})
 			} else {
 				story.Earlier++
 			}
+		}
+		if i := slices.Index(r.found, target.Key(key)); i >= 0 {
+			add(int(r.foundBy[i]), true)
+		}
+		for i, named := range slices.Backward(r.keys) {
+			if named.Key() != key || named.Kind == target.Pattern {
+				continue
+			}
+			add(i, false)
 			if r.stage != stageFirst {
 				break
 			}
@@ -196,10 +202,15 @@ func (m *Monitor) sweepsOver(templates []*rules.Template, withSpared bool) (even
 	return events
 }
 
-func (r *record) describe(i int) string {
+// describe tells what was done to the i-th key or, with throughPattern, to a key that was found for it.
+func (r *record) describe(i int, throughPattern bool) string {
 	key := r.keys[i]
-	outcome, failed := "deleted", slices.Contains(r.failed, key)
+	outcome, failed := "deleted", slices.Contains(r.failed, key) && !throughPattern
 	switch {
+	case throughPattern && r.stage == stageTagEmptied:
+		return "deleted, as one of " + key.String()
+	case throughPattern:
+		outcome += ", as one of " + key.String() + ","
 	case failed:
 		outcome = "Redis did not take the delete"
 	case slices.Contains(r.largeTags, key):

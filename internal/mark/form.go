@@ -3,8 +3,10 @@ package mark
 import (
 	"bytes"
 	"compress/flate"
+	"encoding/hex"
 	"encoding/json"
 	"io"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -36,6 +38,28 @@ func Widen(text string) string {
 	return string(wide)
 }
 
+// bytesPrefix comes before a prefix in hexadecimal. No rule's key starts so, and a reader that does not know it
+// vouches for nothing by it.
+const bytesPrefix = Prefix + "bytes:"
+
+// EncodePrefix returns a template's prefix as a mark has it. JSON cannot hold bytes that are not UTF-8.
+func EncodePrefix(prefix string) string {
+	if utf8.ValidString(prefix) {
+		return prefix
+	}
+	return bytesPrefix + hex.EncodeToString([]byte(prefix))
+}
+
+// DecodePrefix is the inverse of [EncodePrefix].
+func DecodePrefix(stored string) string {
+	if digits, ok := strings.CutPrefix(stored, bytesPrefix); ok {
+		if prefix, err := hex.DecodeString(digits); err == nil {
+			return string(prefix)
+		}
+	}
+	return stored
+}
+
 // maxFormsBytes is far above the forms of any configuration.
 const maxFormsBytes = 256 << 20
 
@@ -44,6 +68,10 @@ const maxFormsBytes = 256 << 20
 func Pack(forms []Form) []byte {
 	var packed bytes.Buffer
 	compressor, _ := flate.NewWriter(&packed, flate.DefaultCompression)
+	forms = slices.Clone(forms)
+	for i := range forms {
+		forms[i].Prefix = EncodePrefix(forms[i].Prefix)
+	}
 	_ = json.NewEncoder(compressor).Encode(forms) // Neither can fail, in memory.
 	_ = compressor.Close()
 	return packed.Bytes()
@@ -52,5 +80,8 @@ func Pack(forms []Form) []byte {
 // Unpack is the inverse of [Pack].
 func Unpack(packed []byte) (forms []Form, err error) {
 	err = json.NewDecoder(io.LimitReader(flate.NewReader(bytes.NewReader(packed)), maxFormsBytes)).Decode(&forms)
+	for i := range forms {
+		forms[i].Prefix = DecodePrefix(forms[i].Prefix)
+	}
 	return forms, err
 }

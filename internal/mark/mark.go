@@ -36,7 +36,7 @@ type Mark struct {
 	// Era changes with each sweep that reading the log again would not repeat.
 	Era string `json:"era"`
 
-	// Covers has the prefix of every key and tag template. The mark says nothing of other keys.
+	// Covers has the prefix of every key and tag template, as [EncodePrefix] gives it here and in Behind. The mark says nothing of other keys.
 	Covers []string `json:"covers"`
 	// Forms, once the daemon has read its tables, narrows that to the very keys and tags that its rules name. See [Pack].
 	Forms []byte `json:"forms,omitempty"`

@@ -54,6 +54,8 @@ func (f Filter) Compile(rule *rules.CompiledRule) (*Compiled, error) {
 		return nil, fmt.Errorf("the filter's key %q is not among the rule's keys; fix: name one of those", f.Key)
 	case len(rule.Templates[i].Placeholders) == 0:
 		return nil, fmt.Errorf("%s is one key, so a filter of it is no use; fix: name another of the rule's keys", rule.Templates[i].Text)
+	case rule.Templates[i].HasFree():
+		return nil, fmt.Errorf("no row gives all of %s, so a filter cannot hold its keys; fix: name another of the rule's keys", rule.Templates[i].Text)
 	case f.MaxLag < minMaxLag:
 		return nil, fmt.Errorf("the filter's max_lag is %s, so it would seldom be believed; fix: give at least %s", f.MaxLag, minMaxLag)
 	}

@@ -37,6 +37,7 @@ const (
 	// Retry is another try at targets that failed.
 	Retry
 	// LargeTag is the rest of tags that have more than one page. Every other delete stops after a tag's first.
+	// It is also the rest of patterns, and the only delete that waits for their names.
 	LargeTag
 )
 

@@ -44,6 +44,8 @@ type Checkpoint struct {
 	Layout string `json:"layout,omitempty"`
 	// SweepRequest is the ID of the last request from a retry consumer that was taken up.
 	SweepRequest string `json:"sweep_request,omitempty"`
+	// SkippedSpellings is set while keys that are spelled otherwise than their rows may have outlived a change.
+	SkippedSpellings bool `json:"skipped_spellings,omitempty"`
 	// OwedToReplicas lists the replicas after whose catching up a sweep is due.
 	OwedToReplicas []string `json:"owed_to_replicas,omitempty"`
 	// NewToReplicas is the same for a first sweep, since the replica or a rule is new.
@@ -146,7 +148,8 @@ func (c *Core) restore(from *Checkpoint) {
 	}
 	c.disk.base = Checkpoint{
 		ID: from.ID, ServerID: from.ServerID, Shapes: from.Shapes, Twins: from.Twins, SweepRequest: from.SweepRequest,
-		Columns: columns, Exclude: set.Excluded(), Where: set.Wheres(), Settings: &settings,
+		SkippedSpellings: from.SkippedSpellings,
+		Columns:          columns, Exclude: set.Excluded(), Where: set.Wheres(), Settings: &settings,
 	}
 	c.era, c.source.read = from.Era, &progress{state: from.Source}
 	c.restoreMasters(from)

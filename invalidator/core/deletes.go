@@ -21,7 +21,7 @@ const (
 	grainsPerWait = 50
 	// maxGroupBytes bounds what is unpacked at once. A whole backlog is due at the same moment.
 	maxGroupBytes = 256 << 10
-	// maxLargeTags is how many deletes of large tags run at once.
+	// maxLargeTags is how many deletes of large tags run at once, and how many of patterns.
 	maxLargeTags = 8
 	// firstRetry and lastRetry bound the pause between two tries at a failed delete.
 	firstRetry, lastRetry = 50 * time.Millisecond, time.Second
@@ -33,8 +33,10 @@ type failure struct {
 	master string
 	// refused targets are forbidden by a master that is up.
 	refused bool
-	// tags list keys on every master.
-	tags bool
+	// spreads is set for tags and patterns, which take keys on every master.
+	spreads bool
+	// patterns is set in the stage largeTag, where they may wait for names and must not keep tags waiting.
+	patterns bool
 	// tooLong targets do not fit the queue.
 	tooLong bool
 }
@@ -98,6 +100,7 @@ func (c *Core) sendDelayedDeletes(full bool) {
 
 func (e Deleted) applyTo(c *Core) {
 	c.cache.deletes++
+	c.disk.base.SkippedSpellings = c.disk.base.SkippedSpellings || e.SkippedSpellings
 	for _, w := range c.takeID(e.ID) {
 		for _, failed := range e.Failures {
 			c.retryLater(w, failed)
@@ -154,11 +157,11 @@ func (c *Core) retryLater(w *work, failed target.Failure) {
 		kind.master = failed.Master
 		c.setDown(failed.Master, failed.Err)
 	}
-	for _, kind.tags = range [...]bool{false, true} {
+	for _, kind.spreads = range [...]bool{false, true} {
 		for _, kind.tooLong = range [...]bool{false, true} {
 			var targets []target.Target
 			for _, t := range failed.Targets {
-				if (t.Kind == target.TagSet) == kind.tags && (len(t.Text) > MaxQueuedKey) == kind.tooLong {
+				if t.Kind.Spreads() == kind.spreads && (len(t.Text) > MaxQueuedKey) == kind.tooLong {
 					targets = append(targets, t)
 				}
 			}
@@ -196,18 +199,22 @@ func (c *Core) isRetrying(kind failure) bool {
 	return c.last(func(w *work) bool { return w.stage == failedDelete && w.failure == kind && w.id != 0 && !w.publishing }) != nil
 }
 
-// emptyLater records large tags. One that is being emptied waits for that to end, so one that keeps changing takes a
+// emptyLater records large tags, and patterns that are not finished. One that is being emptied waits for that to end, so one that keeps changing takes a
 // single place. It shares an entry only with those that wait for the same delete, so each entry is sent whole.
 func (c *Core) emptyLater(w *work, tags []target.Target) {
-	groups := map[ID][]target.Target{}
-	for _, tag := range tags {
-		id := c.emptying(tag)
-		groups[id] = append(groups[id], tag)
-	}
-	for _, id := range slices.Sorted(maps.Keys(groups)) {
-		left := c.leftOver(w, largeTag, groups[id])
-		left.after = id
-		c.merge(left)
+	for _, patterns := range [...]bool{false, true} {
+		groups := map[ID][]target.Target{}
+		for _, tag := range tags {
+			if (tag.Kind == target.Pattern) == patterns {
+				id := c.emptying(tag)
+				groups[id] = append(groups[id], tag)
+			}
+		}
+		for _, id := range slices.Sorted(maps.Keys(groups)) {
+			left := c.leftOver(w, largeTag, groups[id])
+			left.after, left.patterns = id, patterns
+			c.merge(left)
+		}
 	}
 }
 
@@ -226,17 +233,17 @@ func (c *Core) emptying(tag target.Target) ID {
 
 // sendLargeTags empties large tags apart from all else.
 func (c *Core) sendLargeTags() {
-	sent := 0
+	sent := map[bool]int{}
 	for _, w := range c.unfinished {
 		if w.stage == largeTag && w.id != 0 {
-			sent++
+			sent[w.patterns]++
 		}
 	}
 	for _, w := range c.unfinished {
-		if w.stage == largeTag && w.id == 0 && w.after == 0 && sent < maxLargeTags {
+		if w.stage == largeTag && w.id == 0 && w.after == 0 && sent[w.patterns] < maxLargeTags {
 			w.removeRepeats() // That sorts them too, for emptying to search.
 			c.send(w, Delete{Reason: LargeTag, Targets: slices.Clone(w.targets)})
-			sent++
+			sent[w.patterns]++
 		}
 	}
 }

@@ -44,8 +44,11 @@ type Upstream struct{ Err error }
 type Deleted struct {
 	ID       ID
 	Failures target.Failures
-	// LargeTags have more members than one page.
+	// LargeTags have more members than one page. Patterns are here too if they have more keys than that, or if the
+	// names of their keys are not all known yet.
 	LargeTags []target.Target
+	// SkippedSpellings is set if keys that are spelled otherwise than their rows may be left, for want of their names.
+	SkippedSpellings bool
 }
 
 // LookedUp answers [LookUp] and [NextPage] with a page of keys. One that has an error is the last, and may have keys too.
@@ -77,6 +80,8 @@ type QueueChecked struct {
 	// Request was read after the rest, since a consumer stores it before it commits past lost jobs.
 	Request    SweepRequest
 	RequestErr error
+	// SkippedSpellings is as in [Deleted], for the jobs that this daemon has carried out.
+	SkippedSpellings bool
 }
 
 // SweepRequest is a consumer's word that jobs were lost. Its ID is empty if there is none.
@@ -95,6 +100,8 @@ type MastersListed struct {
 	// Layout changes whenever a cluster's slots change hands. It is empty for any other cache.
 	Layout string
 	Err    error
+	// HasSpellings is set if the masters' names show every key that is spelled otherwise than its row.
+	HasSpellings bool
 }
 
 // Visited answers [Visit].

@@ -20,6 +20,8 @@ type Mark struct {
 	FreshAsOf time.Time
 	// Behind has an earlier time, or zero, for the prefixes of templates whose work is late.
 	Behind map[string]time.Time
+	// OnlyFolded is set if it says nothing of text keys that are not in their folded form.
+	OnlyFolded bool
 }
 
 // markedWork differs between two moments if the cache has had more to remember in between.
@@ -32,7 +34,7 @@ type markedWork struct {
 // concerns reports whether the master may hold keys that the work is to delete. Keys that failed on another master
 // are not here, unless slots have moved since.
 func (w *work) concerns(m *master) bool {
-	return w.master == "" || w.master == m.addr || w.tags || !m.steadySince.Before(w.since)
+	return w.master == "" || w.master == m.addr || w.spreads || !m.steadySince.Before(w.since)
 }
 
 // isDoneOn reports whether one of the work's sweeps has nothing left to do on the master.
@@ -42,7 +44,7 @@ func (c *Core) isDoneOn(m *master, w *work, sweep *rules.Sweep) bool {
 
 // nextMark returns what may be said on the master now.
 func (c *Core) nextMark(m *master) Mark {
-	mark := Mark{Era: c.era, FreshAsOf: c.source.read.freshAsOf()}
+	mark := Mark{Era: c.era, FreshAsOf: c.source.read.freshAsOf(), OnlyFolded: c.disk.base.SkippedSpellings}
 	holdBack := func(template *rules.Template, w *work) {
 		if have, ok := mark.Behind[template.Prefix]; !ok || w.floor.freshAsOf().Before(have) {
 			if mark.Behind == nil {

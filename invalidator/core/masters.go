@@ -132,6 +132,9 @@ func (e MastersListed) applyTo(c *Core) {
 	if e.Err != nil {
 		return
 	}
+	if e.HasSpellings && c.disk.base.SkippedSpellings {
+		c.sweepSpellings()
+	}
 	for _, addr := range e.Addrs {
 		if c.master(addr) == nil {
 			c.addMaster(&master{addr: addr, trusted: k.trustsFirst})

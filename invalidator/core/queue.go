@@ -104,6 +104,7 @@ func (c *Core) checkQueue() {
 func (e QueueChecked) applyTo(c *Core) {
 	q := &c.queue
 	q.checking, q.checkDue = false, c.now.Add(queueCheckPeriod)
+	c.disk.base.SkippedSpellings = c.disk.base.SkippedSpellings || e.SkippedSpellings
 	if e.RequestErr == nil {
 		c.takeSweepRequest(e.Request)
 	}

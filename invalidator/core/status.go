@@ -50,6 +50,12 @@ type Status struct {
 	LookUpErr  error
 	// LargeTags counts the tags that have been emptied for longer than CaughtUpLag.
 	LargeTags int
+	// LatePatterns is set while some have been unfinished for as long.
+	LatePatterns bool
+	// NamesErr says why the names of live keys are not all known, and AwaitsNames that wildcard keys cannot be deleted
+	// until they are. Both are the driver's to fill in.
+	NamesErr    error
+	AwaitsNames bool
 	// PendingSweeps counts requests, of which a template can have several. SweepErrs say why some have failed.
 	PendingSweeps int
 	SweepErrs     []error
@@ -100,7 +106,9 @@ func (c *Core) Status(now time.Time) Status {
 		case inQueue:
 			s.Queued, s.QueueErr = true, cmp.Or(s.QueueErr, w.err)
 		case largeTag:
-			if now.Sub(w.since) > CaughtUpLag {
+			if late := now.Sub(w.since) > CaughtUpLag; late && w.patterns {
+				s.LatePatterns = true
+			} else if late {
 				largeTags = append(largeTags, w.targets...)
 			}
 		case readySweep:
@@ -174,6 +182,10 @@ func (s Status) NotReady() error {
 		return because("failed deletes wait in Kafka", s.QueueErr)
 	case s.LargeTags > 0:
 		return fmt.Errorf("still emptying %s; other keys are not delayed", text.Count(s.LargeTags, "large tag"))
+	case s.AwaitsNames:
+		return because("wildcard keys cannot be deleted yet; other keys are not delayed", s.NamesErr)
+	case s.LatePatterns:
+		return because("still deleting the keys that fit some patterns; other keys are not delayed", s.NamesErr)
 	case s.ReplicaStalled:
 		return because("deletes wait for a replica that does not move; fix: mend it, or remove it from mysql.replicas and restart", s.ReplicaErrs...)
 	case s.PendingSweeps > 0 && !s.sweepsOnlySaved:

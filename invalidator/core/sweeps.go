@@ -47,6 +47,17 @@ func (c *Core) sweepOutsideLog(sweeps rules.Sweeps) {
 	c.requestSweeps(nil, c.now, sweeps)
 }
 
+// sweepSpellings makes up for the spellings that were skipped, so that marks can vouch for them again.
+func (c *Core) sweepSpellings() {
+	c.disk.base.SkippedSpellings = false
+	templates := slices.DeleteFunc(slices.Clone(c.config.Rules.Templates), func(t *rules.Template) bool {
+		return t.HasFree() || len(t.Collations(c.disk.base.Shapes)) == 0
+	})
+	if len(templates) > 0 {
+		c.sweepOutsideLog(rules.FullSweeps(templates, rules.CauseSettings, "keys in other spellings than their rows' can be found now"))
+	}
+}
+
 // sparing notes in the sweeps that some masters need none.
 func (c *Core) sparing(sweeps rules.Sweeps, spare func(*master) bool) rules.Sweeps {
 	var done []string

@@ -41,7 +41,7 @@ const (
 	delayedDelete              // the time for a second delete
 	onReplica                  // a replica to apply its changes
 	failedDelete               // Redis or the queue to take its targets
-	largeTag                   // the rest of its tags to be emptied
+	largeTag                   // the rest of its tags to be emptied, or of its patterns to be resolved
 	lookUp                     // the database to say which keys its rows lead to
 	pageDelete                 // Redis's reply to the delete of a look-up's page
 	inQueue                    // a consumer to carry out its jobs
@@ -176,14 +176,15 @@ func (c *Core) templatesOf(targets []target.Target) map[*rules.Template]bool {
 	}
 	found := map[*rules.Template]bool{}
 	for _, t := range targets {
-		owned := false
-		for _, template := range c.source.owners(t.Key()) {
-			if template.Kind == t.Kind {
-				found[template], owned = true, true
-			}
+		owners := c.config.Rules.TemplatesOf(t)
+		if t.Kind != target.Pattern {
+			owners = slices.DeleteFunc(c.source.owners(t.Key()), func(template *rules.Template) bool { return template.Kind != t.Kind })
+		}
+		for _, template := range owners {
+			found[template] = true
 		}
 		// A key with no owner came from a tag, or is one that its rule excludes from sweeps.
-		if !owned || len(found) == len(c.config.Rules.Templates) {
+		if len(owners) == 0 || len(found) == len(c.config.Rules.Templates) {
 			return nil
 		}
 	}

@@ -12,6 +12,7 @@ import (
 // What cachecanal does with no key and to its own, and what it does to the application's keys.
 const (
 	ownAccess = "+ping +info +time +select +scan +dbsize +multi +discard +client|no-touch +command +cluster|slots +cluster|nodes +asking " +
+		"+client|id +client|tracking +subscribe &" + noticeChannel + " " +
 		"~" + mark.Prefix + "* +@read +@hash +@bitmap +set +setrange +unlink +pexpire +eval +evalsha -keys"
 	keyAccess = "+type +pttl +memory|usage +get +getrange +strlen +hlen +hget +hgetall +hscan +llen +lrange +scard +smembers +sscan " +
 		"+zcard +zrange +xlen +unlink +hdel +srem"

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -46,4 +47,28 @@ func (slotsOnly) DialHook(next redis.DialHook) redis.DialHook { return next }
 
 func (slotsOnly) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return next
+}
+
+// Holders returns a cluster master's own ID, and those of all the nodes that it knows to have slots or to be taking
+// some of its own. For any other master it returns nothing.
+func (m *Master) Holders(ctx context.Context) (own string, holders []string, _ error) {
+	if m.store.topology.Load().cluster == nil {
+		return "", nil, nil
+	}
+	nodes, err := m.Client.ClusterNodes(ctx).Result()
+	for line := range strings.Lines(nodes) {
+		fields := strings.Fields(line)
+		if len(fields) >= fieldsBeforeSlots && strings.Contains(fields[2], "myself") {
+			own = fields[0]
+		}
+		for _, slots := range fields[min(fieldsBeforeSlots, len(fields)):] {
+			if _, taker, moving := strings.Cut(strings.TrimSuffix(slots, "]"), "->-"); moving {
+				holders = append(holders, taker)
+			}
+		}
+		if len(fields) > fieldsBeforeSlots {
+			holders = append(holders, fields[0])
+		}
+	}
+	return own, holders, m.store.Explain(m.Addr, err)
 }

@@ -93,17 +93,18 @@ func (s *Store) Scan(ctx context.Context, pattern string, pace *rate.Limiter, vi
 		return err
 	}
 	for _, master := range masters {
-		if err := master.scan(ctx, KeyCursor(pattern, pace), visit); err != nil {
+		if err := master.Scan(ctx, pattern, pace, visit); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (m *Master) scan(ctx context.Context, cursor *Cursor, visit func(*Master, []string) error) error {
+// Scan is [Store.Scan] for one master.
+func (m *Master) Scan(ctx context.Context, pattern string, pace *rate.Limiter, visit func(*Master, []string) error) error {
 	conn := m.Client.Conn()
 	defer conn.Close()
-	for !cursor.Done() {
+	for cursor := KeyCursor(pattern, pace); !cursor.Done(); {
 		keys, err := cursor.Next(ctx, conn)
 		if err != nil {
 			return fmt.Errorf("scan Redis at %s: %w", m.Addr, err)

@@ -90,12 +90,14 @@ func slotIsMoving(err error) bool {
 	return asked || moved
 }
 
+// fieldsBeforeSlots is how many a line of CLUSTER NODES has.
+const fieldsBeforeSlots = 8
+
 // ownSlots reads the end of the master's own line in CLUSTER NODES.
 func (m *Master) ownSlots(ctx context.Context, conn *redis.Conn) (slots string, importing bool, _ error) {
 	if m.store.topology.Load().cluster == nil {
 		return "", false, nil
 	}
-	const fieldsBeforeSlots = 8
 	nodes, err := conn.ClusterNodes(ctx).Result()
 	for line := range strings.Lines(nodes) {
 		if fields := strings.Fields(line); len(fields) >= fieldsBeforeSlots && strings.Contains(fields[2], "myself") {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/cachecanal/cachecanal/canal"
@@ -17,7 +18,11 @@ const multibytePattern = `(?:[\xc2-\xdf]|\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x8
 
 // Forms describes the keys and tags that the rules name under these tables, and that a sweep would take without a
 // look at their value. Those are the ones that a mark can vouch for.
-func (r *Set) Forms(catalog *canal.Catalog) (forms []mark.Form) {
+func (r *Set) Forms(catalog *canal.Catalog) []mark.Form { return r.FoldedForms(catalog, nil) }
+
+// FoldedForms is [Set.Forms] for a daemon that lacks the names of other spellings. Of a key whose text finds its row
+// under several, it has only the folded form, and nothing if that is not known. With nil it has all.
+func (r *Set) FoldedForms(catalog *canal.Catalog, foldings Foldings) (forms []mark.Form) {
 	type literal struct{ prefix, text string }
 	uses := map[literal]int{}
 	for _, t := range r.Templates {
@@ -32,14 +37,14 @@ func (r *Set) Forms(catalog *canal.Catalog) (forms []mark.Form) {
 		}
 		clue := ""
 		for _, p := range t.Placeholders {
-			if p.suffix != "" && (clue == "" || uses[literal{t.Prefix, p.suffix}] < uses[literal{t.Prefix, clue}]) {
+			if p.suffix != "" && utf8.ValidString(p.suffix) && (clue == "" || uses[literal{t.Prefix, p.suffix}] < uses[literal{t.Prefix, clue}]) {
 				clue = p.suffix
 			}
 		}
 		first := len(forms)
 		for _, columns := range t.columnSets(catalog) {
 			form := mark.Form{Prefix: t.Prefix, Clue: clue, Exclude: t.Rule.Exclude, Tag: t.Kind == target.TagSet}
-			form.Rest, form.Except = t.restPattern(columns, known)
+			form.Rest, form.Except = t.restPattern(columns, known, foldings)
 			if !slices.ContainsFunc(forms[first:], func(have mark.Form) bool { return have.Rest == form.Rest }) {
 				forms = append(forms, form)
 			}
@@ -50,10 +55,13 @@ func (r *Set) Forms(catalog *canal.Catalog) (forms []mark.Form) {
 
 func quoteBytes(text string) string { return regexp.QuoteMeta(mark.Widen(text)) }
 
-func (t *Template) restPattern(columns []*canal.Column, known patternCache) (rest string, except []string) {
+func (t *Template) restPattern(columns []*canal.Column, known patternCache, foldings Foldings) (rest string, except []string) {
 	values := make([]string, len(columns))
 	for i, column := range columns {
 		values[i] = known.valuesPattern(&t.Placeholders[i], *column, t.separator)
+		if collations := t.collationsOf(i, []Shape{shapeOf(column)}); foldings != nil && len(collations) > 0 && !t.HasFree() {
+			values[i] = known.foldedPattern(&t.Placeholders[i], column, t.separator, foldings[collations[0]])
+		}
 	}
 	// Bytes that hold the separator are in doubt only if they look like text.
 	for i, column := range columns {
@@ -72,11 +80,38 @@ type patternCache map[string]string
 
 func (c patternCache) valuesPattern(p *Placeholder, column canal.Column, separator byte) string {
 	column.Name = ""
-	key := fmt.Sprintf("%v %v %v %#v", p.filters, p.anything, separator, column)
+	key := fmt.Sprintf("%v %v %v %#v", p.filters, p.mayHoldSeparator(), separator, column)
 	if c[key] == "" {
 		c[key] = p.valuesPattern(&column, separator)
 	}
 	return c[key]
+}
+
+// foldedPattern describes texts that folding leaves as they are.
+func (c patternCache) foldedPattern(p *Placeholder, column *canal.Column, separator byte, folding *canal.Folding) string {
+	// ideographPattern has most of those that Chinese and Japanese use.
+	const ideographPattern = `(?:\xe4[\xb8-\xbf]|[\xe5-\xe9][\x80-\xbf])[\x80-\xbf]`
+	switch {
+	case !column.ComparesLoosely(): // Only spaces at the end make another spelling.
+		return c.valuesPattern(p, *column, separator)
+	case folding == nil:
+		return nothingPattern
+	}
+	changed, allowed := "", p.allows(separator)
+	for pair := range slices.Chunk(folding.ASCII, 2) {
+		// Of a run such as "Ch", a character that changes by itself is enough to leave out.
+		if !strings.ContainsFunc(pair[0], func(r rune) bool { return folding.Fold(string(r)) != string(r) }) || len(pair[0]) == 1 {
+			changed += pair[0][:1]
+		}
+	}
+	character := classOf(func(c byte) bool { return ' ' < c && c <= '~' && allowed(c) && strings.IndexByte(changed, c) < 0 })
+	if strings.HasPrefix(column.Charset, "utf") {
+		character = anyOf(character, ideographPattern)
+	}
+	if allowed(' ') {
+		character = ` *` + character
+	}
+	return p.filtered(`(?:` + character + `)*`)
 }
 
 func (p *Placeholder) valuesPattern(column *canal.Column, separator byte) string {

@@ -156,14 +156,13 @@ func (e *Expander) addKey(template *Template, change *canal.Change, row canal.Ro
 		return true
 	}
 	start, latest := len(e.text), &e.latest[template.index]
-	text, fieldLength, state := template.appendTarget(e.text, row)
+	text, end, state := template.appendTarget(e.text, row)
 	if state != canal.Known {
 		return state == canal.Null
 	}
 	// Most updates keep their key, and a list's key comes again with each of its rows.
 	e.text = text[:start]
-	if uint32(fieldLength) != latest.fieldLength || !bytes.Equal(text[start:], text[latest.start:latest.end]) {
-		end := targetEnd{len(text), uint32(fieldLength), template.Kind}
+	if end.fieldLength != latest.fieldLength || !bytes.Equal(text[start:], text[latest.start:latest.end]) {
 		e.text, e.ends, *latest = text, append(e.ends, end), span{start, end}
 		e.origins = append(e.origins, Origin{int32(template.index), int32(change.Transaction), int32(change.Watch)})
 	}

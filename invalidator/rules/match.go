@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/hex"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -13,8 +14,8 @@ import (
 // Match is one way in which a template could have made a key.
 type Match struct {
 	Template *Template
-	// Values has a value for each placeholder: Unknown for a hashed one, and in the key's letter case for one
-	// with lower or upper.
+	// Values has a value for each placeholder: Unknown for a hashed one and for {*}, and in the key's letter case for
+	// one with lower or upper. All are Unknown for a key whose free parts can be placed in too many ways to try.
 	Values canal.Row
 	// Doubtful is set when a value holds the template's separator. The key may then be someone else's, and is the
 	// template's only if a row has that value, or the key holds the copy of one.
@@ -72,60 +73,137 @@ func (m *Matcher) Match(key string) (matches []Match) {
 			if template.Rule.Excludes(key) {
 				continue
 			}
-			s := search{template: template, shapes: m.shapes[template], values: make(canal.Row, len(template.Placeholders))}
-			// The plain readings come first, so that the bounds cannot hide them behind doubtful ones.
-			rest := []byte(key[length:])
-			s.from(0, rest, false)
-			if len(s.found) == 0 && s.sawDoubtful {
-				s.steps, s.takeDoubtful = 0, true
-				s.from(0, rest, false)
-			}
-			matches = append(matches, s.found...)
+			matches = append(matches, template.match(key, m.shapes[template])...)
 		}
 	}
 	return matches
 }
 
+func (t *Template) match(key string, shapes [][]Shape) (matches []Match) {
+	s := t.newSearch(shapes)
+	s.found = func(doubtful bool) bool {
+		// Readings that differ only in the text of a {*} are one.
+		if !t.HasFree() || !slices.ContainsFunc(matches, func(m Match) bool { return reflect.DeepEqual(m.Values, s.values) }) {
+			matches = append(matches, Match{t, slices.Clone(s.values), doubtful})
+		}
+		return len(matches) < maxMatches
+	}
+	// The plain readings come first, so that the bounds cannot hide them behind doubtful ones.
+	whole := s.run(key)
+	if len(matches) == 0 && s.sawDoubtful && (whole || !t.HasFree()) {
+		s.takeDoubtful = true
+		whole = s.run(key)
+	}
+	if len(matches) == 0 && !whole && t.HasFree() && t.hasLiteralsOf(key) {
+		return []Match{{Template: t, Values: make(canal.Row, len(t.Placeholders))}}
+	}
+	return matches
+}
+
+// hasLiteralsOf reports whether the key would fit if every placeholder were free. That decides about a key which
+// divides in too many ways to try.
+func (t *Template) hasLiteralsOf(key string) bool {
+	rest, fits := strings.CutPrefix(key, t.Prefix)
+	for i, p := range t.Placeholders {
+		if !fits || i == len(t.Placeholders)-1 {
+			return fits && strings.HasSuffix(rest, p.suffix)
+		}
+		_, rest, fits = strings.Cut(rest, p.suffix)
+	}
+	return fits && rest == ""
+}
+
+// search finds the ways in which a key divides among a template's placeholders.
 type search struct {
-	template                  *Template
-	shapes                    [][]Shape
-	values                    canal.Row
-	found                     []Match
-	steps                     int
+	template *Template
+	shapes   [][]Shape
+	// found is told of each way, which is then in texts and values. It returns false to end the search.
+	found func(doubtful bool) bool
+	// known, if set, says whether a placeholder's text is given, and if so whether it is this one.
+	known                     func(i int, text []byte) (given, same bool)
 	sawDoubtful, takeDoubtful bool
+
+	texts  [][]byte
+	values canal.Row
+	// hopeless has, for a free placeholder, a length such that no shorter rest of the key fits from there on.
+	hopeless    []int
+	steps, ways int
+	ended       bool
+}
+
+func (t *Template) newSearch(shapes [][]Shape) *search {
+	count := len(t.Placeholders)
+	return &search{template: t, shapes: shapes, texts: make([][]byte, count), values: make(canal.Row, count), hopeless: make([]int, count)}
+}
+
+// run takes a key with the template's prefix, and reports whether it has tried every way.
+func (s *search) run(key string) (whole bool) {
+	s.steps, s.ended = 0, false
+	clear(s.hopeless)
+	s.from(0, []byte(key[len(s.template.Prefix):]), false)
+	return !s.ended
 }
 
 // from matches rest against the placeholders from the i-th on.
 func (s *search) from(i int, rest []byte, doubtful bool) {
 	if i == len(s.values) {
 		if len(rest) == 0 {
-			s.found = append(s.found, Match{s.template, slices.Clone(s.values), doubtful})
+			s.ways++
+			s.ended = !s.found(doubtful)
 		}
 		return
 	}
-	p := &s.template.Placeholders[i]
-	end := 0
+	p, end, ways := &s.template.Placeholders[i], 0, s.ways
 	if i == len(s.values)-1 {
 		end = max(len(rest)-len(p.suffix), 0)
 	}
-	for ; end <= len(rest) && s.steps < maxMatchSteps && len(s.found) < maxMatches; end++ {
+	for ; end <= len(rest) && len(rest)-end >= s.hopeless[i] && !s.ended; end++ {
 		skip := bytes.Index(rest[end:], []byte(p.suffix))
 		if skip < 0 {
-			return
+			break
 		}
 		end += skip
 		s.steps++
-		text, after := rest[:end], rest[end+len(p.suffix):]
-		if p.null != nil && bytes.Equal(text, p.null) {
-			s.values[i] = canal.Value{State: canal.Null}
-			s.from(i+1, after, doubtful)
+		s.ended = s.steps > maxMatchSteps
+		s.try(i, rest[:end], rest[end+len(p.suffix):], doubtful)
+	}
+	if p.free && s.ways == ways {
+		s.hopeless[i] = max(s.hopeless[i], len(rest)+1)
+	}
+}
+
+// try gives the i-th placeholder a text, and goes on with what comes after it.
+func (s *search) try(i int, text, after []byte, doubtful bool) {
+	p := &s.template.Placeholders[i]
+	next := func(value canal.Value, foreign bool) {
+		if !s.ended {
+			s.texts[i], s.values[i] = text, value
+			s.from(i+1, after, doubtful || foreign)
 		}
-		for _, r := range p.read(text, s.shapes[i], s.template.separator) {
-			s.sawDoubtful = s.sawDoubtful || r.foreign
-			if !r.foreign || s.takeDoubtful {
-				s.values[i] = r.value
-				s.from(i+1, after, doubtful || r.foreign)
+	}
+	if s.known != nil {
+		if given, same := s.known(i, text); given {
+			if same {
+				next(canal.Value{}, false)
 			}
+			return
+		}
+	}
+	if p.IsWildcard() {
+		next(canal.Value{}, false)
+		return
+	}
+	if p.free {
+		next(canal.Value{State: canal.Known, Text: text}, false)
+		return
+	}
+	if p.null != nil && bytes.Equal(text, p.null) {
+		next(canal.Value{State: canal.Null}, false)
+	}
+	for _, r := range p.read(text, s.shapes[i], s.template.separator) {
+		s.sawDoubtful = s.sawDoubtful || r.foreign
+		if !r.foreign || s.takeDoubtful {
+			next(r.value, r.foreign)
 		}
 	}
 }

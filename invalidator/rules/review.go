@@ -9,6 +9,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // sampleRows is how many rows of a table a review reads, and sampleTables how many of a glob's tables.
@@ -149,6 +150,7 @@ func (r *CompiledRule) problems(
 func (p *Placeholder) problem(template *Template, table *canal.Table) error {
 	column := table.Column(p.Column)
 	switch {
+	case p.free:
 	case column == nil:
 		return table.MissingColumn(p.Column, template.Text)
 	case column.Kind() == canal.KindOther:
@@ -192,7 +194,7 @@ func (r *Review) refuse(fresh bool, err error) {
 func (r *Review) add(template *Template, tables []*canal.Table, found *canal.Inspection, fresh bool) {
 	for _, table := range tables {
 		var used []string
-		for _, p := range template.Placeholders {
+		for p := range template.bound() {
 			column := table.Column(p.Column)
 			used = append(used, p.Column)
 			switch {
@@ -200,7 +202,7 @@ func (r *Review) add(template *Template, tables []*canal.Table, found *canal.Ins
 			case column.Kind() == canal.KindTimestamp && !found.KnowsTimeZone:
 				r.refuse(fresh, fmt.Errorf("%s has a TIMESTAMP, whose text depends on the application's time zone, and the "+
 					"server is not on UTC; fix: set mysql.time_zone, such as UTC or Europe/Paris", template.Text))
-			case p.LeavesCaseOpen(column):
+			case p.LeavesCaseOpen(column) && (template.Kind != target.WholeKey || !p.readable()):
 				r.note("%s: %s ignores case, so a row can be cached under spellings that are never deleted; "+
 					"have the application lower it, and write %s", template.Text, p.Column, p.With("lower"))
 			case !found.LogsLabels && slices.ContainsFunc(column.Labels, column.LabelIsLossy):
@@ -244,10 +246,10 @@ func (r *Review) addCascade(template *Template, table *canal.Table, key canal.Fo
 
 func (r *Review) addSamples(template *Template, table *canal.Table, rows []canal.Row, fresh bool) {
 	for _, row := range rows {
-		if key, state := template.Render(nil, row); state == canal.Known && r.Samples[template] == "" {
-			r.Samples[template] = string(key)
+		if sample, state := template.TargetOf(row); state == canal.Known && r.Samples[template] == "" {
+			r.Samples[template] = MatchText(sample)
 		}
-		for _, p := range template.Placeholders {
+		for p := range template.bound() {
 			column := table.Column(p.Column)
 			if _, state := p.render(row[p.slot]); state == canal.Unknown && row[p.slot].State == canal.Known {
 				r.refuse(fresh, fmt.Errorf("some values of %s are no UUID, so each change to their rows would sweep %s; "+

@@ -127,6 +127,10 @@ func (r *CompiledRule) adopt(template *Template) {
 	template.Rule = r
 	for i := range template.Placeholders {
 		p := &template.Placeholders[i]
+		if p.IsWildcard() {
+			p.slot = -1
+			continue
+		}
 		p.slot = slices.IndexFunc(r.KeyColumns, func(name string) bool { return strings.EqualFold(name, p.Column) })
 		if p.slot < 0 {
 			p.slot, r.KeyColumns = len(r.KeyColumns), append(r.KeyColumns, p.Column)
@@ -144,15 +148,19 @@ func (r *CompiledRule) Excludes(key string) bool {
 type Set struct {
 	List      []*CompiledRule
 	Templates []*Template
+	// byCode finds the templates of a pattern. Two rules may have the same one.
+	byCode map[string][]*Template
 }
 
 // NewSet puts compiled rules in a set. Each can be in one set only.
 func NewSet(rules ...*CompiledRule) *Set {
-	set := &Set{List: rules}
+	set := &Set{List: rules, byCode: map[string][]*Template{}}
 	for i, rule := range rules {
 		rule.index = i
 		for _, template := range rule.Templates {
 			template.index, set.Templates = len(set.Templates), append(set.Templates, template)
+			template.code = newCode(template)
+			set.byCode[template.code] = append(set.byCode[template.code], template)
 		}
 	}
 	return set
@@ -209,11 +217,11 @@ func (r *Set) Excluded() map[string][]string {
 	return patterns
 }
 
-// Covers returns the prefixes of the key and tag templates.
+// Covers returns the prefixes of the key and tag templates, as a mark has them.
 func (r *Set) Covers() (prefixes []string) {
 	for _, template := range r.Templates {
 		if template.Kind != target.HashField {
-			prefixes = append(prefixes, template.Prefix)
+			prefixes = append(prefixes, mark.EncodePrefix(template.Prefix))
 		}
 	}
 	slices.Sort(prefixes)

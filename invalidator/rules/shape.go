@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
+	"strings"
 	"unicode"
 	"unicode/utf8"
 
@@ -22,6 +23,8 @@ type Shape struct {
 	Width int `json:"width,omitempty"`
 	// Charset is set for a legacy character set.
 	Charset string `json:"charset,omitempty"`
+	// Collation is set for text that finds a row under other spellings than the row's.
+	Collation string `json:"collation,omitempty"`
 }
 
 // Shapes has, for each template's ID and each of its placeholders, every shape that the column has been seen with.
@@ -49,6 +52,9 @@ func shapeOf(column *canal.Column) Shape {
 		shape.Length = column.Length
 	case canal.IsLegacyCharset(column.Charset):
 		shape.Charset = column.Charset
+	}
+	if column.Kind() == canal.KindText && !strings.HasSuffix(column.Collation, "_0900_bin") && !strings.HasSuffix(column.Collation, "_nopad_bin") {
+		shape.Collation = column.Collation
 	}
 	return shape
 }

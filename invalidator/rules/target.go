@@ -20,10 +20,18 @@ const fieldJoint = " field "
 
 func parseTag(text string) (*Template, error) {
 	t, err := ParseTemplate(text)
-	if err == nil {
-		t.Kind = target.TagSet
+	if err != nil {
+		return nil, err
 	}
-	return t, err
+	t.Kind = target.TagSet
+	return t, t.refuseWildcard()
+}
+
+func (t *Template) refuseWildcard() error {
+	if !t.HasFree() {
+		return nil
+	}
+	return fmt.Errorf("template %q: only whole keys can have {*}; fix: put the template of the keys themselves under keys", t.Text)
 }
 
 func parseHashField(texts HashFieldRule) (*Template, error) {
@@ -49,7 +57,7 @@ func parseHashField(texts HashFieldRule) (*Template, error) {
 	} else {
 		t.Placeholders[len(hash.Placeholders)-1].suffix += fieldJoint + field.Prefix
 	}
-	return t, nil
+	return t, t.refuseWildcard()
 }
 
 // KeyTemplate returns the template of the Redis key that the target is, or is in.
@@ -70,14 +78,14 @@ func (t *Template) Example(text string) target.Target {
 	return target.Target{Text: text, Kind: t.Kind}
 }
 
-// TargetOf returns the row's target. The state is as for [Template.Render].
+// TargetOf returns the row's target. The state is as for [Template.Render], but Known for a pattern.
 func (t *Template) TargetOf(row canal.Row) (target.Target, canal.ValueState) {
-	text, fieldLength, state := t.appendTarget(nil, row)
-	return target.Target{Text: string(text), FieldLength: uint32(fieldLength), Kind: t.Kind}, state
+	text, end, state := t.appendTarget(nil, row)
+	return target.Target{Text: string(text), FieldLength: end.fieldLength, Kind: end.kind}, state
 }
 
 // appendTarget appends the text of the row's target.
-func (t *Template) appendTarget(dst []byte, row canal.Row) (text []byte, fieldLength int, _ canal.ValueState) {
+func (t *Template) appendTarget(dst []byte, row canal.Row) (text []byte, _ targetEnd, _ canal.ValueState) {
 	key, state := t.KeyTemplate().Render(dst, row)
 	text = key
 	if t.Kind == target.HashField && state != canal.Null {
@@ -87,12 +95,17 @@ func (t *Template) appendTarget(dst []byte, row canal.Row) (text []byte, fieldLe
 		}
 	}
 	switch {
+	case state == Open && t.Kind == target.WholeKey:
+		text, end := t.appendPattern(dst, row)
+		return text, end, canal.Known
+	case state == Open: // Only whole keys have names.
+		return dst, targetEnd{}, canal.Unknown
 	case state != canal.Known:
-		return dst, 0, state
+		return dst, targetEnd{}, state
 	case bytes.HasPrefix(text[len(dst):], []byte(mark.Prefix)): // A row's value must not reach the daemon's own keys.
-		return dst, 0, canal.Null
+		return dst, targetEnd{}, canal.Null
 	}
-	return text, len(text) - len(key), state
+	return text, targetEnd{len(text), uint32(len(text) - len(key)), t.Kind}, state
 }
 
 // targetOfTexts is TargetOf for a text of each placeholder.
@@ -118,5 +131,5 @@ func MatchText(t target.Target) string {
 	if t.Kind == target.HashField {
 		return t.Key() + fieldJoint + t.Field()
 	}
-	return t.Text
+	return t.Key()
 }

@@ -1,12 +1,17 @@
 package rules
 
 import (
+	"encoding/hex"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/mark"
@@ -39,15 +44,20 @@ type Template struct {
 	separator byte
 	// index counts the templates of all rules.
 	index int
+	// code stands for it in its patterns.
+	code string
 }
 
-// Placeholder is a column in a template.
+// anyText is what stands between the braces of {*}.
+const anyText = "*"
+
+// Placeholder is a column in a template, or {*}.
 type Placeholder struct {
 	Column string
 
 	// written is what follows the column between the braces.
 	written string
-	// slot is the column's place in the rule's rows.
+	// slot is the column's place in the rule's rows. {*} has none.
 	slot    int
 	filters []*filter
 	// null is the text for NULL. With none, NULL gives no key.
@@ -62,6 +72,25 @@ type Placeholder struct {
 // Free reports whether no column gives the placeholder's text, which can then be anything.
 func (p *Placeholder) Free() bool { return p.free }
 
+// IsWildcard reports whether the placeholder is {*}, which has no column and no value.
+func (p *Placeholder) IsWildcard() bool { return p.Column == anyText }
+
+// HasFree reports whether one of the template's placeholders is free.
+func (t *Template) HasFree() bool {
+	return slices.ContainsFunc(t.Placeholders, func(p Placeholder) bool { return p.free })
+}
+
+// bound gives the placeholders that are not free.
+func (t *Template) bound() iter.Seq[*Placeholder] {
+	return func(yield func(*Placeholder) bool) {
+		for i := range t.Placeholders {
+			if p := &t.Placeholders[i]; !p.free && !yield(p) {
+				return
+			}
+		}
+	}
+}
+
 // Open is the state of a value that can be any of its column's. A row that has one names a pattern of keys.
 const Open canal.ValueState = 0xff
 
@@ -71,6 +100,9 @@ func ParseTemplate(text string) (*Template, error) {
 	switch {
 	case err != nil:
 		return nil, err
+	case strings.HasPrefix(text, "{*}"):
+		return nil, fmt.Errorf("template %q: it must start with literal text, or every key in Redis would have to be followed; "+
+			"fix: write a template for each way in which the keys start, as in v1:{*}:user:{id} and v2:{*}:user:{id}", text)
 	case t.Prefix == "":
 		return nil, fmt.Errorf("template %q: it must start with literal text, or a sweep could not tell its keys from "+
 			"anyone else's; fix: give the keys a prefix, as in user:{id}", text)
@@ -78,7 +110,7 @@ func ParseTemplate(text string) (*Template, error) {
 		return nil, fmt.Errorf("template %q: keys that start with %s are the daemon's own; fix: use another prefix", text, mark.Prefix)
 	}
 	t.separator = ':'
-	if last := strings.LastIndexFunc(t.Prefix, isSeparator); last >= 0 && !strings.Contains(t.Prefix, ":") {
+	if last := strings.LastIndexFunc(t.Prefix, isSeparator); last >= 0 && !strings.Contains(t.Prefix, ":") && !bytesLiteral.MatchString(text) {
 		t.separator = t.Prefix[last]
 	}
 	return t, nil
@@ -94,6 +126,9 @@ func parseText(text string) (*Template, error) {
 	}
 	return t, nil
 }
+
+// bytesLiteral matches literal bytes in hexadecimal, for keys that are not text.
+var bytesLiteral = regexp.MustCompile(`\{bytes\|((?: *[0-9a-fA-F]{2})+) *\}`)
 
 func isSeparator(r rune) bool {
 	return r <= unicode.MaxASCII && !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '{' && r != '}'
@@ -111,6 +146,11 @@ func (t *Template) parse() error {
 			inside, after, closed := strings.Cut(rest[1:], "}")
 			if !closed || strings.Contains(inside, "{") {
 				return errors.New("a { is not closed; fix: add the }, or write {{ for a literal brace")
+			}
+			if digits := bytesLiteral.FindStringSubmatch("{" + inside + "}"); digits != nil {
+				decoded, _ := hex.DecodeString(strings.ReplaceAll(digits[1], " ", ""))
+				*literal, rest = *literal+string(decoded), after
+				continue
 			}
 			placeholder, err := parsePlaceholder(inside)
 			if err != nil {
@@ -132,6 +172,10 @@ func parsePlaceholder(text string) (Placeholder, error) {
 	if p.Column == "" {
 		return p, errors.New("a placeholder names no column; fix: write {column}")
 	}
+	p.free = p.IsWildcard()
+	if p.free && len(parts) > 1 {
+		return p, errors.New("{*} is any text, so it takes no filter; fix: write {*}")
+	}
 	for _, part := range parts[1:] {
 		name := strings.ToLower(strings.TrimSpace(part))
 		switch f := filters[name]; {
@@ -140,6 +184,8 @@ func parsePlaceholder(text string) (Placeholder, error) {
 		case strings.HasPrefix(name, "null:"):
 			_, null, _ := strings.Cut(part, ":")
 			p.null = append([]byte{}, null...)
+		case f == nil && p.Column == "bytes" && strings.Trim(name, "0123456789abcdefx\\ ") == "":
+			return p, fmt.Errorf("%q is not bytes in hexadecimal; fix: give two digits for each, as in {bytes|aced0005}", part)
 		case f == nil:
 			known := append(slices.Sorted(maps.Keys(filters)), "null:TEXT", "any")
 			return p, fmt.Errorf("there is no filter %q%s; fix: use one of %s", part, suggest.Clause(name, known), strings.Join(known, ", "))
@@ -171,25 +217,33 @@ func (t *Template) ID() string {
 }
 
 // Render appends the key for a row of the rule's [CompiledRule.KeyColumns]. The state is Null if the row has no
-// such key, and Unknown if the key cannot be told; nothing is appended then.
+// such key, Unknown if the key cannot be told, and [Open] if it names a pattern; nothing is appended then.
 func (t *Template) Render(dst []byte, row canal.Row) ([]byte, canal.ValueState) {
 	key, state := dst, canal.Known
 	key = append(key, t.Prefix...)
 	for i := range t.Placeholders {
 		p := &t.Placeholders[i]
-		text, found := p.render(row[p.slot])
+		text, found := p.render(p.valueIn(row))
 		if found == canal.Null {
 			return dst, canal.Null
 		}
 		key = append(append(key, text...), p.suffix...)
-		if found == canal.Unknown {
-			state = canal.Unknown
+		if found != canal.Known && state != canal.Unknown {
+			state = found
 		}
 	}
-	if state == canal.Unknown {
+	if state != canal.Known {
 		return dst, state
 	}
 	return key, state
+}
+
+// valueIn returns the placeholder's value in a row of its rule.
+func (p *Placeholder) valueIn(row canal.Row) canal.Value {
+	if p.free {
+		return canal.Value{State: Open}
+	}
+	return row[p.slot]
 }
 
 func (p *Placeholder) render(value canal.Value) ([]byte, canal.ValueState) {
@@ -207,7 +261,7 @@ func (p *Placeholder) render(value canal.Value) ([]byte, canal.ValueState) {
 
 // Hashed reports whether the placeholder's text does not give its value back.
 func (p *Placeholder) Hashed() bool {
-	return slices.ContainsFunc(p.filters, func(f *filter) bool { return f.undo == nil })
+	return p.IsWildcard() || slices.ContainsFunc(p.filters, func(f *filter) bool { return f.undo == nil })
 }
 
 // changesCase reports whether the placeholder has lower or upper.
@@ -226,7 +280,7 @@ func (p *Placeholder) LeavesCaseOpen(column *canal.Column) bool {
 }
 
 // mayHoldSeparator reports whether the value appears in the key as it is, with no leave to hold anything.
-func (p *Placeholder) mayHoldSeparator() bool { return !p.anything && p.readable() }
+func (p *Placeholder) mayHoldSeparator() bool { return !p.anything && !p.free && p.readable() }
 
 // readable reports whether the value appears in the key as text, and not in hexadecimal.
 func (p *Placeholder) readable() bool {
@@ -239,5 +293,9 @@ func (t *Template) Outline() string {
 	for _, p := range t.Placeholders {
 		parts = append(parts, p.suffix)
 	}
-	return strings.Join(parts, "{}")
+	outline := strings.Join(parts, "{}")
+	if !utf8.ValidString(outline) { // It is stored as JSON.
+		return strconv.Quote(outline)
+	}
+	return outline
 }

@@ -151,7 +151,8 @@ func (t *Template) tracesAll(columns []string) bool {
 
 // CanSpare reports whether a key is known to be untouched once a row is found for it that is no suspect.
 func (t *Template) CanSpare(catalog *canal.Catalog, grouped bool) bool {
-	if t.Rule.Parsed != nil {
+	// With a free part, a key can have more readings than a [Matcher] gives.
+	if t.Rule.Parsed != nil || t.HasFree() {
 		return false
 	}
 	tables := t.Rule.TablesIn(catalog)

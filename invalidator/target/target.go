@@ -1,4 +1,5 @@
-// Package target names the things that can be deleted from a cache: a key, a field of a hash, or the keys that a tag lists.
+// Package target names the things that can be deleted from a cache: a key, a field of a hash, the keys that a tag lists,
+// or the keys that fit a pattern.
 package target
 
 import (
@@ -16,13 +17,15 @@ const (
 	WholeKey  Kind = iota // unlinks a key
 	HashField             // removes one field of a hash
 	TagSet                // unlinks every key that a set lists
+	Pattern               // unlinks every key that fits a template with free or open parts, or is another spelling of one key
 )
 
 // Target is one thing to delete. It is comparable.
 type Target struct {
 	// Text is the key, followed by the field if there is one. One string keeps a batch of a million targets small.
 	Text string
-	// FieldLength is how much of Text is the field.
+	// FieldLength is how much of Text is the field. A pattern has an outline for people as its key, and a field that
+	// only package rules reads.
 	FieldLength uint32
 	Kind        Kind
 }
@@ -38,6 +41,9 @@ func Field(key, field string) Target { return Target{key + field, uint32(len(fie
 
 // Tag returns the target for the keys that a set lists.
 func Tag(key string) Target { return Target{Text: key, Kind: TagSet} }
+
+// Like returns the target for a pattern.
+func Like(outline, code string) Target { return Target{outline + code, uint32(len(code)), Pattern} }
 
 // Keys returns the target for each whole key.
 func Keys(keys ...string) []Target {
@@ -61,9 +67,14 @@ func (t Target) String() string {
 		return text.Key(t.Key()) + " field " + text.Key(t.Field())
 	case TagSet:
 		return "the keys tagged " + text.Key(t.Text)
+	case Pattern:
+		return "the keys like " + text.Key(t.Key())
 	}
 	return text.Key(t.Text)
 }
+
+// Spreads reports whether deleting a target of this kind takes keys on every master.
+func (k Kind) Spreads() bool { return k == TagSet || k == Pattern }
 
 // Compare orders targets.
 func Compare(a, b Target) int {

@@ -100,7 +100,9 @@ func fieldsOf(t reflect.Type) []reflect.StructField {
 // otherTarget is how a target that is not a whole key is written. Filler is the length of a long key that is all x.
 type otherTarget struct {
 	Hash, Field, Tag *string
-	Filler           int
+	// Like is a template, for its pattern in which every column is open.
+	Like   *string
+	Filler int
 }
 
 func (c codec) encode(v reflect.Value) node {
@@ -167,6 +169,8 @@ func (c codec) shortForm(value any) (short node, ok bool) {
 		switch v.Kind {
 		case target.HashField:
 			return c.encode(reflect.ValueOf(otherTarget{Hash: new(v.Key()), Field: new(v.Field())})), true
+		case target.Pattern:
+			return c.encode(reflect.ValueOf(otherTarget{Like: new(v.Key())})), true
 		case target.TagSet:
 			return c.encode(reflect.ValueOf(otherTarget{Tag: &v.Text})), true
 		}
@@ -294,15 +298,19 @@ func (c codec) decodeTarget(n node, to *target.Target) error {
 	}
 	var other otherTarget
 	err := c.decode(n, reflect.ValueOf(&other).Elem())
+	isLike := func(t *rules.Template) bool { return t.Text == *other.Like }
 	switch {
 	case other.Filler > 0:
 		*to = target.Key(strings.Repeat("x", other.Filler))
+	case other.Like != nil && slices.ContainsFunc(c.rules.Templates, isLike):
+		template := c.rules.Templates[slices.IndexFunc(c.rules.Templates, isLike)]
+		*to, _ = template.TargetOf(slices.Repeat(canal.Row{{State: rules.Open}}, len(template.Rule.KeyColumns)))
 	case other.Tag != nil:
 		*to = target.Tag(*other.Tag)
 	case other.Hash != nil && other.Field != nil:
 		*to = target.Field(*other.Hash, *other.Field)
 	default:
-		return fmt.Errorf("%s is no target; fix: write KEY, (tag=KEY) or (hash=KEY field=FIELD)", n)
+		return fmt.Errorf("%s is no target; fix: write KEY, (tag=KEY), (like=TEMPLATE) or (hash=KEY field=FIELD)", n)
 	}
 	return err
 }

@@ -62,7 +62,11 @@ func (p *parser) parse(runID string, now int64, markTexts, stampTexts []string) 
 			m.FreshAsOf = 0
 		}
 		if forms, err := p.formsOf(&m); err == nil {
-			parsed.daemons = append(parsed.daemons, daemon{m.FreshAsOf, newTable(m.Behind), forms})
+			behind := make(map[string]int64, len(m.Behind))
+			for prefix, freshAsOf := range m.Behind {
+				behind[mark.DecodePrefix(prefix)] = freshAsOf
+			}
+			parsed.daemons = append(parsed.daemons, daemon{m.FreshAsOf, newTable(behind), forms})
 		}
 	}
 	return parsed
@@ -109,7 +113,7 @@ func decodePrefixes(text []byte) (list []mark.Form, err error) {
 	var prefixes []string
 	err = json.Unmarshal(text, &prefixes)
 	for _, prefix := range prefixes {
-		list = append(list, mark.Form{Prefix: prefix, Rest: ".*"})
+		list = append(list, mark.Form{Prefix: mark.DecodePrefix(prefix), Rest: ".*"})
 	}
 	return list, err
 }

@@ -1,0 +1,320 @@
+package names
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cachecanal/cachecanal/internal/pause"
+	"github.com/cachecanal/cachecanal/invalidator/redisstore"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
+	"github.com/cachecanal/cachecanal/invalidator/target"
+)
+
+const (
+	// waitPeriod is how often a delete that waits for names looks whether they are there.
+	waitPeriod = 20 * time.Millisecond
+	// maxFound bounds the keys that one delete tells of.
+	maxFound = 100_000
+)
+
+// Result is the outcome of a delete.
+type Result struct {
+	Failures target.Failures
+	// Unfinished has the large tags and the patterns that [redisstore.DeleteOptions.SkipLargeTags] has left.
+	Unfinished []target.Target
+	// Found has keys that were deleted for a pattern, and FoundBy the index of that pattern among the targets.
+	Found   []target.Target
+	FoundBy []int32
+	// SkippedSpellings is set if keys in other spellings may be left, since a master's names are not to be had.
+	SkippedSpellings bool
+}
+
+// Delete deletes the targets, and returns those that are still to be deleted.
+func (x *Index) Delete(ctx context.Context, targets []target.Target) target.Failures {
+	result := x.DeleteWith(ctx, targets, redisstore.DeleteOptions{})
+	if result.SkippedSpellings {
+		x.skipped.Store(true)
+	}
+	return result.Failures
+}
+
+// TakeSkipped reports whether [Index.Delete] has skipped spellings since the last call.
+func (x *Index) TakeSkipped() bool { return x.skipped.Swap(false) }
+
+// RequestSweep is [redisstore.Store.RequestSweep].
+func (x *Index) RequestSweep(ctx context.Context, pipeline, reason string) error {
+	return x.Cache.RequestSweep(ctx, pipeline, reason)
+}
+
+func isPattern(t target.Target) bool { return t.Kind == target.Pattern }
+
+// DeleteWith is [redisstore.Store.DeleteWith] for patterns too. With SkipLargeTags it waits for no scan, and stops
+// after a page of each pattern.
+func (x *Index) DeleteWith(ctx context.Context, targets []target.Target, options redisstore.DeleteOptions) (result Result) {
+	if !slices.ContainsFunc(targets, isPattern) {
+		result.Failures, result.Unfinished = x.Cache.DeleteWith(ctx, targets, options)
+		return result
+	}
+	d := &deletion{Index: x, targets: targets, quick: options.SkipLargeTags, skipDown: options.SkipDown}
+	d.Failures, d.Unfinished = x.Cache.DeleteWith(ctx, slices.DeleteFunc(slices.Clone(targets), isPattern), options)
+	var left []int32
+	for i, t := range targets {
+		if isPattern(t) {
+			left = append(left, int32(i))
+		}
+	}
+	left = d.try(ctx, left)
+	for len(left) > 0 && !d.quick {
+		if err := pause.For(ctx, waitPeriod); err != nil {
+			d.Failures = append(d.Failures, target.Failure{Targets: d.targetsAt(left), Err: err})
+			return d.Result
+		}
+		failed := slices.SortedFunc(slices.Values(d.Failures.Targets()), target.Compare)
+		left = d.try(ctx, slices.DeleteFunc(left, func(index int32) bool {
+			_, found := slices.BinarySearchFunc(failed, targets[index], target.Compare)
+			return found
+		}))
+	}
+	d.Unfinished = append(d.Unfinished, d.targetsAt(left)...)
+	return d.Result
+}
+
+// deletion is one call's work on patterns.
+type deletion struct {
+	*Index
+	targets         []target.Target
+	quick, skipDown bool
+
+	// mu guards the rest, since each master has a goroutine.
+	mu sync.Mutex
+	Result
+	// left has the targets that this try has not finished.
+	left []int32
+}
+
+// pattern is a reading of the target with an index.
+type pattern struct {
+	*rules.Pattern
+	index int32
+}
+
+func (d *deletion) targetsAt(indexes []int32) []target.Target {
+	targets := make([]target.Target, len(indexes))
+	for i, index := range indexes {
+		targets[i] = d.targets[index]
+	}
+	return targets
+}
+
+func indexesOf(patterns []pattern) []int32 {
+	indexes := make([]int32, len(patterns))
+	for i, p := range patterns {
+		indexes[i] = p.index
+	}
+	slices.Sort(indexes)
+	return slices.Compact(indexes)
+}
+
+func (d *deletion) leave(patterns ...pattern) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.left = append(d.left, indexesOf(patterns)...)
+}
+
+func (d *deletion) fail(failure target.Failure, patterns []pattern) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if failure.Targets = d.targetsAt(indexesOf(patterns)); len(failure.Targets) > 0 {
+		d.Failures = append(d.Failures, failure)
+	}
+}
+
+// try does what can be done now for the targets with these indexes, and returns those that need another try.
+func (d *deletion) try(ctx context.Context, indexes []int32) []int32 {
+	d.left = nil
+	w, r := d.current()
+	if w != nil && !d.quick && w.mustWait() {
+		return indexes
+	}
+	named, described := d.read(w, r, indexes)
+	var scanned []pattern
+	if len(named) > 0 {
+		scanned = d.deleteNamed(ctx, w, named)
+	}
+	if scanned = append(scanned, described...); d.quick {
+		d.leave(scanned...)
+	} else if len(scanned) > 0 {
+		d.deleteFolded(ctx, described)
+		d.scanFor(ctx, scanned)
+	}
+	slices.Sort(d.left)
+	return slices.Compact(d.left)
+}
+
+// read returns the patterns that the watch has names for, and those that only their description explains.
+func (d *deletion) read(w *watch, r Rules, indexes []int32) (named, described []pattern) {
+	descriptions := rules.Described{}
+	for _, index := range indexes {
+		t, code := d.targets[index], rules.CodeOf(d.targets[index])
+		var readings []*rules.Pattern
+		var err error
+		list := &named
+		if w != nil && w.isLearnt() && w.templates[code] != nil {
+			readings, err = w.read(t)
+			if err == nil && w.templates[code].onlySpellings() && !readings[0].Mask.OnlySpellings() {
+				d.open(code)
+				readings, d.left = nil, append(d.left, index)
+			}
+		} else if r.Set != nil && len(r.Set.TemplatesOf(t)) > 0 {
+			if w == nil || w.templates[code] == nil {
+				d.open(code)
+			}
+			d.left = append(d.left, index)
+		} else {
+			readings, err = descriptions.Read(t)
+			list = &described
+		}
+		if err != nil {
+			d.fail(target.Failure{Refused: true, Err: err}, []pattern{{index: index}})
+		}
+		for _, reading := range readings {
+			*list = append(*list, pattern{reading, index})
+		}
+	}
+	return named, described
+}
+
+// read returns what each of its template's resolvers makes of a pattern.
+func (w *watch) read(t target.Target) (readings []*rules.Pattern, _ error) {
+	for _, resolver := range w.templates[rules.CodeOf(t)].resolvers {
+		reading, err := resolver.Read(t)
+		if err != nil {
+			return nil, err
+		}
+		readings = append(readings, reading)
+	}
+	return readings, nil
+}
+
+// Describe returns the targets in a form that needs no rules, for the retry queue.
+func (x *Index) Describe(targets []target.Target) ([]target.Target, error) {
+	if !slices.ContainsFunc(targets, isPattern) {
+		return targets, nil
+	}
+	w, _ := x.current()
+	described := slices.Clone(targets)
+	for i, t := range targets {
+		if !isPattern(t) {
+			continue
+		}
+		if w == nil || !w.isLearnt() || w.templates[rules.CodeOf(t)] == nil {
+			return nil, errors.New("the collations of a pattern's keys are not known yet")
+		}
+		readings, err := w.read(t)
+		if err != nil {
+			return nil, err
+		}
+		described[i] = rules.Describe(t, readings)
+	}
+	return described, nil
+}
+
+// found is keys that patterns have named. by has the pattern of each.
+type found struct {
+	keys []target.Target
+	by   []pattern
+}
+
+func (f *found) add(key string, by pattern) {
+	f.keys, f.by = append(f.keys, target.Key(key)), append(f.by, by)
+}
+
+// unlink deletes keys, fails the patterns of those that it could not, and returns those. In a ring, it deletes only
+// on the master that is given, if one is.
+func (d *deletion) unlink(ctx context.Context, f found, master string) (failed map[string]bool) {
+	failures, _ := d.Cache.DeleteWith(ctx, f.keys, redisstore.DeleteOptions{SkipDown: d.skipDown, Shard: master})
+	failed = map[string]bool{}
+	for _, failure := range failures {
+		own := map[string]bool{}
+		for _, key := range failure.Targets {
+			own[key.Text], failed[key.Text] = true, true
+		}
+		var patterns []pattern
+		for i, key := range f.keys {
+			if own[key.Text] {
+				patterns = append(patterns, f.by[i])
+			}
+		}
+		d.fail(failure, patterns)
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for i, key := range f.keys {
+		if !failed[key.Text] && len(d.Found) < maxFound {
+			d.Found, d.FoundBy = append(d.Found, key), append(d.FoundBy, f.by[i].index)
+		}
+	}
+	return failed
+}
+
+// deleteFolded deletes the spellings that need no names.
+func (d *deletion) deleteFolded(ctx context.Context, patterns []pattern) {
+	var f found
+	for _, p := range patterns {
+		for _, key := range p.FoldedKeys() {
+			// The row's own key, which is the outline, is a target of its own.
+			if key.Text != d.targets[p.index].Key() {
+				f.add(key.Text, p)
+			}
+		}
+	}
+	d.unlink(ctx, f, "")
+}
+
+// judge sorts a key for a pattern into those that fit it, or those that do if they have a row.
+func judge(key string, p pattern, sure, doubtful *found) {
+	switch p.Fit(key) {
+	case rules.Fits:
+		sure.add(key, p)
+	case rules.FitsWithRow:
+		doubtful.add(key, p)
+	}
+}
+
+// askRows adds the doubtful keys that have a row to the sure ones, and returns those that have none. With no database
+// to ask, none has.
+func (d *deletion) askRows(ctx context.Context, doubtful found, sure *found) (rowless found) {
+	_, r := d.current()
+	byResolver := map[*rules.Resolver][]int{}
+	for i, p := range doubtful.by {
+		byResolver[p.Resolver] = append(byResolver[p.Resolver], i)
+	}
+	for resolver, places := range byResolver {
+		matches, have := make([][]rules.Match, len(places)), make([]bool, len(places))
+		for i, place := range places {
+			matches[i] = resolver.Matches(doubtful.keys[place].Text)
+		}
+		var err error
+		if r.Set != nil && resolver.Template.Code() != "" {
+			have, err = r.HaveRows(ctx, resolver.Template, matches)
+			d.asking.Set(err)
+		}
+		for i, place := range places {
+			switch key, p := doubtful.keys[place].Text, doubtful.by[place]; {
+			case err != nil:
+				d.leave(p)
+			case have[i]:
+				sure.add(key, p)
+			default:
+				rowless.add(key, p)
+			}
+		}
+		if err != nil {
+			_ = pause.For(ctx, time.Second)
+		}
+	}
+	return rowless
+}

@@ -1,0 +1,281 @@
+package rules
+
+import (
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator/target"
+)
+
+// Foldings are by the name of their collation.
+type Foldings map[string]*canal.Folding
+
+// Resolver tells which keys fit one template's patterns. It can be shared between goroutines.
+type Resolver struct {
+	Template *Template
+	shapes   [][]Shape
+	// foldings has one for each placeholder whose column finds a row under several spellings, and nil for the others.
+	foldings []*canal.Folding
+	// onlyASCII is set if they know no other characters.
+	onlyASCII bool
+}
+
+// Collations returns those under which a key of the template can find its row by other spellings than the row's.
+func (t *Template) Collations(shapes Shapes) (names []string) {
+	for i, shapes := range shapes.of(t) {
+		names = append(names, t.collationsOf(i, shapes)...)
+	}
+	return names
+}
+
+func (t *Template) collationsOf(i int, shapes []Shape) (names []string) {
+	if p := &t.Placeholders[i]; t.Kind != target.WholeKey || p.free || !p.readable() {
+		return nil
+	}
+	for _, shape := range shapes {
+		if shape.Collation != "" && !slices.Contains(names, shape.Collation) {
+			names = append(names, shape.Collation)
+		}
+	}
+	return names
+}
+
+// Resolvers returns one for each choice among the collations that the template's columns have had.
+func (t *Template) Resolvers(shapes Shapes, foldings Foldings) (resolvers []*Resolver) {
+	own := shapes.of(t)
+	choices := make([][]*canal.Folding, len(own))
+	for i := range own {
+		for _, name := range t.collationsOf(i, own[i]) {
+			choices[i] = append(choices[i], foldings[name])
+		}
+	}
+	for _, chosen := range combine(choices) {
+		resolvers = append(resolvers, &Resolver{Template: t, shapes: own, foldings: chosen})
+	}
+	return resolvers
+}
+
+// combine returns each way to take one of every list. An empty list gives the zero value.
+func combine[T any](lists [][]T) [][]T {
+	combinations := [][]T{make([]T, len(lists))}
+	for i, list := range lists {
+		shorter := len(combinations)
+		for n, item := range list {
+			for j := range shorter {
+				if n > 0 {
+					combinations = append(combinations, slices.Clone(combinations[j]))
+				}
+				combinations[n*shorter+j][i] = item
+			}
+		}
+	}
+	return combinations
+}
+
+// fold returns the same for all texts of the i-th placeholder that find one row.
+func (r *Resolver) fold(i int, text []byte) string {
+	if r.foldings[i] == nil {
+		return string(text)
+	}
+	for _, shape := range r.shapes[i] {
+		if shape.Charset != "" && !utf8.Valid(text) {
+			if converted, ok := canal.StoredText(shape.Charset, text); ok {
+				text = converted
+			}
+		}
+	}
+	return r.foldings[i].Fold(string(text))
+}
+
+// cannotFold reports whether the text may find any row, for all that the resolver knows.
+func (r *Resolver) cannotFold(i int, text []byte) bool {
+	return r.onlyASCII && r.foldings[i] != nil && slices.ContainsFunc(text, func(c byte) bool { return c < ' ' || c > '~' })
+}
+
+// inKey returns a folded text as a key has it.
+func (r *Resolver) inKey(i int, folded string) []byte {
+	if r.foldings[i] == nil {
+		return []byte(folded)
+	}
+	text, _ := applyFilters(r.Template.Placeholders[i].filters, []byte(folded)) // Only lower and upper come here.
+	return text
+}
+
+// Mask has a byte for each placeholder, which says whether a pattern gives its text.
+type Mask string
+
+const given, notGiven = 'g', '-'
+
+// Mask returns that of the patterns in which every placeholder is open, or none.
+func (r *Resolver) Mask(open bool) Mask {
+	mask := make([]byte, len(r.Template.Placeholders))
+	for i, p := range r.Template.Placeholders {
+		mask[i] = given
+		if open || p.free {
+			mask[i] = notGiven
+		}
+	}
+	return Mask(mask)
+}
+
+// OnlySpellings reports whether such patterns stand for nothing but the other spellings of one key.
+func (m Mask) OnlySpellings() bool { return !strings.Contains(string(m), string(notGiven)) }
+
+// Group is a hash of the texts that a mask gives. A key is in a group of each pattern that it fits.
+type Group uint32
+
+const (
+	// tangled is the group of the keys with too many readings to list. Every pattern has it.
+	tangled Group = iota
+	// NoGroup is one that no pattern has.
+	NoGroup
+)
+
+func groupOf(texts []string) Group {
+	var sum uint64
+	for _, text := range texts {
+		sum = 31*sum + xxhash.Sum64String(text)
+	}
+	return max(Group(sum>>32), NoGroup+1)
+}
+
+// Groups returns those of a key under a mask. It has none if it is not the template's, or if patterns with that mask
+// give it among their [Pattern.FoldedKeys].
+func (r *Resolver) Groups(key string, mask Mask) (groups []Group) {
+	t := r.Template
+	if !strings.HasPrefix(key, t.Prefix) || t.Rule.Excludes(key) {
+		return nil
+	}
+	s, texts := t.newSearch(r.shapes), make([]string, len(mask))
+	s.takeDoubtful = true
+	s.found = func(bool) bool {
+		folded := mask.OnlySpellings()
+		for i, text := range s.texts {
+			if mask[i] != given {
+				continue
+			}
+			if r.cannotFold(i, text) {
+				return false
+			}
+			texts[i] = r.fold(i, text)
+			folded = folded && string(r.inKey(i, texts[i])) == string(text)
+		}
+		if group := groupOf(texts); !folded && !slices.Contains(groups, group) {
+			groups = append(groups, group)
+		}
+		return len(groups) < maxMatches
+	}
+	if !s.run(key) && t.hasLiteralsOf(key) {
+		return []Group{tangled}
+	}
+	return groups
+}
+
+// Pattern is what one resolver makes of a pattern target.
+type Pattern struct {
+	*Resolver
+	Mask Mask
+	// texts has the folded texts that each placeholder can have, and none for one that is not given.
+	texts [][]string
+}
+
+// Read returns the pattern, which must be one of the template's.
+func (r *Resolver) Read(pattern target.Target) (*Pattern, error) {
+	values, ok := readPattern(pattern, len(r.Template.Placeholders))
+	if !ok {
+		return nil, errDamagedPattern
+	}
+	texts, count := make([][]string, len(values)), 1
+	for i, value := range values {
+		spellings := r.Template.Placeholders[i].spellings(value, r.shapes[i])
+		if r.foldings[i] != nil && value.State == canal.Known { // Lowering a text can change which rows it finds.
+			spellings = append(spellings, value.Text)
+		}
+		for _, text := range spellings {
+			if folded := r.fold(i, text); !slices.Contains(texts[i], folded) {
+				texts[i] = append(texts[i], folded)
+			}
+		}
+		if count*len(texts[i]) > maxSpellings {
+			texts[i] = nil
+		}
+		count *= max(len(texts[i]), 1)
+	}
+	return r.pattern(texts), nil
+}
+
+func (r *Resolver) pattern(texts [][]string) *Pattern {
+	mask := make([]byte, len(texts))
+	for i := range texts {
+		mask[i] = given
+		if len(texts[i]) == 0 {
+			mask[i] = notGiven
+		}
+	}
+	return &Pattern{r, Mask(mask), texts}
+}
+
+// Groups returns those in which the pattern's keys are, among others.
+func (p *Pattern) Groups() []Group {
+	groups := []Group{tangled}
+	for _, texts := range combine(p.texts) {
+		groups = append(groups, groupOf(texts))
+	}
+	return groups
+}
+
+// FoldedKeys returns, where the pattern is only for spellings, those that are in their folded form. They are deleted
+// whether or not they exist, so nobody has to remember them.
+func (p *Pattern) FoldedKeys() (keys []target.Target) {
+	if !p.Mask.OnlySpellings() {
+		return nil
+	}
+	for _, folded := range combine(p.texts) {
+		texts := make([][]byte, len(folded))
+		for i := range texts {
+			texts[i] = p.inKey(i, folded[i])
+		}
+		if key, ok := p.Template.targetOfTexts(texts); ok && !p.Template.Rule.Excludes(key.Text) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// Fit says whether a key is one of a pattern's.
+type Fit uint8
+
+// The answers.
+const (
+	DoesNotFit Fit = iota
+	// FitsWithRow is for a key that has the separator in an open text. It is someone else's unless a row has that value.
+	FitsWithRow
+	Fits
+)
+
+// Fit takes a key of one of the pattern's groups.
+func (p *Pattern) Fit(key string) (fit Fit) {
+	s := p.Template.newSearch(p.shapes)
+	s.known = func(i int, text []byte) (_, same bool) {
+		return p.Mask[i] == given, p.Mask[i] == given && (p.cannotFold(i, text) || slices.Contains(p.texts[i], p.fold(i, text)))
+	}
+	s.takeDoubtful = true
+	s.found = func(doubtful bool) bool {
+		fit = Fits
+		if doubtful {
+			fit = FitsWithRow
+		}
+		return doubtful
+	}
+	if whole := s.run(key); !whole && fit == DoesNotFit { // It has too many readings to try.
+		return Fits
+	}
+	return fit
+}
+
+// Matches returns the ways in which the key is the template's.
+func (r *Resolver) Matches(key string) []Match { return r.Template.match(key, r.shapes) }

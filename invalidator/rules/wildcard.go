@@ -1,0 +1,90 @@
+package rules
+
+import (
+	"encoding/binary"
+	"slices"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/invalidator/target"
+)
+
+// A pattern is the target for keys that a row does not spell out. Its field is its template's code, and then for each
+// placeholder the value's state, and its text after that text's length. A [Resolver] tells which keys fit.
+
+const codeLength = 8
+
+// newCode is the same in every process that has the rule.
+func newCode(t *Template) string {
+	sum := xxhash.Sum64String(strings.Join(append([]string{t.ID()}, t.Rule.Exclude...), "\x00"))
+	return string(binary.BigEndian.AppendUint64(nil, sum))
+}
+
+// TemplatesOf returns the templates that made a pattern, and none for any other target. The caller must not change them.
+func (r *Set) TemplatesOf(pattern target.Target) []*Template {
+	return r.byCode[CodeOf(pattern)]
+}
+
+// Code stands for the template in its patterns. It is empty for one that is in no set.
+func (t *Template) Code() string { return t.code }
+
+// CodeOf returns that of a pattern's template.
+func CodeOf(pattern target.Target) string {
+	if pattern.Kind != target.Pattern || pattern.FieldLength < codeLength {
+		return ""
+	}
+	return pattern.Field()[:codeLength]
+}
+
+// isOpenIn reports whether the row leaves a part of the key free or open.
+func (t *Template) isOpenIn(row canal.Row) bool {
+	for i := range t.Placeholders {
+		if t.Placeholders[i].valueIn(row).State == Open {
+			return true
+		}
+	}
+	return false
+}
+
+// appendPattern appends the text of the pattern for a row that has a key, and no Unknown value in it.
+func (t *Template) appendPattern(dst []byte, row canal.Row) ([]byte, targetEnd) {
+	dst = append(dst, t.Prefix...)
+	for i := range t.Placeholders {
+		p := &t.Placeholders[i]
+		text, state := p.render(p.valueIn(row))
+		if state == Open {
+			dst = append(append(append(dst, '{'), p.Column...), '}')
+		}
+		dst = append(append(dst, text...), p.suffix...)
+	}
+	outlined := len(dst)
+	dst = append(dst, t.code...)
+	for i := range t.Placeholders {
+		value := t.Placeholders[i].valueIn(row)
+		dst = appendValue(dst, value.State, value.Text)
+	}
+	return dst, targetEnd{len(dst), uint32(len(dst) - outlined), target.Pattern}
+}
+
+// readPattern returns a pattern's value for each placeholder. It may have come from the retry queue.
+func readPattern(pattern target.Target, placeholders int) (values canal.Row, ok bool) {
+	if CodeOf(pattern) == "" {
+		return nil, false
+	}
+	rest, values := []byte(pattern.Field()[codeLength:]), make(canal.Row, placeholders)
+	for i := range values {
+		if len(rest) == 0 {
+			return nil, false
+		}
+		length, size := binary.Uvarint(rest[1:])
+		start := 1 + size
+		if size <= 0 || length > uint64(len(rest)-start) {
+			return nil, false
+		}
+		end := start + int(length)
+		values[i], rest = canal.Value{State: canal.ValueState(rest[0]), Text: slices.Clip(rest[start:end])}, rest[end:]
+	}
+	return values, true
+}
