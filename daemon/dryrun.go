@@ -115,9 +115,10 @@ func outcomes(job rules.Job) (all []string) {
 	for _, key := range job.Targets {
 		all = append(all, key.String())
 	}
-	for _, template := range job.Sweeps.Templates() {
+	for template := range job.Sweeps {
 		all = append(all, "a sweep of "+template.Text)
 	}
+	slices.Sort(all[len(job.Targets):])
 	return all
 }
 

@@ -134,7 +134,7 @@ func TestDryRun(t *testing.T) {
 		"insert shop.users: user:1, name:a, the keys tagged tag:1\n",
 		`update shop.users: user:1, name:a, "name:b\n", the keys tagged tag:1` + "\n",
 		"delete shop.users: user:1, ",
-		"ddl shop.users: a sweep of user:{id}, a sweep of name:{name}, a sweep of tag:{id}\n",
+		"ddl shop.users: a sweep of name:{name}, a sweep of tag:{id}, a sweep of user:{id}\n",
 	} {
 		d.AwaitLog(line)
 	}
