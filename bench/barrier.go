@@ -54,7 +54,7 @@ func (r *rig) barrierRows(gtids string) {
 		p, commits := r.configure(nil, usersRule).start(), scaled(3*commitsPerSecond)
 		idle := rate(0, func() { time.Sleep(time.Duration(commits) * time.Second / commitsPerSecond) })
 		var windows series
-		busy := rate(commits, func() { windows = r.staleWindows(commits) })
+		busy := rate(commits, func() { windows = r.staleWindows(0, commits, updateUser) })
 		fmt.Printf("  %-6s %11d %6.0f %6.0f %15.2f ms\n", gtids, connections, idle, busy, windows.median())
 		p.Kill()
 		for _, closeConn := range closers {

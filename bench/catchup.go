@@ -2,11 +2,8 @@ package main
 
 import (
 	"fmt"
-	"os"
-	"regexp"
 	"runtime"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -18,13 +15,18 @@ import (
 // slowLimit is when a contender is stopped, and rated by the keys that it has deleted so far.
 const slowLimit = 6 * time.Second
 
-const otherBuild = ", other build"
+const (
+	otherBuild = ", other build"
+	twoHops    = "two-hop join"
+)
 
 // backlog is a stretch of the log that a stopped daemon has yet to read.
 type backlog struct {
 	*daemon
 	// other is the build that -other names, stopped at the same place.
-	other    *daemon
+	other *daemon
+	// join, if there is one, was stopped there with receiptsRule.
+	join     *daemon
 	from, to mysql.Position
 	// rows were changed, and keys of them are watched.
 	rows, keys int
@@ -43,14 +45,22 @@ func (r *rig) backlog(rows, keys int, write func(), rules ...rule) *backlog {
 	return b
 }
 
+// usersBacklog changes so many users, each once.
+func (r *rig) usersBacklog(rows int, write func()) *backlog {
+	r.needReceipts(rows)
+	join := r.stoppedDaemon(*binary, receiptsRule)
+	b := r.backlog(rows, rows, write, usersRule)
+	b.join = join
+	return b
+}
+
 func updateRow(table string, id int) string {
 	return fmt.Sprintf("UPDATE shop.%s SET n=n+1 WHERE id=%d", table, id)
 }
 
 func (r *rig) singleBacklog() *backlog {
 	if rows := scaled(1_500_000); r.single == nil {
-		r.needRows(rows)
-		r.single = r.backlog(rows, rows, func() { r.write(rows, 200, func(i int) string { return updateRow("users", i) }) }, usersRule)
+		r.single = r.usersBacklog(rows, func() { r.write(rows, 200, func(i int) string { return updateRow("users", i) }) })
 	}
 	return r.single
 }
@@ -63,8 +73,7 @@ func (r *rig) updateInBulk(rows int) {
 
 func (r *rig) bulkBacklog() *backlog {
 	if rows := scaled(3_000_000); r.bulk == nil {
-		r.needRows(rows)
-		r.bulk = r.backlog(rows, rows, func() { r.updateInBulk(rows) }, usersRule)
+		r.bulk = r.usersBacklog(rows, func() { r.updateInBulk(rows) })
 	}
 	return r.bulk
 }
@@ -114,7 +123,14 @@ func (b *backlog) limit() contender {
 }
 
 func (b *backlog) all() []contender {
-	return append(b.builds("cachecanal"), b.peer("per-row", 1), b.peer("batched", 1000), b.limit())
+	receipts := *b
+	receipts.fillCache = func() { b.fill("receipt", b.keys) }
+	return append(b.builds("cachecanal"), receipts.deleter(twoHops, b.join.resume), b.peer("per-row", 1), b.peer("batched", 1000), b.limit())
+}
+
+func judgeJoin(rates map[string]float64) {
+	atLeast(twoHops+", times per-row", rates[twoHops]/rates["per-row"], 5)
+	aimAtLeast(twoHops+", share of a row rule's rate", rates[twoHops]/rates["cachecanal"], 0.5)
 }
 
 func singleRows(r *rig) {
@@ -123,6 +139,7 @@ func singleRows(r *rig) {
 	atLeast("times per-row", rates["cachecanal"]/rates["per-row"], 10)
 	atLeast("times batched", rates["cachecanal"]/rates["batched"], 3)
 	fmt.Printf("         share of the limit: %.2f\n", rates["cachecanal"]/rates["limit"])
+	judgeJoin(rates)
 }
 
 func bulkRows(r *rig) {
@@ -146,6 +163,7 @@ func bulkRows(r *rig) {
 	rates := compare("Catch-up, "+text.Count(b.rows, "row")+" in transactions of 1,000", "rows/s", append(b.all(), unlink)...)
 	atLeast("times batched", rates["cachecanal"]/rates["batched"], 5)
 	fmt.Printf("         share of UNLINK alone: %.2f\n", rates["cachecanal"]/rates["UNLINK alone"])
+	judgeJoin(rates)
 }
 
 func (r *rig) unwatchedBacklog() *backlog {
@@ -175,7 +193,7 @@ func (r *rig) manyTablesBacklog(rows int) *backlog {
 	})
 	var rules []rule
 	for i := range tables {
-		rules = append(rules, rule{fmt.Sprint("shop.t", i), []string{fmt.Sprintf("t%d:{id}", i)}})
+		rules = append(rules, tableRule(fmt.Sprint("t", i), fmt.Sprintf("t%d:{id}", i)))
 	}
 	many := r.backlog(tables*each, tables*each, func() {
 		r.write(tables*each, 200, func(i int) string { return updateRow(fmt.Sprint("t", i%tables), i/tables) })
@@ -195,42 +213,4 @@ func manyTables(r *rig) {
 	rates := compare("Catch-up, single-row transactions by number of tables", "rows/s", append(one.builds("one table"), many.builds(name)...)...)
 	atLeast("share of one table's rate", rates[name]/rates["one table"], 0.8)
 	r.write(tables, 10, func(i int) string { return fmt.Sprint("DROP TABLE shop.t", i) })
-}
-
-var peakMemory = regexp.MustCompile(`VmHWM:\s*(\d+)`)
-
-func memory(r *rig) {
-	if runtime.GOOS != "linux" {
-		fmt.Println("\nMemory is read from /proc, so it is measured on Linux only.")
-		return
-	}
-	rows := scaled(1_000_000) // Fewer would not fill the buffers.
-	r.needRows(rows + 1)
-	// The backlogs end together, and the short one is the last tenth of the long one.
-	long := r.stoppedDaemon(*binary, usersRule)
-	for range 9 {
-		r.updateInBulk(rows)
-	}
-	short := r.stoppedDaemon(*binary, usersRule)
-	r.updateInBulk(rows)
-	r.exec("%s", updateRow("users", rows))
-	r.settle()
-	peak := func(d *daemon) func() float64 {
-		return func() float64 {
-			r.emptyCache()
-			r.fill("user", rows+1)
-			p := d.resume()
-			defer p.Kill()
-			for r.cached() > 0 {
-				alive(p)
-				time.Sleep(20 * time.Millisecond)
-			}
-			status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID())))
-			return must(strconv.ParseFloat(strings.TrimSpace(string(peakMemory.FindSubmatch(status)[1])), 64)) / 1000
-		}
-	}
-	small, large := text.Count(rows, "row"), text.Count(10*rows, "row")
-	peaks := compare("Peak resident memory while catching up", "MB", contender{small, peak(short)}, contender{large, peak(long)})
-	atMost("MB with the larger backlog", peaks[large], 100)
-	atMost("growth with ten times the backlog", peaks[large]/peaks[small], 1.25)
 }

@@ -53,6 +53,14 @@ func compare(title, unit string, contenders ...contender) map[string]float64 {
 func atLeast(what string, got, target float64) { verdict(what, got, "at least", target, got >= target) }
 func atMost(what string, got, target float64)  { verdict(what, got, "at most", target, got <= target) }
 
+func aimAtLeast(what string, got, target float64) { aim(what, got, "at least", target, got >= target) }
+func aimAtMost(what string, got, target float64)  { aim(what, got, "at most", target, got <= target) }
+
+// aim prints a goal that may be missed.
+func aim(what string, got float64, relation string, target float64, holds bool) {
+	fmt.Printf("  %-6s %s: %.2f, the aim is %s %g\n", map[bool]string{true: "ok", false: "short"}[holds], what, got, relation, target)
+}
+
 func verdict(what string, got float64, relation string, target float64, holds bool) {
 	fmt.Printf("  %-6s %s: %.2f, must be %s %g\n", map[bool]string{true: "ok", false: "MISSED"}[holds], what, got, relation, target)
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -18,20 +17,31 @@ const (
 	writers          = 8
 )
 
-// staleWindows commits single-row updates at a steady rate, and returns for each the milliseconds from the commit's
-// reply until Redis announced that the key was gone. A delete that came first counts as zero.
-func (r *rig) staleWindows(commits int) (windows series) {
-	r.needRows(commits)
-	r.fill("user", commits)
+// change returns the statement that changes the row with this id, and the one key that must then go.
+type change func(id int) (statement, key string)
+
+func updateUser(id int) (statement, key string) {
+	return updateRow("users", id), fmt.Sprint("user:", id)
+}
+
+// staleWindows commits changes to the ids from first on at a steady rate, and returns for each the milliseconds from
+// the commit's reply until Redis announced that the key was gone. A delete that came first counts as zero.
+func (r *rig) staleWindows(first, commits int, change change) (windows series) {
+	statements, keys := make([]string, commits), make([]string, commits)
+	for i := range commits {
+		statements[i], keys[i] = change(first + i)
+	}
+	r.cache(keys)
 	check(r.redis.Client.ConfigSet(ctx, "notify-keyspace-events", "Kg").Err())
 	defer r.redis.Client.ConfigSet(ctx, "notify-keyspace-events", "")
-	const channel = "__keyspace@0__:user:"
-	news := r.redis.Client.PSubscribe(ctx, channel+"*")
+	family, _, _ := strings.Cut(keys[0], ":")
+	const channel = "__keyspace@0__:"
+	news := r.redis.Client.PSubscribe(ctx, channel+family+":*")
 	defer news.Close()
 	must(news.Receive(ctx))
 	time.AfterFunc(patience, func() { _ = news.Close() })
 
-	committed, gone := make([]time.Time, commits), make([]time.Time, commits)
+	committed, gone := make([]time.Time, commits), make(map[string]time.Time, commits)
 	var group errgroup.Group
 	group.Go(func() error {
 		for range commits {
@@ -39,7 +49,7 @@ func (r *rig) staleWindows(commits int) (windows series) {
 			if err != nil {
 				return err
 			}
-			gone[must(strconv.Atoi(strings.TrimPrefix(message.Channel, channel)))] = time.Now()
+			gone[strings.TrimPrefix(message.Channel, channel)] = time.Now()
 		}
 		return nil
 	})
@@ -52,7 +62,7 @@ func (r *rig) staleWindows(commits int) (windows series) {
 		group.Go(func() error {
 			for id := int(next.Add(1) - 1); id < commits; id = int(next.Add(1) - 1) {
 				time.Sleep(time.Until(began.Add(time.Duration(id) * time.Second / commitsPerSecond)))
-				if _, err := pool.Exec(updateRow("users", id)); err != nil {
+				if _, err := pool.Exec(statements[id]); err != nil {
 					return errors.Join(err, news.Close())
 				}
 				committed[id] = time.Now()
@@ -65,7 +75,7 @@ func (r *rig) staleWindows(commits int) (windows series) {
 		fmt.Printf("  (the database managed only %.0f commits a second)\n", rate)
 	}
 	for id := commits / 10; id < commits; id++ { // The first tenth is for connecting.
-		windows = append(windows, max(gone[id].Sub(committed[id]).Seconds()*1000, 0))
+		windows = append(windows, max(gone[keys[id]].Sub(committed[id]).Seconds()*1000, 0))
 	}
 	return windows
 }
@@ -88,7 +98,7 @@ func latency(r *rig) {
 func (r *rig) compareLatency(setting string) {
 	commits, swept := scaled(4*commitsPerSecond), scaled(1_000_000)
 	r.needRows(commits)
-	rules := []rule{usersRule, {"shop.orders", []string{"order:{id}"}}}
+	rules := []rule{usersRule, tableRule("orders", "order:{id}")}
 	d := r.configure(nil, rules...)
 	type launcher struct {
 		name   string
@@ -120,7 +130,7 @@ func (r *rig) compareLatency(setting string) {
 		for i, l := range launchers {
 			r.emptyCache()
 			p := l.launch()
-			windows := r.staleWindows(commits)
+			windows := r.staleWindows(0, commits, updateUser)
 			p.Kill()
 			p50[i], p99[i] = append(p50[i], windows.median()), append(p99[i], windows.quantile(0.99))
 		}

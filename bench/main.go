@@ -22,6 +22,7 @@ var (
 	scale   = flag.Float64("scale", 1, "a factor for every size and duration; small ones only show that it all runs")
 	binary  = flag.String("bin", "", "the daemon to measure; by default it is built")
 	other   = flag.String("other", "", "another build of the daemon, to run in turns with it in the catch-up and latency parts")
+	sakila  = flag.String("sakila", "", "the folder with sakila-schema.sql and sakila-data.sql, for the sakila part")
 )
 
 type part struct {
@@ -39,6 +40,9 @@ var parts = []part{
 	{name: "tables", run: manyTables},
 	{name: "memory", run: memory},
 	{name: "latency", run: latency},
+	{name: "crowded", run: crowdedLatency},
+	{name: "names", run: namesMemory},
+	{name: "sakila", run: needlessDeletes},
 	{name: "barrier", run: barrierCost},
 	{name: "sysbench", run: sysbench},
 	{name: "library", run: library, once: true},

@@ -1,14 +1,17 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +20,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/cachecanal/cachecanal/internal/mark"
 	"github.com/cachecanal/cachecanal/internal/servers"
 )
 
@@ -31,12 +35,13 @@ const (
 		REPEAT('Likes long walks. ', 3), '2024-05-06 07:08:09', '2025-06-07 08:09:10.123'`
 )
 
-// rig is a database and a Redis. shop.users has the ids from zero to rows.
+// rig is a database and a Redis. shop.users has the ids from zero to rows, and the first joined of them have a receipt.
 type rig struct {
 	dir      string
 	database *servers.Database
 	redis    *servers.Redis
 	rows     int
+	joined   int
 	children []*servers.Process
 	// These backlogs are slow to make, and serve several parts.
 	single, bulk *backlog
@@ -52,6 +57,8 @@ func newRig(parent string, flavor servers.Flavor) *rig {
 	r.database = must(servers.StartDatabase(r.dir, flavor, options...))
 	r.redis = must(servers.StartRedis(r.dir, "--enable-debug-command", "yes"))
 	r.exec("CREATE DATABASE shop; CREATE TABLE shop.users " + columns + "; CREATE TABLE shop.digits (d INT)")
+	r.exec("CREATE TABLE shop.carts (id BIGINT PRIMARY KEY, user_id BIGINT, state TINYINT, KEY (user_id))")
+	r.exec("CREATE TABLE shop.receipts (id BIGINT PRIMARY KEY, cart_id BIGINT, total INT, KEY (cart_id))")
 	r.exec("INSERT INTO shop.digits VALUES (0),(1),(2),(3),(4),(5),(6),(7),(8),(9)")
 	return r
 }
@@ -71,13 +78,21 @@ func (r *rig) exec(format string, args ...any) {
 func (r *rig) row(query string) []string {
 	rows := must(r.database.Root.Query(query))
 	defer rows.Close()
-	texts := make([]string, len(must(rows.Columns())))
-	targets := make([]any, len(texts))
-	for i := range texts {
-		targets[i] = &texts[i]
-	}
 	rows.Next()
-	check(errors.Join(rows.Scan(targets...), rows.Err()))
+	check(rows.Err())
+	return scanRow(rows)
+}
+
+// scanRow returns the present row as text, in which NULL is empty.
+func scanRow(rows *sql.Rows) (texts []string) {
+	targets := make([]any, len(must(rows.Columns())))
+	for i := range targets {
+		targets[i] = new(sql.NullString)
+	}
+	check(rows.Scan(targets...))
+	for _, target := range targets {
+		texts = append(texts, target.(*sql.NullString).String)
+	}
 	return texts
 }
 
@@ -102,6 +117,19 @@ func (r *rig) needRows(count int) {
 		r.insert("users", r.rows, count)
 		r.rows = count
 	}
+}
+
+// needReceipts gives each of so many users a cart, and each cart a receipt.
+func (r *rig) needReceipts(count int) {
+	const step = 50_000
+	r.needRows(count)
+	r.write((count-r.joined+step-1)/step, 1, func(i int) string {
+		first := r.joined + i*step
+		rows := fmt.Sprintf("SELECT id, id, 1 FROM shop.users WHERE id >= %d AND id < %d", first, min(first+step, count))
+		return "INSERT INTO shop.carts " + rows + "; INSERT INTO shop.receipts " + rows
+	})
+	r.joined = max(r.joined, count)
+	r.exec("ANALYZE TABLE shop.carts, shop.receipts")
 }
 
 // write runs each statement as a transaction, with no syncing: the log comes out the same, and much sooner.
@@ -141,6 +169,33 @@ func (r *rig) fill(prefix string, count int) {
 	check(r.redis.Client.WithTimeout(patience).Do(ctx, "debug", "populate", count, prefix, 100).Err())
 }
 
+// cache writes the keys as an application would.
+func (r *rig) cache(keys []string) {
+	for part := range slices.Chunk(keys, 1000) {
+		pairs := make([]string, 0, 2*len(part))
+		for _, key := range part {
+			pairs = append(pairs, key, "cached")
+		}
+		check(r.redis.Client.MSet(ctx, pairs).Err())
+	}
+}
+
+// awaitMark waits until the daemon's mark says that the keys of every change so far have been deleted.
+func (r *rig) awaitMark(p *servers.Process) {
+	now := must(r.redis.Client.Time(ctx).Result()).UnixMilli()
+	check(servers.Until(patience, func() error {
+		alive(p)
+		for _, text := range must(r.redis.Client.HVals(ctx, mark.Key("default", "0")).Result()) {
+			var m mark.Mark
+			check(json.Unmarshal([]byte(text), &m))
+			if m.FreshAsOf > now && len(m.Behind) == 0 {
+				return nil
+			}
+		}
+		return errors.New("the daemon's mark is behind")
+	}))
+}
+
 func (r *rig) emptyCache() { check(r.redis.Client.WithTimeout(patience).FlushAll(ctx).Err()) }
 
 // cached counts the keys that are not the daemon's own. Listing those takes a pass over all keys, so it waits until few are left.
@@ -174,11 +229,20 @@ type daemon struct {
 }
 
 type rule struct {
-	Table string   `json:"table"`
-	Keys  []string `json:"keys"`
+	Table    string   `json:"table,omitempty"`
+	Database string   `json:"database,omitempty"`
+	Query    []string `json:"query,omitempty"`
+	Keys     []string `json:"keys"`
 }
 
-var usersRule = rule{"shop.users", []string{"user:{id}"}}
+func tableRule(table, key string) rule { return rule{Table: "shop." + table, Keys: []string{key}} }
+
+var (
+	usersRule = tableRule("users", "user:{id}")
+	// receiptsRule takes two look-ups from a user to a key.
+	receiptsRule = rule{Database: "shop", Keys: []string{"receipt:{id}"}, Query: []string{`SELECT r.total, c.state, u.name, u.n
+		FROM receipts r JOIN carts c ON c.id = r.cart_id JOIN users u ON u.id = c.user_id WHERE r.id = {id}`}}
+)
 
 func (r *rig) configure(extra map[string]any, rules ...rule) *daemon {
 	d := &daemon{rig: r, binary: *binary, path: filepath.Join(must(os.MkdirTemp(r.dir, "")), "cachecanal.yaml"), listen: servers.FreeAddr()}
@@ -203,17 +267,40 @@ func (d *daemon) start() *servers.Process {
 	p := d.launch(nil, d.binary, "run", "--from-now", "-c", d.path)
 	check(servers.Until(patience, func() error {
 		alive(p)
-		response, err := http.Get("http://" + d.listen + "/readyz")
-		if err != nil {
-			return err
-		}
-		if _ = response.Body.Close(); response.StatusCode != http.StatusOK {
-			return errors.New("the daemon is not ready")
-		}
-		return nil
+		_, err := d.get("/readyz")
+		return err
 	}))
 	return p
 }
+
+// get returns one of the daemon's pages. Any status but 200 is an error.
+func (d *daemon) get(path string) (string, error) {
+	response, err := http.Get("http://" + d.listen + path)
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	page, err := io.ReadAll(response.Body)
+	if response.StatusCode != http.StatusOK {
+		return "", fmt.Errorf("%s: %s", path, bytes.TrimSpace(page))
+	}
+	return string(page), err
+}
+
+// metric returns the sum over a metric's labels.
+func (d *daemon) metric(name string) (sum float64) {
+	lines := regexp.MustCompile(`(?m)^cachecanal_`+name+`(?:\{.*\})? (\S+)$`).FindAllStringSubmatch(must(d.get("/metrics")), -1)
+	if lines == nil {
+		check(fmt.Errorf("the daemon has no metric %s", name))
+	}
+	for _, line := range lines {
+		sum += must(strconv.ParseFloat(line[1], 64))
+	}
+	return sum
+}
+
+// sweeps counts those that are done or have been asked for.
+func (d *daemon) sweeps() float64 { return d.metric("sweeps_pending") + d.metric("sweeps_total") }
 
 func alive(p *servers.Process) {
 	if !p.Alive() {

@@ -37,7 +37,7 @@ func sysbench(r *rig) {
 	r.emptyCache()
 	var rules []rule
 	for i := 1; i <= sysbenchTables; i++ {
-		rules = append(rules, rule{fmt.Sprint("shop.sbtest", i), []string{fmt.Sprintf("sb%d:{id}", i)}})
+		rules = append(rules, tableRule(fmt.Sprint("sbtest", i), fmt.Sprintf("sb%d:{id}", i)))
 	}
 	d := r.configure(nil, rules...)
 	load := func() float64 {
