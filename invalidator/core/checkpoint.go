@@ -106,7 +106,7 @@ func (c *Core) Checkpoint() *Checkpoint {
 			if saved.Unsettled == nil {
 				saved.Unsettled = map[string]Basis{}
 			}
-			saved.Unsettled[w.rule.ID()] = w.basis
+			saved.Unsettled[w.rule.ID()] = c.basisOf(w.rule)
 		case w.stage == onReplica:
 			saved.owe(w)
 		case w.stalled:

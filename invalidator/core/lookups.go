@@ -58,7 +58,7 @@ func (c *Core) addLookUp(floor *progress, visibleAt time.Time, l rules.LookUp) {
 			q.Starts = nil
 			w = c.add(&work{
 				stage: lookUp, floor: floor, since: c.now, question: q,
-				rule: rule, templates: templateSet(rule), hops: l.Route.Hops, basis: c.basisOf(rule),
+				rule: rule, templates: templateSet(rule), hops: l.Route.Hops,
 			})
 		}
 		w.question.Starts, w.question.visibleAt = append(w.question.Starts, start), visibleAt
@@ -126,13 +126,17 @@ func (c *Core) waitsForLookUps() bool {
 
 func (e LookedUp) applyTo(c *Core) {
 	w := c.last(func(w *work) bool { return w.id == e.ID })
+	if w == nil { // A sweep has taken its place, and it only has to end.
+		if e.More {
+			c.do(NextPage{e.ID})
+		}
+		return
+	}
 	q := w.question
 	q.paged, q.paused = q.paged || e.More, e.More
 	c.deletePage(w, &e)
 	switch {
 	case e.More:
-	case w.basis != c.basisOf(w.rule): // A sweep has taken its place.
-		c.takeID(e.ID)
 	case e.Err != nil:
 		c.retryLookUp(w, &e)
 	default:

@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"log/slog"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -23,6 +24,7 @@ type Basis struct {
 	Plan   string `json:"plan"`
 }
 
+// basisOf returns that of all the rule's look-ups on the list.
 func (c *Core) basisOf(rule *rules.CompiledRule) Basis {
 	return Basis{c.source.through.Server, c.source.plans[rule.ID()]}
 }
@@ -42,7 +44,7 @@ func (c *Core) awaitSettling(done *work) {
 		}
 		last = c.add(&work{
 			stage: unsettled, floor: done.floor, since: c.now, closes: c.now.Add(wait),
-			rule: done.rule, templates: done.templates, hops: done.hops, basis: done.basis,
+			rule: done.rule, templates: done.templates, hops: done.hops,
 		})
 	}
 	last.floor, last.due = earlier(last.floor, done.floor), c.now
@@ -50,36 +52,47 @@ func (c *Core) awaitSettling(done *work) {
 
 // restoreUnsettled takes over look-ups of which only the basis is known.
 func (c *Core) restoreUnsettled(from map[string]Basis) {
+	c.source.plans = map[string]string{}
 	for _, rule := range c.config.Rules.List {
 		if basis, ok := from[rule.ID()]; ok {
-			c.add(&work{stage: unsettled, since: c.now, due: c.now, rule: rule, templates: templateSet(rule), hops: math.MaxInt, basis: basis})
+			c.source.through.Server, c.source.plans[rule.ID()] = basis.Server, basis.Plan
+			c.add(&work{stage: unsettled, since: c.now, due: c.now, rule: rule, templates: templateSet(rule), hops: math.MaxInt})
 		}
 	}
 }
 
-// checkBases sweeps for the look-ups whose later change may never come, or be read otherwise: a new primary may lack it.
-func (c *Core) checkBases() {
-	isBaseless := func(w *work) bool { return (w.stage == lookUp || w.stage == unsettled) && w.basis != c.basisOf(w.rule) }
-	var swept []*rules.CompiledRule
-	for _, w := range slices.Clone(c.unfinished) {
-		if !isBaseless(w) || w.stalled || slices.Contains(swept, w.rule) {
-			continue
-		}
-		detail := "a rule's plan changed while its look-ups were unsettled"
-		if w.basis.Server != c.source.through.Server {
-			detail = "MySQL failed over while look-ups were unsettled"
-		}
-		c.log(slog.LevelWarn, "sweeping a rule in place of its look-ups", "rule", w.rule.Name, "reason", detail)
-		c.newEra()
-		c.sweepRule(w.rule, nil, c.now, detail)
-		swept = append(swept, w.rule)
-	}
-	if len(swept) == 0 {
+// checkBases comes before a batch is taken. It sweeps for the look-ups whose later change may never come, since a new
+// primary may lack it, or may be read otherwise.
+func (c *Core) checkBases(e *Batch) {
+	sameServer := e.Through.Server == c.source.through.Server
+	if sameServer && maps.Equal(e.Plans, c.source.plans) {
 		return
 	}
-	c.take(func(w *work) bool { return isBaseless(w) && w.id == 0 })
-	for _, w := range c.unfinished {
-		w.stalled = w.stalled || isBaseless(w) // It is under way, and only has to end.
+	detail := "MySQL failed over while look-ups were unsettled"
+	if sameServer {
+		detail = "a rule's plan changed while its look-ups were unsettled"
+	}
+	for _, rule := range c.config.Rules.List {
+		if c.basisOf(rule) != (Basis{e.Through.Server, e.Plans[rule.ID()]}) {
+			c.sweepForBasis(rule, detail)
+		}
+	}
+}
+
+func (c *Core) sweepForBasis(rule *rules.CompiledRule, detail string) {
+	dropped := c.take(func(w *work) bool { return w.rule == rule && (w.stage == lookUp || w.stage == unsettled) })
+	if len(dropped) == 0 {
+		return
+	}
+	for _, w := range dropped {
+		if w.stage == lookUp && w.question.paused {
+			c.do(NextPage{w.id})
+		}
+	}
+	c.log(slog.LevelWarn, "sweeping a rule in place of its look-ups", "rule", rule.Name, "reason", detail)
+	c.sweepOutsideLog(rules.FullSweeps(rule.Templates, CauseLookUp, detail))
+	for _, r := range c.replicas {
+		c.owe(r, nil, rules.FullSweeps(rule.Templates, CauseLookUp, detail))
 	}
 }
 

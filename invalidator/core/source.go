@@ -54,10 +54,10 @@ func (e Batch) applyTo(c *Core) {
 		return
 	}
 	c.doubtUnreadChanges(&e)
+	c.checkBases(&e)
 	floor := s.read
 	s.read = &progress{floor.sequence + 1, e.State, e.CompleteAsOf, e.ReadAsOf}
 	s.paused, s.hasRead, s.through, s.plans = true, true, e.Through, e.Plans
-	c.checkBases()
 
 	sweepFloor, logLost := floor, false
 	for _, doubt := range e.Doubts {

@@ -88,9 +88,8 @@ type work struct {
 	// rule, unless nil, is the query rule whose look-ups it is, or came from.
 	rule     *rules.CompiledRule
 	question *question
-	// hops and basis are those of its look-ups.
-	hops  int
-	basis Basis
+	// hops are those of its look-ups.
+	hops int
 	// reached is the sequence of the point at which the stream had read all that its look-ups saw, or zero.
 	reached uint64
 }
