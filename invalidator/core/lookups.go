@@ -215,15 +215,13 @@ func (c *Core) sweepForLookUps(rule *rules.CompiledRule, detail string) {
 	for _, w := range c.take(func(w *work) bool { return w.stage == lookUp && w.rule == rule && w.id == 0 }) {
 		floor, visibleAt = earlier(floor, w.floor), latest(visibleAt, w.question.visibleAt)
 	}
-	c.log(slog.LevelWarn, "sweeping a rule in place of its look-ups", "rule", rule.Name, "reason", detail)
-	c.sweepRule(rule, floor, visibleAt, detail)
-}
-
-// sweepRule sweeps now, and again once each replica has what has been read.
-func (c *Core) sweepRule(rule *rules.CompiledRule, floor *progress, visibleAt time.Time, detail string) {
-	c.requestSweeps(floor, visibleAt, rules.FullSweeps(rule.Templates, CauseLookUp, detail))
+	if c.last(func(w *work) bool { return w.sweeps[rule.Templates[0]] != nil }) == nil {
+		c.log(slog.LevelWarn, "sweeping a rule in place of its look-ups", "rule", rule.Name, "reason", detail)
+	}
+	sweeps := rules.FullSweeps(rule.Templates, CauseLookUp, detail)
+	c.requestSweeps(floor, visibleAt, sweeps)
 	for _, r := range c.replicas {
-		c.owe(r, floor, rules.FullSweeps(rule.Templates, CauseLookUp, detail)).through = c.source.through
+		c.offer(r, floor, rule, nil, sweeps)
 	}
 }
 
