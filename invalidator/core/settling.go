@@ -56,7 +56,9 @@ func (c *Core) restoreUnsettled(from map[string]Basis) {
 	for _, rule := range c.config.Rules.List {
 		if basis, ok := from[rule.ID()]; ok {
 			c.source.through.Server, c.source.plans[rule.ID()] = basis.Server, basis.Plan
-			c.add(&work{stage: unsettled, since: c.now, due: c.now, rule: rule, templates: templateSet(rule), hops: math.MaxInt})
+			c.add(&work{
+				stage: unsettled, floor: c.source.read, since: c.now, due: c.now, rule: rule, templates: templateSet(rule), hops: math.MaxInt,
+			})
 		}
 	}
 }
@@ -115,12 +117,11 @@ func (c *Core) settle() {
 			continue
 		}
 		if c.last(func(other *work) bool {
-			return (other.holdsCheckpoint() || other.stage == unsettled) && w.waitsFor(other)
+			return !other.takesOverWaits() && w.waitsFor(other)
 		}) != nil {
 			blocked = append(blocked, w)
 			continue
 		}
-		// Work that can last for long takes over the wait.
 		for _, other := range c.unfinished {
 			if w.waitsFor(other) {
 				other.floor = earlier(other.floor, w.floor)
@@ -128,6 +129,12 @@ func (c *Core) settle() {
 		}
 		c.take(func(other *work) bool { return other == w })
 	}
+}
+
+// takesOverWaits reports whether the work can last for long. It then gets the floor of the look-ups that would wait for
+// it, and so holds back only the masters that it concerns.
+func (w *work) takesOverWaits() bool {
+	return w.stage == failedDelete || w.stage != unsettled && !w.holdsCheckpoint()
 }
 
 // waitsFor reports whether the other work may be what deletes a key that this unsettled look-up missed.

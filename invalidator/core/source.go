@@ -138,7 +138,7 @@ func (c *Core) rewind(to canal.Position) {
 	for _, w := range c.unfinished {
 		// Points of the old stream cannot be compared with those of the new one.
 		w.floor, w.closes, w.reached = nil, time.Time{}, 0
-		if w.holdsCheckpoint() {
+		if w.holdsCheckpoint() || w.stage == unsettled {
 			w.floor = c.source.read
 		}
 	}
