@@ -177,7 +177,6 @@ type Stop struct {
 }
 
 func (Tick) applyTo(*Core)                {}
-func (e Connection) applyTo(c *Core)      { c.source.streaming, c.source.err = e.Err == nil, e.Err }
 func (e Upstream) applyTo(c *Core)        { c.source.upstreamErr = e.Err }
 func (e NameChecked) applyTo(c *Core)     { c.disk.base.Twins, c.nameErr = e.Twins, e.Err }
 func (e EvictionChecked) applyTo(c *Core) { c.evictionErr = e.Err }

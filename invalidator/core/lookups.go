@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"log/slog"
 	"slices"
 	"time"
@@ -179,11 +180,9 @@ func (c *Core) retryLookUp(w *work, failed *LookedUp) {
 	q := w.question
 	w.id, w.err, w.tries = 0, failed.Err, w.tries+1
 	w.due = c.now.Add(backoff(firstRetry, lastRetry, w.tries))
+	q.failingSince = cmp.Or(q.failingSince, c.now)
 	// While MySQL is down altogether, a sweep would gain nothing.
-	if q.failingSince.IsZero() || !c.source.streaming {
-		q.failingSince = c.now
-	}
-	if failed.Refused || c.now.Sub(q.failingSince) >= stallTime {
+	if failed.Refused || c.source.streaming && c.now.Sub(latest(q.failingSince, c.source.connectedAt)) >= stallTime {
 		c.sweepForLookUps(w.rule, "a look-up failed: "+failed.Err.Error())
 	}
 }

@@ -34,9 +34,17 @@ type source struct {
 	// paused is set from a batch until the next is asked for, and hasRead once there has been one.
 	paused, hasRead  bool
 	streaming        bool
+	connectedAt      time.Time
 	err, upstreamErr error
 	// owners finds a key's templates. It is made when it is first needed.
 	owners func(key string) []*rules.Template
+}
+
+func (e Connection) applyTo(c *Core) {
+	if !c.source.streaming {
+		c.source.connectedAt = c.now
+	}
+	c.source.streaming, c.source.err = e.Err == nil, e.Err
 }
 
 func (e Batch) applyTo(c *Core) {
