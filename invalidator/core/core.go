@@ -33,6 +33,8 @@ type Core struct {
 	config Config
 	// unfinished is all the work that is not known to be done, oldest first.
 	unfinished []*work
+	// hasLookUps is false only if none of it is a look-up. That spares table rules some passes over the list.
+	hasLookUps bool
 	source     source
 	cache      cache
 	queue      queue

@@ -53,6 +53,7 @@ func templateSet(rule *rules.CompiledRule) map[*rules.Template]bool {
 // addLookUp joins a batch's look-up to one that has not begun, so that a busy daemon asks in bulk.
 func (c *Core) addLookUp(floor *progress, visibleAt time.Time, l rules.LookUp) {
 	w := c.last(func(w *work) bool { return w.stage == lookUp && w.question.Route == l.Route })
+	c.hasLookUps = true
 	for _, start := range l.Starts {
 		if w == nil || w.id != 0 || w.question.isSecond || w.isFull() {
 			rule, q := l.Route.Rule, &question{LookUp: l}
@@ -69,56 +70,72 @@ func (c *Core) addLookUp(floor *progress, visibleAt time.Time, l rules.LookUp) {
 
 func (w *work) isFull() bool { return len(w.question.Starts) >= maxStarts || w.bytes >= maxStartBytes }
 
+// isPrompt reports whether a look-up under way may yet end within the wait, and in one page.
+func (c *Core) isPrompt(w *work, wait time.Duration) bool {
+	return !w.question.paged && !c.reached(w.question.sentAt.Add(wait))
+}
+
 // sendLookUps begins look-ups and asks for their next pages, as fast as Redis takes the keys.
 func (c *Core) sendLookUps(full bool) {
-	var all []*work
-	sent, byRule, recent := 0, map[*rules.CompiledRule]int{}, map[*rules.Route]bool{}
-	for _, w := range c.unfinished {
-		if w.stage != lookUp {
-			continue
-		}
-		all = append(all, w)
-		if w.id != 0 {
-			sent, byRule[w.rule] = sent+1, byRule[w.rule]+1
-			recent[w.question.Route] = recent[w.question.Route] || !w.question.paged && !c.reached(w.question.sentAt.Add(slowReply))
-		}
-	}
-	if len(all) == 0 || full {
+	if !c.hasLookUps || full {
 		return
 	}
+	sent := make([]*work, 0, maxLookUps)
+	c.hasLookUps = false
+	for _, w := range c.unfinished {
+		c.hasLookUps = c.hasLookUps || w.stage == lookUp
+		if w.stage == lookUp && w.id != 0 {
+			sent = append(sent, w)
+		}
+	}
 	_, deleting := c.recentlySent(pageDelete)
-	mayBegin := c.source.streaming || c.shutdown.phase == draining
-	mayBegin = mayBegin && deleting < maxSent && c.bytesIn(delayedDelete) < maxWaitingBytes
-	for _, w := range all {
-		q := w.question
-		switch {
+	mayBegin := (c.source.streaming || c.shutdown.phase == draining) && deleting < maxSent && c.bytesIn(delayedDelete) < maxWaitingBytes
+	for _, w := range c.unfinished {
+		switch q := w.question; {
+		case w.stage != lookUp:
 		case q.paused && deleting <= maxOverlap:
 			q.paused = false
 			c.do(NextPage{w.id})
-		case w.id != 0 || !mayBegin || sent == maxLookUps || byRule[w.rule] == maxRuleLookUps:
-		case (!recent[q.Route] || w.isFull()) && c.reached(w.due):
+		case w.id == 0 && mayBegin && c.reached(w.due) && c.fitsBeside(w, sent):
 			w.id, q.sentAt, q.paged = c.newID(), c.now, false
-			sent, byRule[w.rule], recent[q.Route] = sent+1, byRule[w.rule]+1, true
+			sent = append(sent, w)
 			c.reached(c.now.Add(slowReply))
 			c.do(LookUp{w.id, q.LookUp, c.source.through})
 		}
 	}
 }
 
+// fitsBeside reports whether a look-up may begin while those are under way. Half of the places are kept for rules that
+// have none, so that slow rules do not take all.
+func (c *Core) fitsBeside(w *work, sent []*work) bool {
+	own := 0
+	for _, other := range sent {
+		if other.rule != w.rule {
+			continue
+		}
+		// Waiting for the last one is what makes a busy daemon ask in bulk.
+		if other.question.Route == w.question.Route && !w.isFull() && c.isPrompt(other, slowReply) {
+			return false
+		}
+		own++
+	}
+	return own == 0 && len(sent) < maxLookUps || own < maxRuleLookUps && len(sent) < maxLookUps/2
+}
+
 // waitsForLookUps reports whether the stream must let the look-ups catch up. It does not wait for slow ones.
 func (c *Core) waitsForLookUps() bool {
-	if c.bytesIn(lookUp) < lookUpBacklog {
+	if !c.hasLookUps || c.bytesIn(lookUp) < lookUpBacklog {
 		return false
 	}
-	moving := map[*rules.CompiledRule]bool{}
-	bytes := 0
+	moving := make([]*rules.CompiledRule, 0, maxLookUps)
 	for _, w := range c.unfinished {
-		if w.stage == lookUp && w.id != 0 && w.err == nil && !w.question.paged && !c.reached(w.question.sentAt.Add(slowLookUp)) {
-			moving[w.rule] = true
+		if w.stage == lookUp && w.id != 0 && w.err == nil && c.isPrompt(w, slowLookUp) {
+			moving = append(moving, w.rule)
 		}
 	}
+	bytes := 0
 	for _, w := range c.unfinished {
-		if w.stage == lookUp && moving[w.rule] {
+		if w.stage == lookUp && !w.question.isSecond && slices.Contains(moving, w.rule) {
 			bytes += w.bytes
 		}
 	}
@@ -189,7 +206,7 @@ func (c *Core) retryLookUp(w *work, failed *LookedUp) {
 
 // limitLookUps gives up on look-ups that cannot keep up with the log.
 func (c *Core) limitLookUps() {
-	for c.bytesIn(lookUp) >= maxWaitingBytes {
+	for c.hasLookUps && c.bytesIn(lookUp) >= maxWaitingBytes {
 		var largest *rules.CompiledRule
 		bytes := map[*rules.CompiledRule]int{}
 		for _, w := range c.unfinished {
@@ -226,5 +243,5 @@ func (c *Core) sweepForLookUps(rule *rules.CompiledRule, detail string) {
 
 // isLookingUp reports whether the work comes before the first delete of some changed row's keys.
 func (w *work) isLookingUp() bool {
-	return slices.Contains([]stage{lookUp, pageDelete}, w.stage) && !w.question.isSecond
+	return (w.stage == lookUp || w.stage == pageDelete) && !w.question.isSecond
 }
