@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"errors"
 	"strconv"
 	"strings"
@@ -26,6 +27,9 @@ type driver struct {
 	inbox  []Event
 	// paused is set while the core wants no batch.
 	paused bool
+	// lookUps go with each batch, which is lag behind the log's end.
+	lookUps []rules.LookUp
+	lag     time.Duration
 	// deleted counts the targets that were sent, by reason.
 	deleted [LargeTag + 1]int
 	sweeps  int
@@ -36,7 +40,7 @@ type driver struct {
 func newDriver(t testing.TB, config Config) *driver {
 	rule, err := rules.Rule{Table: "shop.users", Keys: []string{"user:{id}"}}.Compile()
 	require.NoError(t, err)
-	config.Rules = rules.NewSet(rule)
+	config.Rules = cmp.Or(config.Rules, rules.NewSet(rule))
 	d := &driver{clock: time.Unix(1e9, 0), answer: func(Action) (Event, bool) { return nil, false }}
 	d.Core = New(d.clock, config, nil)
 	d.step(NameChecked{})
@@ -68,6 +72,10 @@ func (d *driver) healthyAnswer(action Action) Event {
 	case Delete:
 		d.deleted[a.Reason] += len(a.Targets)
 		return Deleted{ID: a.ID}
+	case LookUp:
+		return LookedUp{ID: a.ID, Targets: target.Keys(a.LookUp.Starts[0])}
+	case NextPage:
+		return LookedUp{ID: a.ID}
 	case Publish:
 		return Published{ID: a.ID}
 	case AwaitReplica:
@@ -97,8 +105,8 @@ func (d *driver) batch(after time.Duration, targets ...target.Target) {
 	d.paused, d.offset = true, d.offset+1
 	through := canal.Progress{Point: canal.Point{File: "binlog.1", Offset: d.offset}}
 	d.step(Batch{
-		Stream: 1, Targets: targets, State: canal.State{Position: canal.Position{Progress: through}}, Through: through,
-		VisibleAt: d.clock, CompleteAsOf: d.clock, ReadAsOf: d.clock,
+		Stream: 1, Targets: targets, LookUps: d.lookUps, State: canal.State{Position: canal.Position{Progress: through}}, Through: through,
+		VisibleAt: d.clock, CompleteAsOf: d.clock.Add(-d.lag), ReadAsOf: d.clock.Add(-d.lag),
 	})
 }
 

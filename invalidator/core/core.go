@@ -73,7 +73,6 @@ func (c *Core) Step(now time.Time, event Event) []Action {
 
 	c.markStalled()
 	c.limitLookUps()
-	c.settle()
 	full := c.limitMemory()
 	if c.shutdown.phase < lastMarks {
 		c.sendLookUps(full)

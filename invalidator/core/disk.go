@@ -32,6 +32,7 @@ func (c *Core) saveIfDue() {
 
 // save does nothing until there is a position to resume from.
 func (c *Core) save() {
+	c.settle()
 	if !c.floorOf((*work).holdsCheckpoint).state.IsZero() {
 		c.disk.saving, c.disk.due = c.Checkpoint(), c.now.Add(savePeriod)
 		c.do(Save{c.disk.saving})

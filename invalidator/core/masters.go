@@ -256,6 +256,7 @@ func (c *Core) checkRecords(m *master, e *Visited, identified bool) {
 			older = append(older, found)
 		}
 	}
+	c.settle()
 	next := c.nextMark(m)
 	// Its outage may have been a restart, which lost only deletes that are newer than its mark.
 	if !identified && m.lapsed && next.Serial != e.Records[0].Serial {

@@ -15,8 +15,12 @@ import (
 // names that key, from its old row, by a route with fewer hops. So a look-up is unsettled, and holds back its rule's
 // marks, until the log has been dealt with as far as it reached then, with the look-ups that this brings.
 
-// settlingGrain is how long after one look-up others may share its wait. That grows with the wait, to keep the list short.
-const settlingGrain, settlingGrainsPerWait = 50 * time.Millisecond, 8
+const (
+	// settlingGrain is how long after one look-up others share its entry.
+	settlingGrain = 100 * time.Millisecond
+	// maxUnsettled bounds a rule's entries for one number of hops.
+	maxUnsettled = 6
+)
 
 // Basis is what an unsettled look-up relies on: that this server's log goes on, and is read under this plan.
 type Basis struct {
@@ -29,25 +33,41 @@ func (c *Core) basisOf(rule *rules.CompiledRule) Basis {
 	return Basis{c.source.through.Server, c.source.plans[rule.ID()]}
 }
 
-// awaitSettling records a look-up that has just ended.
+// awaitSettling records a look-up that has just ended. The oldest entry is joined only at first, so it settles
+// however many look-ups follow.
 func (c *Core) awaitSettling(done *work) {
-	var first, last *work
+	like := make([]*work, 0, maxUnsettled)
 	for _, w := range c.unfinished {
 		if w.stage == unsettled && w.rule == done.rule && w.hops == done.hops {
-			first, last = cmp.Or(first, w), w
+			like = append(like, w)
 		}
 	}
-	if last == nil || last.reached != 0 || !c.now.Before(last.closes) {
-		wait := settlingGrain
-		if first != nil {
-			wait = max(wait, c.now.Sub(first.since)/settlingGrainsPerWait)
-		}
-		last = c.add(&work{
-			stage: unsettled, floor: done.floor, since: c.now, closes: c.now.Add(wait),
-			rule: done.rule, templates: done.templates, hops: done.hops,
-		})
+	// While the stream is behind, one entry waits for it, and the next takes all that comes meanwhile.
+	if n := len(like); n > 0 && c.now.Sub(like[n-1].since) < settlingGrain || n > 1 && like[n-2].reached == 0 {
+		like[n-1].extend(done.floor, c.now, 0)
+		return
 	}
-	last.floor, last.due = earlier(last.floor, done.floor), c.now
+	if len(like) == maxUnsettled {
+		c.joinClosest(like[1:])
+	}
+	c.add(&work{stage: unsettled, floor: done.floor, since: c.now, due: c.now, rule: done.rule, templates: done.templates, hops: done.hops})
+}
+
+// extend makes an unsettled entry stand for later look-ups too, the last of which ended at due.
+func (w *work) extend(floor *progress, due time.Time, reached uint64) {
+	w.floor, w.due, w.reached = earlier(w.floor, floor), due, reached
+}
+
+// joinClosest makes one entry of the two neighbours that span the least time.
+func (c *Core) joinClosest(like []*work) {
+	first, second := like[0], like[1]
+	for i, next := range like[1:] {
+		if next.due.Sub(like[i].since) < second.due.Sub(first.since) {
+			first, second = like[i], next
+		}
+	}
+	first.extend(second.floor, second.due, second.reached)
+	c.remove(second)
 }
 
 // restoreUnsettled takes over look-ups of which only the basis is known.
@@ -70,6 +90,7 @@ func (c *Core) checkBases(e *Batch) {
 	if sameServer && maps.Equal(e.Plans, c.source.plans) {
 		return
 	}
+	c.settle()
 	detail := "MySQL failed over while look-ups were unsettled"
 	if sameServer {
 		detail = "a rule's plan changed while its look-ups were unsettled"
@@ -98,28 +119,26 @@ func (c *Core) sweepForBasis(rule *rules.CompiledRule, detail string) {
 	}
 }
 
-// settle removes the look-ups whose wait is over.
-func (c *Core) settle() {
-	var waiting []*work
+// noteReached comes after a batch is taken.
+func (c *Core) noteReached() {
 	for _, w := range c.unfinished {
 		if w.stage == unsettled && w.reached == 0 && c.source.read.readAsOf.After(w.due) {
 			w.reached = c.source.read.sequence
 		}
+	}
+}
+
+// settle removes the look-ups whose wait is over. That is too slow for every step, so it comes before what depends on it.
+func (c *Core) settle() {
+	var reached []*work
+	for _, w := range c.unfinished {
 		if w.stage == unsettled && w.reached != 0 {
-			waiting = append(waiting, w)
+			reached = append(reached, w)
 		}
 	}
-	slices.SortStableFunc(waiting, func(a, b *work) int { return cmp.Compare(a.hops, b.hops) })
-	var blocked []*work
-	for _, w := range waiting {
-		// What keeps one waiting keeps the later ones of its kind waiting too.
-		if slices.ContainsFunc(blocked, func(b *work) bool { return b.rule == w.rule && b.hops <= w.hops && b.reached <= w.reached }) {
-			continue
-		}
-		if c.last(func(other *work) bool {
-			return !other.takesOverWaits() && w.waitsFor(other)
-		}) != nil {
-			blocked = append(blocked, w)
+	slices.SortStableFunc(reached, func(a, b *work) int { return cmp.Compare(a.hops, b.hops) })
+	for _, w := range reached {
+		if slices.ContainsFunc(c.unfinished, func(other *work) bool { return !other.takesOverWaits() && w.waitsFor(other) }) {
 			continue
 		}
 		for _, other := range c.unfinished {
@@ -127,7 +146,7 @@ func (c *Core) settle() {
 				other.floor = earlier(other.floor, w.floor)
 			}
 		}
-		c.take(func(other *work) bool { return other == w })
+		c.remove(w)
 	}
 }
 

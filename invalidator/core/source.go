@@ -66,6 +66,7 @@ func (e Batch) applyTo(c *Core) {
 	floor := s.read
 	s.read = &progress{floor.sequence + 1, e.State, e.CompleteAsOf, e.ReadAsOf}
 	s.paused, s.hasRead, s.through, s.plans = true, true, e.Through, e.Plans
+	c.noteReached()
 
 	sweepFloor, logLost := floor, false
 	for _, doubt := range e.Doubts {

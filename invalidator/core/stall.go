@@ -96,7 +96,7 @@ func (c *Core) bytesIn(s stage) (bytes int) {
 }
 
 func (c *Core) replaceWithSweeps(w *work, cause canal.Cause, detail string) {
-	c.take(func(other *work) bool { return other == w })
+	c.remove(w)
 	c.requestSweeps(w.floor, time.Time{}, c.sweepsFor(w, cause, detail))
 }
 

@@ -115,6 +115,8 @@ func (c *Core) take(match func(*work) bool) (taken []*work) {
 	return taken
 }
 
+func (c *Core) remove(w *work) { c.take(func(other *work) bool { return other == w }) }
+
 func (c *Core) takeID(id ID) []*work { return c.take(func(w *work) bool { return w.id == id }) }
 
 // last returns the latest work that matches, or nil.
