@@ -52,10 +52,12 @@ func templateSet(rule *rules.CompiledRule) map[*rules.Template]bool {
 
 // addLookUp joins a batch's look-up to one that has not begun, so that a busy daemon asks in bulk.
 func (c *Core) addLookUp(floor *progress, visibleAt time.Time, l rules.LookUp) {
-	w := c.last(func(w *work) bool { return w.stage == lookUp && w.question.Route == l.Route })
+	w := c.last(func(w *work) bool {
+		return w.stage == lookUp && w.question.Route == l.Route && w.id == 0 && !w.question.isSecond && !w.isFull()
+	})
 	c.hasLookUps = true
 	for _, start := range l.Starts {
-		if w == nil || w.id != 0 || w.question.isSecond || w.isFull() {
+		if w == nil || w.isFull() {
 			rule, q := l.Route.Rule, &question{LookUp: l}
 			q.Starts = nil
 			w = c.add(&work{
@@ -63,7 +65,7 @@ func (c *Core) addLookUp(floor *progress, visibleAt time.Time, l rules.LookUp) {
 				rule: rule, templates: templateSet(rule), hops: l.Route.Hops,
 			})
 		}
-		w.question.Starts, w.question.visibleAt = append(w.question.Starts, start), visibleAt
+		w.question.Starts, w.question.visibleAt = append(w.question.Starts, start), latest(w.question.visibleAt, visibleAt)
 		w.bytes += len(start) + startOverhead
 	}
 }

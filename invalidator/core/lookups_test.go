@@ -73,3 +73,24 @@ func TestLookUpsThatWaitForSecondDeletesTakeFewEntriesAndKeepTheMarksMoving(t *t
 		d.finish(t, 2*wait)
 	}
 }
+
+func TestLookUpsThatKeepFailingTakeFewEntries(t *testing.T) {
+	d := newLookUpDriver(t, Config{}, 1)
+	var underWay []ID
+	d.answer = func(action Action) (Event, bool) {
+		a, ok := action.(LookUp)
+		if ok {
+			underWay = append(underWay, a.ID)
+		}
+		return nil, ok
+	}
+	for range 1000 {
+		d.run(2, 10*time.Millisecond, noKeys)
+		failing := underWay
+		underWay = nil
+		for _, id := range failing {
+			d.step(LookedUp{ID: id, Err: errFailed})
+		}
+	}
+	require.LessOrEqual(t, d.mostEntries, routesPerRule*(maxRuleLookUps+1))
+}
