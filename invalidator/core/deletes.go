@@ -16,9 +16,9 @@ const (
 	slowReply = 100 * time.Millisecond
 	maxSent   = 32
 	// minGrain is how late a delayed delete may be, so that it can share a round trip with its neighbours. A longer
-	// wait has a coarser grain, so that it takes about grainsPerWait entries.
-	minGrain      = 20 * time.Millisecond
-	grainsPerWait = 50
+	// wait has a coarser grain, so that it takes about grainsPerWait entries. Each query rule has its own, and so fewer.
+	minGrain                           = 20 * time.Millisecond
+	grainsPerWait, lookUpGrainsPerWait = 50, 5
 	// maxGroupBytes bounds what is unpacked at once. A whole backlog is due at the same moment.
 	maxGroupBytes = 256 << 10
 	// maxLargeTags is how many deletes of large tags run at once, and how many of patterns.
@@ -41,7 +41,13 @@ type failure struct {
 	tooLong bool
 }
 
-func grain(wait time.Duration) time.Duration { return max(minGrain, wait/grainsPerWait) }
+// grain returns that of a wait. The rule is as in a [work].
+func grain(wait time.Duration, rule *rules.CompiledRule) time.Duration {
+	if rule != nil {
+		return max(minGrain, wait/lookUpGrainsPerWait)
+	}
+	return max(minGrain, wait/grainsPerWait)
+}
 
 func (w *work) pack(targets []target.Target) {
 	w.packed = target.Pack(w.packed, targets)
@@ -72,16 +78,25 @@ func (c *Core) recentlySent(s stage) (recent *work, count int) {
 	return recent, count
 }
 
-// delay returns the entry for targets that are to be deleted no earlier than due. The rule is that of a look-up's targets,
-// whose floor may be old, and must not hold back the other rules.
-func (c *Core) delay(floor *progress, due time.Time, rule *rules.CompiledRule) *work {
-	late := due.Add(grain(c.config.SecondDelete))
-	w := c.last(func(w *work) bool { return w.stage == delayedDelete && w.rule == rule })
-	if w == nil || w.id != 0 || w.stalled || w.due.Before(due) || w.due.After(late) || w.bytes >= maxGroupBytes {
-		w = c.add(&work{stage: delayedDelete, floor: floor, since: c.now, due: late, rule: rule, templates: templateSet(rule)})
+// delay returns the entry of a stage for work that is to be done no earlier than due. The rule is that of a look-up's
+// targets, whose floor may be old, and must not hold back the other rules.
+func (c *Core) delay(s stage, floor *progress, due time.Time, rule *rules.CompiledRule) *work {
+	late := due.Add(grain(c.config.SecondDelete, rule))
+	if s == delayedSweep {
+		late = latest(late, due.Add(sweepGrain))
+	}
+	w := c.last(func(w *work) bool {
+		return w.stage == s && w.rule == rule && w.id == 0 && !w.stalled && w.bytes < maxGroupBytes && w.isDueWithin(due, late)
+	})
+	if w == nil {
+		w = c.add(&work{stage: s, floor: floor, since: c.now, due: late, rule: rule, templates: templateSet(rule)})
 	}
 	w.floor = earlier(w.floor, floor)
 	return w
+}
+
+func (w *work) isDueWithin(first, last time.Time) bool {
+	return !w.due.Before(first) && !w.due.After(last)
 }
 
 func (c *Core) sendDelayedDeletes(full bool) {

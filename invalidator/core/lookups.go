@@ -50,23 +50,30 @@ func templateSet(rule *rules.CompiledRule) map[*rules.Template]bool {
 	return set
 }
 
-// addLookUp joins a batch's look-up to one that has not begun, so that a busy daemon asks in bulk.
-func (c *Core) addLookUp(floor *progress, visibleAt time.Time, l rules.LookUp) {
+// addLookUp joins a look-up to one that has not begun, so that a busy daemon asks in bulk.
+func (c *Core) addLookUp(floor *progress, added question) {
+	rule := added.Route.Rule
+	var due, late time.Time
+	if added.isSecond {
+		due = added.visibleAt.Add(c.config.SecondDelete)
+		late = due.Add(grain(c.config.SecondDelete, rule))
+	}
 	w := c.last(func(w *work) bool {
-		return w.stage == lookUp && w.question.Route == l.Route && w.id == 0 && !w.question.isSecond && !w.isFull()
+		return w.stage == lookUp && w.id == 0 && w.question.Route == added.Route && w.question.isSecond == added.isSecond &&
+			!w.isFull() && (!added.isSecond || w.isDueWithin(due, late) && w.tries == 0)
 	})
 	c.hasLookUps = true
-	for _, start := range l.Starts {
+	for _, start := range added.Starts {
 		if w == nil || w.isFull() {
-			rule, q := l.Route.Rule, &question{LookUp: l}
-			q.Starts = nil
 			w = c.add(&work{
-				stage: lookUp, floor: floor, since: c.now, question: q,
-				rule: rule, templates: templateSet(rule), hops: l.Route.Hops,
+				stage: lookUp, floor: floor, since: c.now, due: late, question: new(added),
+				rule: rule, templates: templateSet(rule), hops: added.Route.Hops,
 			})
+			w.question.Starts = nil
 		}
-		w.question.Starts, w.question.visibleAt = append(w.question.Starts, start), latest(w.question.visibleAt, visibleAt)
-		w.bytes += len(start) + startOverhead
+		q := w.question
+		q.Starts, q.visibleAt = append(q.Starts, start), latest(q.visibleAt, added.visibleAt)
+		w.floor, w.bytes = earlier(w.floor, floor), w.bytes+len(start)+startOverhead
 	}
 }
 
@@ -163,10 +170,7 @@ func (e LookedUp) applyTo(c *Core) {
 		c.takeID(e.ID)
 		c.awaitSettling(w)
 		if q.owesSecond {
-			q.owesSecond, q.isSecond, q.failingSince = false, true, time.Time{}
-			w.id, w.due, w.err, w.tries = 0, q.visibleAt.Add(c.config.SecondDelete), nil, 0
-			w.since = w.due
-			c.add(w)
+			c.addLookUp(w.floor, question{LookUp: q.LookUp, visibleAt: q.visibleAt, isSecond: true})
 		}
 	}
 }
@@ -186,10 +190,13 @@ func (c *Core) deletePage(w *work, page *LookedUp) {
 		if due := q.visibleAt.Add(c.config.SecondDelete); due.After(c.now) && q.paged {
 			q.owesSecond = true
 		} else if due.After(c.now) {
-			c.delay(w.floor, due, w.rule).pack(page.Targets)
+			c.delay(delayedDelete, w.floor, due, w.rule).pack(page.Targets)
 		}
 	}
 	c.requestSweeps(w.floor, q.visibleAt, page.Sweeps)
+	if q.isSecond {
+		return
+	}
 	for _, r := range c.replicas {
 		c.offer(r, w.floor, w.rule, page.Targets, page.Sweeps)
 	}

@@ -94,3 +94,25 @@ func TestLookUpsThatKeepFailingTakeFewEntries(t *testing.T) {
 	}
 	require.LessOrEqual(t, d.mostEntries, routesPerRule*(maxRuleLookUps+1))
 }
+
+func TestTheSecondDeletesOfManyQueryRulesTakeFewEntries(t *testing.T) {
+	const ruleCount = 20
+	for _, replicas := range [][]string{nil, {"replica"}} {
+		d := newLookUpDriver(t, Config{SecondDelete: time.Second, Settings: Settings{Replicas: replicas}}, ruleCount)
+		d.run(100, 25*time.Millisecond, noKeys)
+		require.LessOrEqual(t, d.mostEntries, ruleCount*(routesPerRule*maxUnsettled+2*lookUpGrainsPerWait))
+		d.finish(t, 3*time.Second)
+	}
+}
+
+func TestLookUpsThatAreRunAgainTakeFewEntries(t *testing.T) {
+	d := newLookUpDriver(t, Config{SecondDelete: time.Minute}, 1)
+	d.answer = func(action Action) (Event, bool) {
+		a, ok := action.(LookUp)
+		return LookedUp{ID: a.ID, Targets: oneKey(1), More: true}, ok
+	}
+	d.run(1000, 100*time.Millisecond, noKeys)
+	require.LessOrEqual(t, d.mostEntries, routesPerRule*(maxUnsettled+2*lookUpGrainsPerWait))
+	d.finish(t, 2*time.Minute)
+	require.Positive(t, d.deleted[Again])
+}

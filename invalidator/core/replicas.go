@@ -2,6 +2,7 @@ package core
 
 import (
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
@@ -68,7 +69,7 @@ func (c *Core) offer(r *replica, floor *progress, rule *rules.CompiledRule, targ
 			behind = c.now.Sub(first.since)
 		}
 		last = c.add(&work{
-			stage: onReplica, replica: r, floor: floor, since: c.now, closes: c.now.Add(grain(behind)), rule: rule, templates: templateSet(rule),
+			stage: onReplica, replica: r, floor: floor, since: c.now, closes: c.now.Add(grain(behind, rule)), rule: rule, templates: templateSet(rule),
 		})
 	}
 	last.floor, last.through = earlier(last.floor, floor), c.source.through
@@ -126,9 +127,17 @@ func (e ReplicaChecked) applyTo(c *Core) {
 		}
 		c.add(&again)
 		if c.config.SecondDelete > 0 {
-			second := again
-			second.due, second.packed = c.now.Add(c.config.SecondDelete), w.packed[:len(w.packed):len(w.packed)]
-			c.add(&second)
+			c.deleteAgain(again, c.now.Add(c.config.SecondDelete))
 		}
 	}
+}
+
+// deleteAgain adds a copy of a delayed delete that is due later. A look-up's shares an entry, since there can be many rules.
+func (c *Core) deleteAgain(w work, due time.Time) {
+	if w.rule != nil && !w.stalled {
+		c.delay(delayedDelete, w.floor, due, w.rule).pack(target.Unpack(w.packed))
+		return
+	}
+	w.due, w.packed = due, slices.Clip(w.packed)
+	c.add(&w)
 }

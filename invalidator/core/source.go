@@ -84,11 +84,11 @@ func (e Batch) applyTo(c *Core) {
 		c.send(w, Delete{Reason: First, Targets: e.Targets})
 		// A change that has been visible for long enough, as in a backlog, needs only one delete.
 		if due := e.VisibleAt.Add(c.config.SecondDelete); due.After(c.now) {
-			c.delay(floor, due, nil).pack(e.Targets)
+			c.delay(delayedDelete, floor, due, nil).pack(e.Targets)
 		}
 	}
 	for _, l := range e.LookUps {
-		c.addLookUp(floor, e.VisibleAt, l)
+		c.addLookUp(floor, question{LookUp: l, visibleAt: e.VisibleAt})
 	}
 	c.requestSweeps(sweepFloor, e.VisibleAt, e.Sweeps)
 	for _, r := range c.replicas {

@@ -32,13 +32,7 @@ func (c *Core) requestSweeps(floor *progress, visibleAt time.Time, sweeps rules.
 		return
 	}
 	due := latest(c.now, visibleAt.Add(c.config.SecondDelete))
-	late := due.Add(max(sweepGrain, grain(c.config.SecondDelete)))
-	w := c.last(func(w *work) bool { return w.stage == delayedSweep })
-	if w == nil || w.due.Before(due) || w.due.After(late) {
-		w = c.add(&work{stage: delayedSweep, floor: floor, since: c.now, due: late})
-	}
-	w.floor = earlier(w.floor, floor)
-	w.sweeps.Merge(sweeps)
+	c.delay(delayedSweep, floor, due, nil).sweeps.Merge(sweeps)
 }
 
 // sweepOutsideLog asks for sweeps that reading the log again would not repeat.
