@@ -77,6 +77,8 @@ func (c *Core) addLookUp(floor *progress, added question) {
 	}
 }
 
+func (w *work) isLookUp() bool { return w.stage == lookUp }
+
 func (w *work) isFull() bool { return len(w.question.Starts) >= maxStarts || w.bytes >= maxStartBytes }
 
 // isPrompt reports whether a look-up under way may yet end within the wait, and in one page.
@@ -98,7 +100,7 @@ func (c *Core) sendLookUps(full bool) {
 		}
 	}
 	_, deleting := c.recentlySent(pageDelete)
-	mayBegin := (c.source.streaming || c.shutdown.phase == draining) && deleting < maxSent && c.bytesIn(delayedDelete) < maxWaitingBytes
+	mayBegin := (c.source.streaming || c.shutdown.phase == draining) && deleting < maxSent
 	for _, w := range c.unfinished {
 		switch q := w.question; {
 		case w.stage != lookUp:
@@ -133,7 +135,7 @@ func (c *Core) fitsBeside(w *work, sent []*work) bool {
 
 // waitsForLookUps reports whether the stream must let the look-ups catch up. It does not wait for slow ones.
 func (c *Core) waitsForLookUps() bool {
-	if !c.hasLookUps || c.bytesIn(lookUp) < lookUpBacklog {
+	if !c.hasLookUps || c.bytesOf((*work).isLookUp) < lookUpBacklog {
 		return false
 	}
 	moving := make([]*rules.CompiledRule, 0, maxLookUps)
@@ -142,13 +144,9 @@ func (c *Core) waitsForLookUps() bool {
 			moving = append(moving, w.rule)
 		}
 	}
-	bytes := 0
-	for _, w := range c.unfinished {
-		if w.stage == lookUp && !w.question.isSecond && slices.Contains(moving, w.rule) {
-			bytes += w.bytes
-		}
-	}
-	return bytes >= lookUpBacklog
+	return c.bytesOf(func(w *work) bool {
+		return w.stage == lookUp && !w.question.isSecond && slices.Contains(moving, w.rule)
+	}) >= lookUpBacklog
 }
 
 func (e LookedUp) applyTo(c *Core) {
@@ -177,6 +175,7 @@ func (e LookedUp) applyTo(c *Core) {
 
 func (c *Core) deletePage(w *work, page *LookedUp) {
 	q := w.question
+	c.requestSweeps(w.floor, q.visibleAt, page.Sweeps)
 	if len(page.Targets) > 0 {
 		reason := Found
 		if q.isSecond {
@@ -186,19 +185,28 @@ func (c *Core) deletePage(w *work, page *LookedUp) {
 			stage: pageDelete, floor: w.floor, since: c.now, rule: w.rule, templates: w.templates, question: &question{isSecond: q.isSecond},
 			targets: page.Targets, bytes: target.Bytes(page.Targets),
 		}), Delete{Reason: reason, Targets: page.Targets})
-		// Many pages would fill the memory for second deletes, and so pause the stream.
-		if due := q.visibleAt.Add(c.config.SecondDelete); due.After(c.now) && q.paged {
-			q.owesSecond = true
-		} else if due.After(c.now) {
-			c.delay(delayedDelete, w.floor, due, w.rule).pack(page.Targets)
-		}
 	}
-	c.requestSweeps(w.floor, q.visibleAt, page.Sweeps)
-	if q.isSecond {
-		return
+	if !q.isSecond {
+		c.repeatPage(w, page.Targets, page.Sweeps)
+	}
+}
+
+// repeatPage arranges a page's later deletes. Their memory is apart from that of a batch's, so they never pause the stream.
+func (c *Core) repeatPage(w *work, targets []target.Target, sweeps rules.Sweeps) {
+	q := w.question
+	full := len(targets) > 0 && c.bytesOf(func(w *work) bool { return w.rule != nil && len(w.packed) > 0 }) >= maxWaitingBytes
+	switch due := q.visibleAt.Add(c.config.SecondDelete); {
+	case len(targets) == 0 || !due.After(c.now):
+	case q.paged || full:
+		q.owesSecond = true
+	default:
+		c.delay(delayedDelete, w.floor, due, w.rule).pack(targets)
+	}
+	if full {
+		targets, sweeps = nil, rules.FullSweeps(w.rule.Templates, CauseLookUp, "too many keys that look-ups found waited for a replica")
 	}
 	for _, r := range c.replicas {
-		c.offer(r, w.floor, w.rule, page.Targets, page.Sweeps)
+		c.offer(r, w.floor, w.rule, targets, sweeps)
 	}
 }
 
@@ -215,7 +223,7 @@ func (c *Core) retryLookUp(w *work, failed *LookedUp) {
 
 // limitLookUps gives up on look-ups that cannot keep up with the log.
 func (c *Core) limitLookUps() {
-	for c.hasLookUps && c.bytesIn(lookUp) >= maxWaitingBytes {
+	for c.hasLookUps && c.bytesOf((*work).isLookUp) >= maxWaitingBytes {
 		var largest *rules.CompiledRule
 		bytes := map[*rules.CompiledRule]int{}
 		for _, w := range c.unfinished {

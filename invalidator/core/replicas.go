@@ -40,7 +40,9 @@ func (c *Core) dropsBacklog(r *replica, floor *progress, logLost bool) bool {
 		if w.through.File == "" || w.through.Server != through.Server {
 			w.through = through
 		}
-		bytes += w.bytes
+		if w.rule == nil { // A look-up's keys have a bound of their own.
+			bytes += w.bytes
+		}
 	}
 	// After the log is lost, the positions that work waits for may never come.
 	first := c.oldestOn(r)

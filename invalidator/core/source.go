@@ -125,7 +125,8 @@ func (c *Core) readMore(full bool) {
 		s.started, s.paused = true, false
 		c.do(Follow{s.stream, s.read.state})
 	}
-	if !s.paused || full || c.bytesIn(delayedDelete) >= maxWaitingBytes || c.waitsForLookUps() {
+	isSecondDelete := func(w *work) bool { return w.stage == delayedDelete && w.rule == nil }
+	if !s.paused || full || c.bytesOf(isSecondDelete) >= maxWaitingBytes || c.waitsForLookUps() {
 		return
 	}
 	if recent, count := c.recentlySent(firstDelete); count == 0 || count <= maxOverlap && len(recent.targets) >= overlapTargets {

@@ -86,9 +86,9 @@ func (c *Core) limitMemory() (full bool) {
 	}
 }
 
-func (c *Core) bytesIn(s stage) (bytes int) {
+func (c *Core) bytesOf(match func(*work) bool) (bytes int) {
 	for _, w := range c.unfinished {
-		if w.stage == s {
+		if match(w) {
 			bytes += w.bytes
 		}
 	}
