@@ -19,7 +19,7 @@ const (
 	// settlingGrain is how long after one look-up others share its entry.
 	settlingGrain = 100 * time.Millisecond
 	// maxUnsettled bounds a rule's entries for one number of hops.
-	maxUnsettled = 6
+	maxUnsettled = 8
 )
 
 // Basis is what an unsettled look-up relies on: that this server's log goes on, and is read under this plan.
