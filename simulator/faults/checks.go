@@ -120,9 +120,17 @@ func (p *process) eachKey(do func(m *master, item int)) {
 	}
 }
 
-// isBefore reports whether reading on from the position would miss the change.
-func isBefore(c *change, position canal.Position) bool {
-	return c != nil && c.number < int(position.Offset)
+// namer returns the change that must name the item for c, which may be nil. If a link has moved since, that is the move.
+func (db *database) namer(c *change, item int) *change {
+	if moved := db.moved[item]; c != nil && moved != nil && moved.number > c.number {
+		return moved
+	}
+	return c
+}
+
+// isBefore reports whether reading on from the position would miss the change to the item.
+func (db *database) isBefore(c *change, item int, position canal.Position) bool {
+	return c != nil && db.namer(c, item).number < int(position.Offset)
 }
 
 // checkCheckpoint demands that each change before the position is done, or is listed as a sweep, as jobs in Kafka or
@@ -135,7 +143,7 @@ func (p *process) checkCheckpoint(saved *core.Checkpoint) {
 	owed := len(saved.OwedToReplicas)+len(saved.NewToReplicas) > 0
 	p.eachKey(func(m *master, item int) {
 		c := p.undone(m, item)
-		if !isBefore(c, saved.Source.Position) || owed || saved.Queued && p.kafka.publishedAt[item] >= c.safeAt {
+		if !p.db.isBefore(c, item, saved.Source.Position) || owed || saved.Queued && p.kafka.publishedAt[item] >= c.safeAt {
 			return
 		}
 		// A sweep finds a tag's keys on the tag's master.
@@ -176,7 +184,7 @@ func (p *process) checkMark(v *visit, mark core.Mark) {
 		switch {
 		case c != nil && c.visibleAt <= fresh:
 			p.fail(p.daemon, Marks, "a mark that is fresh as of %s is past %s", fresh-beginning, p.describe(c, item, m))
-		case mark.Position != nil && isBefore(c, *mark.Position):
+		case mark.Position != nil && p.db.isBefore(c, item, *mark.Position):
 			p.fail(p.daemon, Marks, "a mark at %s is past %s", mark.Position.Point, p.describe(c, item, m))
 		}
 		p.checkMarkIsNotHeldBack(m, item, fresh)
@@ -201,7 +209,7 @@ func (p *process) checkReadiness() {
 	var late func() string
 	p.eachKey(func(m *master, item int) {
 		c := p.undeleted(m, item)
-		if c == nil || p.now-max(c.visibleAt, p.toldAt) <= core.CaughtUpLag ||
+		if c == nil || p.now-max(p.db.namer(c, item).visibleAt, p.toldAt) <= core.CaughtUpLag ||
 			items[item].rule == tagRule && p.cache.large.until > c.visibleAt && p.now-c.handedAt[p.index] <= core.CaughtUpLag {
 			return
 		}
@@ -271,7 +279,7 @@ func (w *world) checkNoKeyIsStuck() {
 		w.checked[StuckKeys]++
 		d.process.eachKey(func(m *master, item int) {
 			e, last := m.entries[item], len(w.db.history[item])-1
-			if c := w.db.history[item][last]; e.cached && e.version != last {
+			if c := w.db.history[item][last]; e.cached && e.version < last {
 				w.fail(d, StuckKeys, "the cache still lacks %s", w.describe(c, item, m))
 			} else if e.emptyAt < c.safeAt {
 				w.fail(d, StuckKeys, "a slow reader could have undone %s", w.describe(c, item, m))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/invalidator/core"
 	"github.com/cachecanal/cachecanal/invalidator/core/script"
+	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
 const maxDaemons = 2
@@ -55,6 +56,11 @@ type process struct {
 	// watched are the items that its rules name.
 	watched set
 	stream  *stream
+	routes  [chainTables]*rules.Route
+	// server is that of the last batch.
+	server string
+	// cursors wait to be asked for their next page.
+	cursors map[core.ID]*cursor
 	// wakeAt is when its next tick is due.
 	wakeAt   instant
 	paused   outage
@@ -97,7 +103,7 @@ func (d *daemon) start() {
 	} else if text, err := json.Marshal(d.stored.Checkpoint); err != nil || json.Unmarshal(text, &from) != nil {
 		panic(fmt.Sprintf("the checkpoint %s does not survive JSON: %v", text, err))
 	}
-	p := &process{daemon: d, client: client{world: d.world}, config: d.next, wakeAt: never}
+	p := &process{daemon: d, client: client{world: d.world}, config: d.next, wakeAt: never, routes: routesOf(d.next.Rules), cursors: map[core.ID]*cursor{}}
 	p.config.Unique = d.newName("daemon")
 	p.id = p.config.Unique
 	if from != nil {
@@ -177,6 +183,10 @@ func (p *process) carryOut(action core.Action) {
 		p.stream.resume()
 	case core.Delete:
 		p.delete(a)
+	case core.LookUp:
+		p.lookUp(a)
+	case core.NextPage:
+		p.nextPage(a.ID)
 	case core.Publish:
 		p.publish(a)
 	case core.CheckQueue:

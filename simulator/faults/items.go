@@ -9,7 +9,7 @@ import (
 	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
-// item is a row, and the one cached value that is made from it.
+// item is a row, or those that a query reads, and the one cached value that is made from it.
 type item struct {
 	// target deletes the value. For a tag, the value is in a key of its own that the tag lists.
 	target target.Target
@@ -21,19 +21,23 @@ var items = [...]item{
 	{target.Key("user:1"), 0}, {target.Key("user:2"), 0}, {target.Key("user:3"), 0}, {target.Key("user:4"), 0},
 	{target.Field("cart:1", "total"), 1}, {target.Field("cart:2", "total"), 1},
 	{target.Tag("list:1"), tagRule}, {target.Tag("list:2"), tagRule},
+	{target.Key("page:1"), chainRule}, {target.Key("page:2"), chainRule}, {target.Key("page:3"), chainRule},
 	{target.Key("order:1"), lateRule}, {target.Key("order:2"), lateRule},
 }
 
 const (
 	tagRule = 2
+	// chainRule stands for a query rule, of which the core knows only the routes.
+	chainRule, firstChainItem = 3, 8
 	// lateRule is the last, and some daemons get it only by a reload.
-	lateRule = 3
+	lateRule = 4
 )
 
 var allRules = []rules.Rule{
 	{Table: "shop.users", Keys: []string{"user:{id}"}},
 	{Table: "shop.carts", HashFields: []rules.HashFieldRule{{Key: "cart:{id}", Field: "total"}}},
 	{Table: "shop.lists", Tags: []string{"list:{id}"}, ReadersCheckTags: true},
+	{Table: "shop.pages", Keys: []string{"page:{id}"}},
 	{Table: "shop.orders", Keys: []string{"order:{id}"}},
 }
 

@@ -41,6 +41,12 @@ var (
 	stoppedReplica = &kind{"a replica stops", false, func(f fault) bool {
 		return len(f.db.replicas) > 0 && f.begin(&pick(&f.clock, f.db.replicas...).stopped)
 	}}
+	slowLookUps    = &kind{"look-ups are slow", false, func(f fault) bool { return f.begin(&f.db.slowLookUps) }}
+	refusedLookUps = &kind{"look-ups are refused", true, func(f fault) bool { return f.begin(&f.db.refusesLookUps) }}
+	streamLags     = &kind{"the stream falls behind a look-up", false, func(f fault) bool { return f.begin(&f.db.lagging) }}
+	losesUnread    = &kind{"MySQL fails over and loses commits that no daemon has read", true, func(f fault) bool {
+		return f.db.hasGTIDs && f.during(f.db.stuck) && f.db.unread() > 0 && f.failOver(f.db.unread())
+	}}
 	blindBarrier = &kind{name: "the barrier is blind", sweeps: true, inject: func(f fault) bool {
 		p := f.running()
 		if p == nil || p.barrier != sound {
@@ -75,6 +81,7 @@ var (
 var kinds = []*kind{
 	replyKinds[lateReply], replyKinds[lostReply], replyKinds[droppedRequest],
 	redisDown, redisHangs, refusedKeys, largeTags, lockedTable, stoppedReplica, blindBarrier, flood,
+	slowLookUps, refusedLookUps, streamLags, losesUnread,
 
 	killed,
 	{"the daemon is stopped", false, func(f fault) bool { return f.stop(false) && f.begin(&f.daemon.stopped) }},
@@ -111,7 +118,10 @@ var kinds = []*kind{
 	}},
 
 	{"MySQL is down", false, func(f fault) bool { return f.begin(&f.db.down) }},
-	{"MySQL is behind its primary", false, func(f fault) bool { return f.begin(&f.db.behind) }},
+	{"MySQL is behind its primary", false, func(f fault) bool {
+		f.db.behindAt = f.onSource()
+		return f.begin(&f.db.behind)
+	}},
 	{"a setting halts the stream", false, func(f fault) bool { return f.begin(&f.db.halting) }},
 	{"commits are slow to become visible", false, func(f fault) bool { return f.begin(&f.db.slowCommits) }},
 	{"MySQL fails over with GTIDs", false, func(f fault) bool { return f.db.hasGTIDs && f.failOver(0) }},
@@ -162,6 +172,7 @@ var companions = map[*kind][]*kind{
 	joins:             {slotMoves, clusterFailsOver, redisDown},
 	slotMoves:         {redisRestarts, evicted, killed},
 	blindBarrier:      {redisRestarts, proxyGoesBack},
+	losesUnread:       {streamLags, killed},
 	flood:             {redisDown},
 	retention:         {redisDown, cannotRead},
 	topicLost:         {redisDown, cannotRead},

@@ -16,6 +16,9 @@ type change struct {
 	// cause is set if the log has no rows for it, but only a doubt about the table of rule.
 	cause canal.Cause
 	rule  int
+	// edit, unless nil, is all that the log has for it. chain has the rows after it.
+	edit  *edit
+	chain chain
 	// heavy changes name ballast too.
 	heavy bool
 	// visibleAt is when readers of the primary first see it, which is after it is logged, and appliedAt the same for
@@ -25,6 +28,8 @@ type change struct {
 	// handedAt is when each daemon last got it from its stream.
 	handedAt [maxDaemons]instant
 }
+
+func (c *change) wasHanded() bool { return c.handedAt != [maxDaemons]instant{} }
 
 // binlog is one server's log, from a failover or a reset until the next.
 type binlog struct {
@@ -44,17 +49,24 @@ type replica struct {
 type database struct {
 	changes []*change
 	// history has the changes of each item.
-	history  [len(items)][]*change
+	history [len(items)][]*change
+	// moved has each item's last change that moved a link, even if it was then lost.
+	moved    [len(items)]*change
 	log      *binlog
 	logs     map[string]*binlog
 	hasGTIDs bool
 	replicas []*replica
 	// down refuses connections, and halting ends the daemons that make one. While behind, the server whose log is
-	// read gets nothing from its primary.
+	// read gets nothing from its primary from the position behindAt on.
 	down, halting, behind outage
+	behindAt              int
+	// While lagging, a link that moves just before a look-up leaves the streams stuck, at the position stuckAt.
+	lagging, stuck              outage
+	stuckAt                     int
+	slowLookUps, refusesLookUps outage
 	// slowCommits is as under semi-synchronous replication.
 	slowCommits outage
-	// locked fails the look-ups of a rule's sweep.
+	// locked fails a rule's look-ups, and those of its sweep.
 	locked [lateRule + 1]outage
 }
 
@@ -74,11 +86,11 @@ func (w *world) commit(c *change) {
 	if w.during(db.slowCommits) {
 		c.visibleAt = min(w.now+w.between(10*ms, 2*time.Second), db.slowCommits.until)
 	}
-	before := &change{}
+	before := &change{chain: straightChain()}
 	if c.number > 0 {
 		before = db.changes[c.number-1]
 	}
-	c.visibleAt = max(c.visibleAt, before.visibleAt)
+	c.visibleAt, c.chain = max(c.visibleAt, before.visibleAt), before.chain
 	c.safeAt = c.visibleAt + w.secondDelete
 	for i, r := range db.replicas {
 		c.appliedAt[i] = max(c.visibleAt+w.between(ms, 300*ms), before.appliedAt[i], r.stopped.until)
@@ -114,14 +126,15 @@ func (w *world) replaceLog(server string, inherited int) {
 	db.log, db.logs[next.file] = next, next
 }
 
-// failOver promotes a server that lacks the last few changes. Going back on those is itself a change.
+// failOver promotes a server that lacks the last few changes. Going back on those is itself a change, but for the chain.
 func (w *world) failOver(lost int) bool {
 	db := &w.db
 	inherited := len(db.changes) - lost
 	if lost > 0 {
+		db.loseEdits(inherited)
 		undo := &change{}
 		for _, c := range db.changes[inherited:] {
-			undo.items |= c.items
+			undo.items |= c.items &^ itemsOf(chainRule)
 		}
 		w.commit(undo)
 	}
@@ -130,6 +143,30 @@ func (w *world) failOver(lost int) bool {
 	}
 	w.replaceLog(w.newName("db"), inherited)
 	return true
+}
+
+// onSource counts the changes that the server whose log is read has.
+func (w *world) onSource() int {
+	if w.during(w.db.behind) {
+		return w.db.behindAt
+	}
+	return len(w.db.changes)
+}
+
+// readable counts those that a stream can get.
+func (w *world) readable() int {
+	if w.during(w.db.stuck) {
+		return min(w.db.stuckAt, w.onSource())
+	}
+	return w.onSource()
+}
+
+// unread counts the last changes, which no daemon has been handed.
+func (db *database) unread() (count int) {
+	for count < len(db.changes)-1 && !db.changes[len(db.changes)-1-count].wasHanded() {
+		count++
+	}
+	return count
 }
 
 func (l *binlog) progress(position int) canal.Progress {

@@ -21,6 +21,9 @@ type plan struct {
 	// One request in replyOdds has one of fates.
 	fates     []fate
 	replyOdds int
+	// A link moves just before one look-up in raceOdds. If paged, a look-up may give one key at a time.
+	raceOdds int
+	paged    bool
 	// oneStuckThing is set for a run with a single long fault. stuck is what that may hold back, once it has struck.
 	oneStuckThing bool
 	stuck         *stuck
@@ -36,7 +39,7 @@ type stuck struct {
 
 func (w *world) makePlan() {
 	p := &w.plan
-	*p = plan{world: w, warm: !w.oneIn(5), struck: map[*kind]int{}}
+	*p = plan{world: w, warm: !w.oneIn(5), raceOdds: pick(&w.clock, 1, 2, 10), paged: w.oneIn(2), struck: map[*kind]int{}}
 	switch style := w.IntN(100); {
 	case style < 2:
 		p.warm, p.oneStuckThing, p.length = true, true, 45*time.Second
@@ -142,6 +145,7 @@ func (w *world) stickOneThing() {
 	}
 	choices := []choice{
 		{refusedKeys, ofRule(f.rule)}, {largeTags, ofRule(tagRule)}, {lockedTable, ofRule(f.rule)},
+		{slowLookUps, ofRule(chainRule)}, {refusedLookUps, ofRule(chainRule)},
 		{stoppedReplica, stuck{keys: ofRule(-1).keys, allMarks: true}},
 	}
 	if len(w.cache.masters) > 1 {

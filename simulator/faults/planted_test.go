@@ -54,6 +54,20 @@ var bugs = []bug{
 	// Today's schema is not the event's schema, and some changes log no rows.
 	{"a new rule is not swept", "checkpoint.go", "len(uncovered) > 0", and},
 	{"a batch's sweeps are dropped", "source.go", "c.requestSweeps(sweepFloor, e.VisibleAt, e.Sweeps)", "if !BUG || sweepFloor == nil { RIGHT }"},
+	// A look-up reads today's rows.
+	{"a mark passes a look-up at once", "marks.go", "case w.stage >= delayedSweep,", "case BUG && w.stage == unsettled:\nRIGHT"},
+	{"a mark waits for the log only once", "settling.go", "other.rule == w.rule && other.hops < w.hops", "RIGHT && !(BUG && other.stage == unsettled)"},
+	{"a mark waits for the log and not for its deletes", "settling.go", "return other.templates == nil ||", "if BUG { return false }; RIGHT"},
+	{"lasting work does not take over a look-up's wait", "settling.go", "other.floor = earlier(other.floor, w.floor)", skipped},
+	{"a failover leaves unsettled look-ups unswept", "settling.go", "sameServer && maps.Equal(e.Plans, c.source.plans)", "RIGHT || BUG && c.source.hasRead"},
+	{"a restart forgets unsettled look-ups", "checkpoint.go", "c.restoreUnsettled(from.Unsettled)", skipped},
+	{"a page has no second delete", "lookups.go", "c.delay(delayedDelete, w.floor, due, w.rule).pack(targets)", skipped},
+	{"a look-up of many pages is not run again", "lookups.go", "q.owesSecond = true", skipped},
+	{"no delete of a page follows a replica", "lookups.go", "c.offer(r, w.floor, w.rule, targets, sweeps)", skipped},
+	{"a page is dropped", "lookups.go", "c.deletePage(w, &e)", "if !BUG || !e.More { RIGHT }"},
+	{"a failed look-up counts as done", "lookups.go", "case e.Err != nil:", "case e.Err != nil && !BUG:"},
+	{"no sweep for refused look-ups follows a replica", "lookups.go", "c.offer(r, floor, rule, nil, sweeps)", skipped},
+	{"a slow look-up leaves the daemon ready", "status.go", "case s.LookUpErr != nil:", "case s.LookUpErr != nil && !BUG:"},
 	// Every queue is bounded.
 	{"failed deletes have no bound", "stall.go", "return total >= maxWaitingBytes", "RIGHT && !BUG"},
 	// A sweep that misses keys.

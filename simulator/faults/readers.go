@@ -17,8 +17,12 @@ func (w *world) startTraffic() {
 		item := w.IntN(len(items))
 		// A read that has just begun is the one that can store the old row.
 		w.readThrough(item)
-		if !w.during(w.db.down) {
-			w.commit(&change{items: only(item) | only(pick(&w.clock, item, w.IntN(len(items))))})
+		switch {
+		case w.during(w.db.down):
+		case items[item].rule == chainRule:
+			w.editChain(item - firstChainItem)
+		default:
+			w.commit(&change{items: (only(item) | only(pick(&w.clock, item, w.IntN(len(items))))) &^ itemsOf(chainRule)})
 		}
 		w.after(w.between(ms, time.Second), func() { w.readThrough(item) })
 		w.readBounded(w.IntN(len(items)))

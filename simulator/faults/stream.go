@@ -3,6 +3,7 @@ package faults
 import (
 	"errors"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
@@ -28,8 +29,8 @@ type stream struct {
 	// log is the one that it is connected to, or nil.
 	log *binlog
 	// doubt is owed with the next batch.
-	doubt        canal.Cause
-	completeAsOf time.Time
+	doubt                  canal.Cause
+	completeAsOf, readAsOf time.Time
 	// idle is set while it waits for a change. turn counts such waits.
 	idle bool
 	turn int
@@ -54,7 +55,7 @@ func (s *stream) wake() {
 // resume waits for a change, or until an empty batch is due.
 func (s *stream) resume() {
 	s.idle, s.turn = true, s.turn+1
-	if int(s.at.Offset) < len(s.db.changes) && !s.during(s.db.behind) {
+	if int(s.at.Offset) < s.readable() {
 		s.wake()
 		return
 	}
@@ -107,13 +108,10 @@ func (s *stream) read() {
 		s.toldBehind, s.toldAt = behind, s.now
 		s.step(core.Upstream{Err: errorIf(behind, errUpstream)})
 	}
-	to := min(len(db.changes), from+pick(&s.clock, 1, 3, 100))
+	to := max(from, min(s.readable(), from+pick(&s.clock, 1, 3, 100)))
 	// A batch is bounded in bytes too.
 	if i := slices.IndexFunc(db.changes[from:to], func(c *change) bool { return c.heavy }); i >= 0 {
 		to = from + i + 1
-	}
-	if behind {
-		to = from
 	}
 	batch := s.expand(db.changes[from:to])
 	// A batch may end inside a large transaction, which the next then has again.
@@ -121,14 +119,14 @@ func (s *stream) read() {
 	if to > from && s.oneIn(10) {
 		end--
 	}
+	if end >= s.onSource() {
+		s.readAsOf = s.time()
+	}
 	if end == len(db.changes) && !behind {
 		s.completeAsOf = s.time()
 	}
 	batch.Through, batch.State.Position.Progress = s.log.progress(to), s.log.progress(end)
-	batch.CompleteAsOf, batch.ReadAsOf = s.completeAsOf, s.completeAsOf
-	if behind {
-		batch.ReadAsOf = s.time()
-	}
+	batch.CompleteAsOf, batch.ReadAsOf = s.completeAsOf, s.readAsOf
 
 	visibleAt, wait := db.changes[max(to-1, 0)].visibleAt, time.Duration(0)
 	if s.barrier == blind && s.doubt == "" && to > from && visibleAt > s.now {
@@ -140,7 +138,7 @@ func (s *stream) read() {
 	if s.doubt != "" || len(batch.Doubts) > 0 || s.oneIn(2) {
 		visibleAt = max(visibleAt, s.now)
 	}
-	if len(batch.Targets)+len(batch.Doubts) > 0 {
+	if len(batch.Targets)+len(batch.LookUps)+len(batch.Doubts) > 0 {
 		wait = visibleAt - s.now
 	}
 	batch.VisibleAt = origin.Add(visibleAt)
@@ -176,6 +174,10 @@ func (s *stream) expand(changes []*change) core.Batch {
 			doubt(canal.Doubt{Watch: c.rule, Cause: c.cause}, templates[c.rule:c.rule+1])
 			continue
 		}
+		if c.edit != nil && c.edit.table > 0 {
+			batch.LookUps = s.addStarts(batch.LookUps, c.edit)
+			continue
+		}
 		for i := range items {
 			if watched.has(i) {
 				batch.Targets = append(batch.Targets, items[i].target)
@@ -188,6 +190,21 @@ func (s *stream) expand(changes []*change) core.Batch {
 	return batch
 }
 
+func (s *stream) addStarts(lookUps []rules.LookUp, e *edit) []rules.LookUp {
+	route := s.routes[e.table]
+	for up := range chainWidth {
+		if !e.ups().has(up) {
+			continue
+		}
+		i := slices.IndexFunc(lookUps, func(l rules.LookUp) bool { return l.Route == route })
+		if i < 0 {
+			i, lookUps = len(lookUps), append(lookUps, rules.LookUp{Route: route})
+		}
+		lookUps[i].Starts = append(lookUps[i].Starts, strconv.Itoa(up))
+	}
+	return lookUps
+}
+
 func (s *stream) handOn(batch core.Batch, changes []*change) {
 	s.at, s.doubt = batch.State.Position.Progress, ""
 	for _, c := range changes {
@@ -196,6 +213,10 @@ func (s *stream) handOn(batch core.Batch, changes []*change) {
 	if slices.Contains(batch.Doubts, blindDoubt) {
 		s.barrier, s.learntAt = sound, s.now
 	}
+	if len(s.db.logs) > 1 && s.server != batch.Through.Server && (s.core.Checkpoint().Unsettled != nil || s.core.Status(s.time()).LookUpRows > 0) {
+		s.allowSweeps()
+	}
+	s.server = batch.Through.Server
 	if !s.toldShapes {
 		batch.Shapes, s.toldShapes = shapesOf(s.config.Rules), true
 	}
