@@ -1,29 +1,36 @@
 BIN := $(or $(CACHECANAL_TOOLS),$(HOME)/.cache/cachecanal)/bin
 
 TEST_PROGRAMS := mysql mariadb galera redis zookeeper chromium kcat python promtool docker-compose kustomize systemd
+TRIAL_PROGRAMS := mysql redis django
 LINT_PROGRAMS := golangci-lint shellcheck ruff mypy deno
 
-.PHONY: build programs test lint demo simulate chaos test-matrix bench dist test-dist
+.PHONY: build programs test trials lint demo simulate chaos test-matrix bench dist test-dist
 
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/cachecanal
 
-# All that test and lint need, in one go.
+# All that test, trials and lint need, in one go.
 programs:
-	@scripts/install.sh $(TEST_PROGRAMS) $(LINT_PROGRAMS)
+	@scripts/install.sh $(TEST_PROGRAMS) $(TRIAL_PROGRAMS) $(LINT_PROGRAMS)
 
 test:
 	@scripts/install.sh $(TEST_PROGRAMS)
 	go test -race -parallel 6 -timeout 18m ./...
 
+# Real applications under the daemon. A stale page fails it. With -race it reuses what test has compiled.
+trials:
+	@scripts/install.sh $(TRIAL_PROGRAMS)
+	CI=true go test -race -tags trials -v -count 1 ./trials
+
 lint:
 	@scripts/install.sh $(LINT_PROGRAMS)
-	go vet -tags dist ./...
-	$(BIN)/golangci-lint run --build-tags dist ./...
+	go vet -tags dist,trials ./...
+	$(BIN)/golangci-lint run --build-tags dist,trials ./...
 	$(BIN)/shellcheck scripts/*.sh .ci/run deploy/debian/*
-	$(BIN)/ruff check --no-cache examples/pythonshop
-	$(BIN)/ruff format --no-cache --diff examples/pythonshop
+	$(BIN)/ruff check --no-cache examples/pythonshop trials
+	$(BIN)/ruff format --no-cache --diff examples/pythonshop trials
 	$(BIN)/mypy --cache-dir /dev/null --config-file examples/pythonshop/pyproject.toml examples/pythonshop
+	$(BIN)/mypy --cache-dir /dev/null --config-file trials/pyproject.toml trials/bookshop
 	DENO_NO_UPDATE_CHECK=1 $(BIN)/deno lint daemon/monitor/dashboard.js
 	DENO_NO_UPDATE_CHECK=1 $(BIN)/deno check daemon/monitor/dashboard.js
 

@@ -18,6 +18,7 @@ chromium        chromium         apt:chromium
 kcat            kcat             apt:kcat brew:kcat
 sysbench        sysbench         apt:sysbench brew:sysbench
 python          python3          apt:python3-pymysql,python3-redis conda:pymysql,redis-py
+django          django-admin     apt:python3-django,python3-django-cacheops,python3-django-redis,python3-mysqldb
 promtool        promtool         apt:prometheus brew:prometheus
 docker-compose  docker-compose   conda:docker-compose brew:docker-compose
 kustomize       kustomize        conda:kustomize brew:kustomize
@@ -46,6 +47,7 @@ suits() {
 	case $1 in
 	mysql) [[ $("$2" --version) != *MariaDB* ]] ;;
 	python) "$2" -c 'import pymysql, redis' 2>/dev/null ;;
+	django) "${2%/*}/python3" -c 'import importlib.util as u; exit(not all(map(u.find_spec, ["cacheops", "django_redis", "MySQLdb"])))' ;;
 	esac
 }
 
