@@ -33,8 +33,15 @@ func (s *Source) Fetch(ctx context.Context, lookup Lookup, limit int) ([]Row, er
 	return rows, err
 }
 
-// where uses IN where it can, which the server searches by halves, and not one term after the other.
 func (l Lookup) where(zone *time.Location) string {
+	if l.Condition == "" {
+		return l.byTuples(zone)
+	}
+	return "(" + l.byTuples(zone) + ") AND (" + l.Condition + "\n)"
+}
+
+// byTuples uses IN where it can, which the server searches by halves, and not one term after the other.
+func (l Lookup) byTuples(zone *time.Location) string {
 	if len(l.By) == 0 {
 		return "TRUE"
 	}

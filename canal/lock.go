@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 )
 
 // LookupsAtOnce is how many connections [Source.Impatient] keeps for use again.
@@ -37,6 +36,11 @@ func (s *Source) openImpatient() error {
 // IsLockWait reports whether a query failed because a table was locked.
 func IsLockWait(err error) bool { return errorNumber(err) == errLockWait || errors.Is(err, errLocked) }
 
+// IsTimeLimit reports whether the server ended a query for taking too long.
+func IsTimeLimit(err error) bool {
+	return errorNumber(err) == errMariaDBTimeout || errorNumber(err) == errMySQLTimeout
+}
+
 // CheckUnlocked finds out within some milliseconds whether reading the table would wait for a lock. It returns no
 // other error.
 func (s *Source) CheckUnlocked(ctx context.Context, table *Table) error {
@@ -44,7 +48,7 @@ func (s *Source) CheckUnlocked(ctx context.Context, table *Table) error {
 	const query = "/*M! SET STATEMENT lock_wait_timeout = 0 FOR */ SELECT /*+ MAX_EXECUTION_TIME(20) */ 1 FROM %s LIMIT 0"
 	for range 2 {
 		_, err := s.db.ExecContext(ctx, fmt.Sprintf(query, table.Name.Quoted()))
-		if !slices.Contains([]uint16{errLockWait, errMariaDBTimeout, errMySQLTimeout}, errorNumber(err)) {
+		if !IsLockWait(err) && !IsTimeLimit(err) {
 			return nil
 		}
 	}

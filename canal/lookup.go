@@ -22,6 +22,8 @@ type Lookup struct {
 	Tuples []Row
 	// AnyCase lists those of By that match in any letter case, whatever their collation.
 	AnyCase []string
+	// Condition, unless empty, is SQL that a row must also pass.
+	Condition string
 	// Select names the columns to return.
 	Select []string
 	// Distinct leaves out rows that the server finds equal.

@@ -4,14 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
-	"strings"
 
 	"github.com/cachecanal/cachecanal/internal/suggest"
+	"github.com/cachecanal/cachecanal/invalidator/query"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
-// Verify says how to compare one template's values. The zero value compares a JSON object or a hash with its row.
+// Verify says how to compare one template's values. The zero value compares a JSON object or a hash with its row,
+// and a query rule's value with its queries.
 type Verify struct {
 	// Column is the one column that a plain value holds.
 	Column string `yaml:"column"`
@@ -29,11 +29,7 @@ type Verify struct {
 	NullAsZero bool `yaml:"null_as_zero"`
 }
 
-var (
-	readsOnly = regexp.MustCompile(`^(?is)(\s|\(|/\*.*?\*/|(--|#)[^\n]*\n)*(SELECT|WITH)\b`)
-	// People quote a placeholder as they would the text, and copy it from the template with its filters.
-	queryPlaceholder = regexp.MustCompile(`['"]?\{\s*([\pL\pN_$ -]+?)\s*(\|[^{}]*)?\}['"]?`)
-)
+var readsOnly = regexp.MustCompile(`^(?is)(\s|\(|/\*.*?\*/|(--|#)[^\n]*\n)*(SELECT|WITH)\b`)
 
 // Validate returns what is wrong with the settings, as far as that can be told without the database.
 func (v Verify) Validate(template *rules.Template) error {
@@ -53,19 +49,17 @@ func (v Verify) Validate(template *rules.Template) error {
 
 // Statement returns the query with a ? for each value, and the index of that value's placeholder in the template.
 func (v Verify) Statement(template *rules.Template) (text string, parameters []int, err error) {
-	text = queryPlaceholder.ReplaceAllStringFunc(strings.TrimRight(v.Query, "; \t\r\n"), func(found string) string {
-		name := queryPlaceholder.FindStringSubmatch(found)[1]
-		i := slices.IndexFunc(template.Placeholders, func(p rules.Placeholder) bool {
-			return strings.EqualFold(p.Column, name) && !p.Hashed()
-		})
-		parameters = append(parameters, i)
+	text, names, err := query.Placeholders(v.Query)
+	if err != nil {
+		return "", nil, fmt.Errorf("its query %w", err)
+	}
+	for _, name := range names {
+		i := template.Gives(name, nil)
 		if i < 0 {
-			err = fmt.Errorf("its query uses {%s}, which cannot be read from the key%s; fix: use a column that the template has unhashed",
+			return "", nil, fmt.Errorf("its query uses {%s}, which cannot be read from the key%s; fix: use a column that the template has unhashed",
 				name, suggest.Clause(name, template.TracedColumns()))
-		} else if (found[0] == '{') != (found[len(found)-1] == '}') {
-			err = fmt.Errorf("its query has {%s} inside a string; fix: join the parts, as in CONCAT({%[1]s}, '%%')", name)
 		}
-		return "?"
-	})
-	return text, parameters, err
+		parameters = append(parameters, i)
+	}
+	return text, parameters, nil
 }

@@ -78,10 +78,14 @@ type Figures struct {
 
 // Rule is one rule's part of a report.
 type Rule struct {
+	// Table is, for a query rule, "query" and its first template.
 	Table string `json:"table"`
 	Figures
 	Templates []*Template `json:"templates"`
 }
+
+// Label is what comes before the rule's templates.
+func (r *Rule) Label() string { return strings.TrimSuffix(r.Table, " "+r.Templates[0].Text) }
 
 // Template is one template's part.
 type Template struct {

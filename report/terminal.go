@@ -57,11 +57,11 @@ func (r *Result) writeTable(out io.Writer) {
 		}, "\t"))
 	}
 	for _, rule := range r.Rules {
-		if name := rule.Table + " " + text.Key(rule.Templates[0].Text); len(rule.Templates) == 1 && len(name) <= widestName {
+		if name := rule.Label() + " " + text.Key(rule.Templates[0].Text); len(rule.Templates) == 1 && len(name) <= widestName {
 			row(name, rule.Figures)
 			continue
 		}
-		row(rule.Table, rule.Figures)
+		row(rule.Label(), rule.Figures)
 		for _, template := range rule.Templates {
 			row("  "+text.Key(template.Text), template.Figures)
 		}

@@ -22,9 +22,9 @@ func newReportCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "report [DATABASE.TABLE]",
 		Short: "Compare the cache with the database, and list the keys that are stuck",
-		Long: "Scan the cache for the rules' keys and compare each with its row. A mismatch is checked again after growing\n" +
-			"pauses, which tells a delete in flight from a value that is stuck. It needs no daemon, no binlog and only the\n" +
-			"SELECT grant, and changes nothing without --repair.\n\n" +
+		Long: "Scan the cache for the rules' keys and compare each with its row, or its rule's queries. A mismatch is checked\n" +
+			"again after growing pauses, which tells a delete in flight from a value that is stuck. It needs no daemon, no\n" +
+			"binlog and only the SELECT grant, and changes nothing without --repair.\n\n" +
 			"It exits with 1 if it finds a stuck key, repaired or not, or cannot finish.",
 		Example: "  cachecanal report\n" +
 			"  cachecanal report --sample 10000 --html report.html\n" +

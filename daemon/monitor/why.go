@@ -106,7 +106,11 @@ func explainNoMatch(set *rules.Set, key string, knowsTables bool) string {
 	case !knowsTables:
 		return fmt.Sprintf("It starts like %s, but %s.", text.Key(nearest.Text), errStarting)
 	}
-	return fmt.Sprintf("%s It starts like %s, but no row of %s can give the rest.", none, text.Key(nearest.Text), nearest.Rule.Name)
+	source := "row of " + nearest.Rule.Name
+	if nearest.Rule.Parsed != nil {
+		source = "parameter of its query"
+	}
+	return fmt.Sprintf("%s It starts like %s, but no %s can give the rest.", none, text.Key(nearest.Text), source)
 }
 
 // hintAtCase spots an application that does not lower what a template does.

@@ -42,6 +42,8 @@ type Finder struct {
 	used    bool
 	// unindexed is nil until [Finder.ReadsWholeTables] has filled it.
 	unindexed map[*canal.Table]bool
+	// condition, unless empty, is SQL that a row must pass to count.
+	condition string
 	// A query rule has parameters in place of tables, if it is planned.
 	parameters []parameter
 	planned    bool
@@ -73,6 +75,13 @@ func (f *Finder) Fork() *Finder {
 		fork.parameters = append(fork.parameters, parameter{p.Fork(), p.place})
 	}
 	return &fork
+}
+
+// Where returns a finder of only the rows that pass a condition in SQL.
+func (f *Finder) Where(condition string) *Finder {
+	fork := f.Fork()
+	fork.condition = condition
+	return fork
 }
 
 func upTo(count int) []int {

@@ -29,7 +29,7 @@ type reading struct {
 // newSearch is for those of the keys whose indexes are in which.
 func (f *Finder) newSearch(table int, keys []Key, which []int, found func(reading, canal.Row)) *search {
 	s := &search{Finder: f, lookup: f.template.Lookup(f.tables[table]), found: found}
-	s.fingerprint = f.template.Fingerprint(f.tables[table])
+	s.fingerprint, s.lookup.Condition = f.template.Fingerprint(f.tables[table]), f.condition
 	for _, key := range which {
 		for i, match := range keys[key] {
 			s.readings = append(s.readings, reading{key, i, match.TracedValues()})
@@ -111,7 +111,7 @@ func (s *search) onlyIntegers() bool {
 
 // byText gives each reading the rows with its fingerprint. It takes one query, and holds few rows at a time.
 func (s *search) byText(ctx context.Context, readings []reading) error {
-	lookup := canal.Lookup{Table: s.lookup.Table, Select: s.lookup.Select}
+	lookup := canal.Lookup{Table: s.lookup.Table, Select: s.lookup.Select, Condition: s.condition}
 	if len(readings) <= BatchSize { // More are too many for a condition, so every row comes.
 		lookup = s.lookupOf(readings)
 	}

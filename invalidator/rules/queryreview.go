@@ -15,13 +15,7 @@ func (r *CompiledRule) reviewQuery(ctx context.Context, source Sampler, found *c
 	review, catalog := Review{Samples: map[*Template]string{}}, found.Catalog
 	fresh := slices.ContainsFunc(r.Templates, func(t *Template) bool { return !known.has(t) })
 	if _, err := r.Plan(catalog); err != nil {
-		for _, name := range r.Parsed.Tables(catalog) {
-			if _, isView := catalog.View(name); !isView && catalog.Table(name) == nil {
-				err = source.ExplainMissing(ctx, canal.Only(name))
-				break
-			}
-		}
-		review.refuseOrFallBack(fresh, err)
+		review.refuseOrFallBack(fresh, r.ExplainMissing(ctx, source, catalog))
 		return review, nil
 	}
 	plan, parameters := plans.Of(r), r.TablesIn(catalog)
@@ -47,6 +41,20 @@ func (r *CompiledRule) reviewQuery(ctx context.Context, source Sampler, found *c
 		review.addSamples(template, parameters[0], rows, !known.has(template))
 	}
 	return review, err
+}
+
+// ExplainMissing says why [CompiledRule.TablesIn] gives no table, with the fix.
+func (r *CompiledRule) ExplainMissing(ctx context.Context, source Sampler, catalog *canal.Catalog) error {
+	if r.Parsed == nil {
+		return source.ExplainMissing(ctx, r.Tables)
+	}
+	for _, name := range r.Parsed.Tables(catalog) {
+		if _, isView := catalog.View(name); !isView && catalog.Table(name) == nil {
+			return source.ExplainMissing(ctx, canal.Only(name))
+		}
+	}
+	_, err := r.Plan(catalog)
+	return err
 }
 
 // sampleParameters returns rows of values that the parameters' columns have, each on its own.

@@ -67,6 +67,9 @@ type CompiledRule struct {
 // ID identifies the rule's table or queries across restarts.
 func (r *CompiledRule) ID() string { return r.id }
 
+// WhereColumns returns those that a rule with a where names in it.
+func (r *CompiledRule) WhereColumns() []string { return r.where.Columns }
+
 // Compile parses the rule. Its error joins all that is wrong.
 func (r Rule) Compile() (*CompiledRule, error) {
 	compiled := &CompiledRule{Rule: r}

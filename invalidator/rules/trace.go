@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"iter"
 	"slices"
+	"strings"
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/text"
@@ -29,6 +30,17 @@ func (t *Template) traced() iter.Seq[*Placeholder] {
 }
 
 func (p *Placeholder) isTraced() bool { return !p.free && !p.Hashed() }
+
+// Gives returns the place of a placeholder from which a parameter's value can be read back, or -1. column is the
+// parameter's, and may be nil.
+func (t *Template) Gives(parameter string, column *canal.Column) int {
+	return slices.IndexFunc(t.Placeholders, func(p Placeholder) bool {
+		if p.free { // Its text is not read back through filters.
+			return strings.EqualFold(p.Column, parameter) && len(p.filters) == 0
+		}
+		return strings.EqualFold(p.Column, parameter) && !p.Hashed() && (column == nil || !p.merges(column))
+	})
+}
 
 // Source is a traced placeholder of a query rule, as a template of its own for the column that it is equated with.
 type Source struct {
@@ -139,8 +151,12 @@ func (t *Template) NamesOneRow(catalog *canal.Catalog) bool {
 func (t *Template) mergesRows(table *canal.Table) bool {
 	return slices.ContainsFunc(t.Placeholders, func(p Placeholder) bool {
 		column := table.Column(p.Column)
-		return column == nil || p.filters != nil && p.filters[0].changesCase && column.Kind() == canal.KindText && !column.IgnoresCase()
+		return !p.free && (column == nil || p.merges(column))
 	})
+}
+
+func (p *Placeholder) merges(column *canal.Column) bool {
+	return p.filters != nil && p.filters[0].changesCase && column.Kind() == canal.KindText && !column.IgnoresCase()
 }
 
 // tracesAll reports whether there are columns, and a key gives the value of each.

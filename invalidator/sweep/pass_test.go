@@ -35,6 +35,9 @@ func TestPass(t *testing.T) {
 			run("a locked verify query", lockedVerifyQueryDecidesNothing)
 			run("a refused query", refusedQueryFailsOnlyItsTemplate)
 			run("no index", tableWithNoIndexIsReadOnce)
+			run("a query rule's first sweep", firstSweepOfQueryRuleGoesByRowsAndShapes)
+			run("a query rule with no plan", queryRuleWithNoPlanIsSweptByItsShapes)
+			run("free placeholders", freePlaceholdersTellNothing)
 			if flavor != servers.MariaDB { // The rest do not depend on the kind of database.
 				return
 			}

@@ -122,7 +122,7 @@ func (r *rig) sweeps(cause canal.Cause, list ...rules.Rule) rules.Sweeps {
 		compiled = append(compiled, one)
 	}
 	r.set = rules.NewSet(compiled...)
-	catalog, err := r.Source.Describe(r.Context(), r.set.Watches(nil))
+	catalog, err := r.set.Describe(r.Context(), r.Source)
 	require.NoError(r, err)
 	r.Catalog, r.Shapes, r.Examine = catalog, rules.Shapes{}.With(r.set, catalog), audit.Examiner(r.Cache, r.Source, r.verify)
 	sweeps := rules.FullSweeps(r.set.Templates, cause, "")

@@ -105,6 +105,9 @@ func (a *Auditor) inherit(earlier *Auditor) {
 		if finder := finders[template.ID()]; finder != nil && p.finder != nil {
 			p.finder.Inherit(finder)
 		}
+		if same := earlier.plans[template]; same != nil {
+			p.witnesses = same.witnesses
+		}
 	}
 }
 
@@ -180,6 +183,8 @@ type question struct {
 	miss bool
 	// undecided is set if the answer rests on too few of the tables.
 	undecided bool
+	// shared is set if another template has the key too.
+	shared bool
 	answer
 }
 
@@ -190,7 +195,11 @@ type answer struct {
 	wrong    []Difference
 	// right names the fields that agree, and rowIsGone or rowExists where that is not so.
 	right []string
+	// agreed has the parts of the value that bear witness for the template's other keys.
+	agreed []claim
 }
+
+func (a answer) agrees() bool { return a.compared && len(a.wrong) == 0 && a.reason == "" }
 
 // answer returns each entry's questions, with their answers.
 func (a *Auditor) answer(ctx context.Context, entries []*entry, quick bool) ([][]*question, error) {
@@ -198,7 +207,10 @@ func (a *Auditor) answer(ctx context.Context, entries []*entry, quick bool) ([][
 	for i, e := range entries {
 		byKey[i] = a.questions(e)
 		for _, q := range byKey[i] {
-			q.undecided = quick && len(byKey[i]) > manyTables
+			q.undecided, q.shared = quick && len(byKey[i]) > manyTables, len(byKey[i]) > 1
+			if q.reason == "" && q.unread() {
+				q.reason = reasonUnread
+			}
 			if q.reason == "" && !isAbsent(e) && !q.undecided {
 				byPlan[q.plan] = append(byPlan[q.plan], q)
 			}
@@ -206,14 +218,15 @@ func (a *Auditor) answer(ctx context.Context, entries []*entry, quick bool) ([][
 	}
 	for p, questions := range byPlan {
 		var err error
-		if p.Query != "" {
-			err = a.answerFromQuery(ctx, p, questions)
+		if p.statements != nil {
+			err = a.answerFromQueries(ctx, p, questions)
 		} else {
 			err = p.answerFromRows(ctx, questions, quick)
 		}
 		if err != nil {
 			return nil, err
 		}
+		p.witnesses.weigh(questions)
 	}
 	return byKey, nil
 }
@@ -239,7 +252,7 @@ func newQuestion(p *plan, e *entry) *question {
 	var found bool
 	q.content, found = open(e, p.Path)
 	q.miss = kind == strategies.KindMiss || e.Type == "string" && slices.Contains(p.Miss, e.Text) ||
-		found && q.single && q.value.Form != decode.String && q.value.Text == "null" && p.Column == "" && p.Query == "" && p.oneRow
+		found && q.single && q.value.Form != decode.String && q.value.Text == "null" && p.Column == "" && p.statements == nil && p.oneRow
 	switch {
 	case p.obstacle != "":
 		q.reason = p.obstacle
@@ -256,6 +269,11 @@ func newQuestion(p *plan, e *entry) *question {
 // doubtful reports whether the key is the template's only if a row says so.
 func (q *question) doubtful() bool {
 	return !slices.ContainsFunc(q.matches, func(m rules.Match) bool { return !m.Doubtful })
+}
+
+// unread reports whether the key fits its template in too many ways for its values to be known.
+func (q *question) unread() bool {
+	return slices.ContainsFunc(q.matches[0].TracedValues(), func(v canal.Value) bool { return v.State == canal.Unknown })
 }
 
 // conclude weighs the templates' answers. Only the best informed count, and a field is wrong only if none of them

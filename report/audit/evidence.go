@@ -3,14 +3,11 @@ package audit
 import (
 	"cmp"
 	"context"
-	"database/sql"
-	"errors"
 	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
-	"github.com/go-sql-driver/mysql"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/cachecanal/cachecanal/canal"
@@ -29,9 +26,7 @@ func Examiner(cache *redisstore.Store, source *canal.Source, verify map[*rules.T
 		template := candidates[0].Matches[0].Template
 		p := &plan{Verify: verify[template], template: template, oneRow: true}
 		p.setTables(tables)
-		if p.Query != "" {
-			p.sql, p.parameters, _ = p.Statement(template) // The configuration has been validated.
-		}
+		p.setStatements()
 		locations := make([]Location, len(candidates))
 		for i, candidate := range candidates {
 			locations[i] = Location{Target: candidate.Target, Shard: master}
@@ -64,7 +59,7 @@ func (a *Auditor) examine(ctx context.Context, p *plan, e *entry, matches []rule
 	case p.template.Kind == target.TagSet:
 		found.Copy, err = a.listsKeys(ctx, e)
 	case q.miss, q.reason != "":
-	case p.Query != "" && len(p.tables) > 0 && p.misfit(p.tables[0].Table) == nil:
+	case p.ownQueries(), p.Query != "" && len(p.tables) > 0 && p.misfit(p.tables[0].Table) == nil:
 		found.Copy, err = a.fitsQuery(ctx, q)
 	default:
 		found.Copy = q.isCopy()
@@ -172,7 +167,7 @@ func (q *question) namesItsRow(fields []decode.Field) (says, agrees bool) {
 	texts := map[string]bool{}
 	for i, p := range q.template.Placeholders {
 		columns[i] = *cmp.Or(q.column(p.Column), &canal.Column{Name: p.Column, Type: "text"})
-		if isText(columns[i]) && !p.Hashed() {
+		if isText(columns[i]) && !p.Hashed() && !p.Free() {
 			texts[columns[i].Name] = true
 		}
 	}
@@ -182,7 +177,7 @@ func (q *question) namesItsRow(fields []decode.Field) (says, agrees bool) {
 		for _, f := range fields {
 			i := names.column(f.Name)
 			switch {
-			case i < 0 || match.Values[i].State != canal.Known:
+			case i < 0 || match.Values[i].State != canal.Known || q.template.Placeholders[i].Free():
 			case !isText(columns[i]):
 				other = other || q.comparer.compare(&columns[i], f.Value, match.Values[i]) == different
 			case fold(f.Text) == fold(string(match.Values[i].Text)):
@@ -205,7 +200,7 @@ func (q *question) mentionsItsRow() bool {
 	text := fold(q.value.Text)
 	return slices.ContainsFunc(q.matches, func(m rules.Match) bool {
 		for i, p := range m.Template.Placeholders {
-			if !strings.Contains(text, fold(p.Column)) || !strings.Contains(text, fold(string(m.Values[i].Text))) {
+			if !p.Free() && (!strings.Contains(text, fold(p.Column)) || !strings.Contains(text, fold(string(m.Values[i].Text)))) {
 				return false
 			}
 		}
@@ -213,29 +208,60 @@ func (q *question) mentionsItsRow() bool {
 	})
 }
 
-// fitsQuery reports whether the value has the shape of verify.query's result.
+// fitsQuery reports whether the value has the shape of what the plan's statements give.
 func (a *Auditor) fitsQuery(ctx context.Context, q *question) (fits bool, err error) {
 	if q.columns == nil {
-		err = a.readOnly(ctx, q.plan, func(tx *sql.Tx) error {
-			r, err := q.query(ctx, tx, q.matches[0])
-			q.columns = r.columns
+		q.columns = [][]canal.Column{}
+		err = a.withSession(ctx, q.plan, func(s *session) error {
+			results, err := s.read(ctx, q.matches[0])
+			for _, r := range results {
+				q.columns = append(q.columns, r.columns)
+			}
 			return err
 		})
-		if errors.As(err, new(*mysql.MySQLError)) && !canal.IsLockWait(err) { // A query that a migration broke must not stop the sweep.
-			return q.isCopy(), nil
-		} else if err != nil {
+		if err != nil && (!isRefusal(err) || canal.IsLockWait(err)) {
 			return false, err
 		}
 	}
-	s := shaper{newNamer(q.columns, q.Verify), q.columns}
+	if len(q.columns) == 0 { // A query that a migration broke must not stop the sweep.
+		return q.isCopy(), nil
+	}
+	if fields, isObject := q.object(); isObject && q.ownQueries() && !keyedByNumbers(fields) {
+		if says, agrees := q.namesItsRow(fields); says {
+			return agrees, nil
+		}
+		if q.isMadeOfColumns(fields) {
+			return true, nil
+		} else if q.single {
+			return false, nil
+		}
+	}
+	return slices.ContainsFunc(q.columns, q.fitsColumns), nil
+}
+
+// isMadeOfColumns reports whether nearly all the fields are columns of a rule's queries, or lists of their rows.
+func (q *question) isMadeOfColumns(fields []decode.Field) bool {
+	members, fitting := q.shaper(slices.Concat(q.columns...)).named("", fields), 0
+	for _, m := range members {
+		if len(m.columns) > 0 || isArray(m.Value) && slices.ContainsFunc(q.columns, func(columns []canal.Column) bool {
+			_, ok := q.shaper(columns).many(content{q.entry, m.Value, true})
+			return ok
+		}) {
+			fitting++
+		}
+	}
+	return fitting > 0 && 4*fitting >= 3*len(members)
+}
+
+func (q *question) fitsColumns(columns []canal.Column) bool {
+	s := q.shaper(columns)
 	records, ok := s.many(q.content)
 	if one, isOne := s.one(q.content); isOne {
 		records, ok = []record{one}, true
 	}
 	return ok && !slices.ContainsFunc(records, func(r record) bool {
 		// Any scalar, and any set or list of them, has the shape of one column of text.
-		onlyText := len(q.columns) == 1 && q.columns[0].Kind() == canal.KindText
-		return q.compareRecord(result{columns: q.columns}, r, s.zeros()).reason != "" ||
-			onlyText && (!q.single || !looksStored(&q.columns[0], r[0].Value))
-	}), nil
+		onlyText := len(columns) == 1 && columns[0].Kind() == canal.KindText
+		return q.compareRecord(columns, r, s.zeros()).reason != "" || onlyText && (!q.single || !looksStored(&columns[0], r[0].Value))
+	})
 }

@@ -53,6 +53,7 @@ type Difference struct {
 
 	// mark stays the same for as long as the cached side does.
 	mark uint64
+	claim
 }
 
 // The differences that are not in one field.
@@ -76,7 +77,30 @@ const (
 	reasonShape     = "the value does not have the shape of verify.query's result"
 	reasonBroken    = "the rule does not fit its table; fix: run cachecanal check"
 	reasonNewFormat = "a newer version of the library wrote the value; fix: upgrade cachecanal"
+	reasonUnread    = "the key fits its template in too many ways to read; fix: put literal text between the template's placeholders"
+	reasonNotCopy   = "the key has {*}, and its value is no copy of the row; fix: set verify.path or verify.rename, or give the key a query rule"
+	reasonWhere     = "a row of the key fails the rule's where, so its changes do not count; fix: set verify.query"
+
+	// These are for query rules.
+	reasonParameter = "the key does not give each parameter of the rule's queries; fix: set verify.query, if what it gives is enough"
+	reasonDerived   = "the value is not a result of the rule's queries as it is, and may be derived from them; fix: set verify.query or verify.column; for a cached miss, verify.miss"
+	reasonPage      = "the value has only some of the query's rows, or another order, as a page can; fix: set verify.query, with the page's ORDER BY and LIMIT"
+	reasonTies      = "the value differs, but the query does not say which rows come first; fix: end its ORDER BY with a unique column"
+	reasonUnsteady  = "the value differs, but the query depends on the time, on chance, or on ties under a subquery's LIMIT; fix: list what it affects under verify.ignore, or set verify.query"
+	reasonNoColumn  = "none of the rule's queries gives verify.column; fix: correct it, or name the column with AS"
+	reasonSlow      = "the rule's queries took over 5 s; fix: add the index that they lack, or set verify.query"
+	reasonRefused   = "the database refused one of the rule's queries with this key's values; fix: run it by hand, to see why"
 )
+
+func reasonUnused(column string) string {
+	return "what was compared agrees, but no part of the value is named like the column " + column +
+		"; fix: set verify.rename, list it under verify.ignore, or name it with AS"
+}
+
+func reasonNoWitness(field string) string {
+	return field + " differs, but too few of the template's keys agree there to tell a stale value from a derived one; " +
+		"fix: if it is a copy, set verify.query; if not, list it under verify.ignore"
+}
 
 func reasonUnreadable(column string) string {
 	return "what is cached for " + column + " cannot be read as that column's type; fix: list it under verify.ignore"

@@ -3,37 +3,63 @@ package audit
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/cachecanal/cachecanal/canal"
-	"github.com/cachecanal/cachecanal/report/internal/decode"
 )
 
-var ordersRows = regexp.MustCompile(`(?i)\bORDER\s+BY\b`)
-
-// record is something cached that stands for one row of a query's result.
-type record []pair
-
-// compareResult compares a value, an object or a collection with a query's result.
-func (q *question) compareResult(r result) answer {
-	if q.miss {
-		return missAnswer(len(r.rows) > 0)
-	}
-	if r.cut {
+// compareResults compares a value, an object or a collection with what the plan's statements returned.
+func (q *question) compareResults(results []result) answer {
+	switch {
+	case q.miss && !q.ownQueries():
+		return missAnswer(len(results[0].rows) > 0)
+	case !q.miss && slices.ContainsFunc(results, func(r result) bool { return r.cut }):
 		return answer{reason: reasonTooLarge}
+	case !q.ownQueries():
+		return q.compareResult(results[0])
+	case q.Column == "" || q.miss:
+		return q.compareParts(results)
 	}
-	s := shaper{newNamer(r.columns, q.Verify), r.columns}
+	for _, r := range results {
+		if i := slices.IndexFunc(r.columns, func(c canal.Column) bool { return strings.EqualFold(c.Name, q.Column) }); i >= 0 {
+			return q.compareParts([]result{r.only(i)})
+		}
+	}
+	return answer{reason: reasonNoColumn}
+}
+
+// only returns the result with just one of its columns.
+func (r result) only(column int) result {
+	narrow := func(rows []canal.Row) (values []canal.Row) {
+		for _, row := range rows {
+			values = append(values, row[column:column+1])
+		}
+		return values
+	}
+	wide := r.ties
+	r.columns, r.rows, r.ties = r.columns[column:column+1], narrow(r.rows), func() []tie {
+		ties := slices.Clone(wide())
+		for i := range ties {
+			ties[i].rows = narrow(ties[i].rows)
+		}
+		return ties
+	}
+	return r
+}
+
+// compareResult is for a verify query, which gives just what the key should hold.
+func (q *question) compareResult(r result) answer {
+	s := q.shaper(r.columns)
 	if one, ok := s.one(q.content); ok {
 		switch {
 		case len(r.rows) > 1:
 			return answer{reason: reasonShape}
 		case len(r.rows) == 1:
-			return q.compareRecord(r, one, r.rows[0])
+			return q.compareRecord(r.columns, one, r.rows[0]).answer
 		case q.single && q.value.Text == "null":
 			return missAnswer(false)
-		case q.compareRecord(r, one, s.zeros()).reason != "":
+		case q.compareRecord(r.columns, one, s.zeros()).reason != "":
 			return answer{reason: reasonShape}
 		}
 		return goneAnswer()
@@ -42,145 +68,135 @@ func (q *question) compareResult(r result) answer {
 	if !ok {
 		return answer{reason: reasonShape}
 	}
-	return q.compareList(r, records, (q.single || q.entry.Type == "list") && ordersRows.MatchString(q.sql))
-}
-
-// shaper reads cached content as rows with a result's columns.
-type shaper struct {
-	names   namer
-	columns []canal.Column
-}
-
-// zeros is a row that shows only whether numbers can be read.
-func (s shaper) zeros() canal.Row {
-	row := slices.Repeat(canal.Row{{State: canal.Null}}, len(s.columns))
-	for i := range s.columns {
-		if kind := s.columns[i].Kind(); kind == canal.KindInteger || kind == canal.KindDecimal {
-			row[i] = canal.Value{State: canal.Known, Text: []byte("0")}
-		}
-	}
-	return row
-}
-
-func (s shaper) named(fields []decode.Field) (r record) {
-	for _, f := range fields {
-		if i := s.names.column(f.Name); i >= 0 {
-			r = append(r, pair{f, i})
-		}
-	}
-	return r
-}
-
-func (s shaper) placed(values ...decode.Value) (r record) {
-	for i, v := range values[:min(len(values), len(s.columns))] {
-		r = append(r, pair{decode.Field{Name: s.columns[i].Name, Value: v}, i})
-	}
-	return r
-}
-
-func (s shaper) element(v decode.Value) (record, bool) {
-	fields, isObject := v.Fields()
-	if r := s.named(fields); len(r) > 0 {
-		return r, true
-	}
-	if items, ok := v.Items(); ok && len(items) == len(s.columns) && len(items) > 1 {
-		return s.placed(items...), true
-	}
-	return s.placed(v), len(s.columns) == 1 && (!isObject || s.columns[0].Type == "json" || s.columns[0].Kind() == canal.KindText)
-}
-
-// one reads content that stands for a single row.
-func (s shaper) one(c content) (record, bool) {
-	if !c.single {
-		fields, _ := c.object()
-		r := s.named(fields)
-		return r, len(r) > 0
-	}
-	if _, isArray := c.value.Items(); isArray && (len(s.columns) > 1 || s.columns[0].Type != "json") {
-		return nil, false
-	}
-	return s.element(c.value)
-}
-
-func (s shaper) many(c content) (records []record, ok bool) {
-	var elements []decode.Value
-	switch {
-	case c.single:
-		if elements, ok = c.value.Items(); !ok {
-			return nil, false
-		}
-	case c.entry.Type == "hash", c.entry.Type == "zset" && len(s.columns) == 2:
-		for two := range slices.Chunk(c.entry.Elements, 2) {
-			records = append(records, s.placed(decode.Raw(two[0]), decode.Raw(two[1])))
-		}
-		return records, len(s.columns) == 2
-	case len(c.entry.Elements) == 0:
-		return nil, false
-	default:
-		for i, text := range c.entry.Elements {
-			if c.entry.Type != "zset" || i%2 == 0 {
-				elements = append(elements, decode.Raw(text))
-			}
-		}
-	}
-	for _, element := range elements {
-		r, ok := s.element(element)
-		if !ok {
-			return nil, false
-		}
-		records = append(records, r)
-	}
-	return records, len(records) <= maxElements
-}
-
-func (q *question) compareRecord(r result, cached record, row canal.Row) answer {
-	found := answer{compared: true}
-	for _, p := range cached {
-		found.add(q.comparer, p.Field, &r.columns[p.column], row[p.column])
-	}
+	found, _ := q.compareList(wholeValue, r, records, q.keepsOrder())
 	return found
 }
 
-func (q *question) compareList(r result, records []record, ordered bool) answer {
-	differs := func(cached, stored string) answer {
-		d := newDifference(wholeValue, cached, stored)
-		d.mark = newDifference(q.entry.Text, strings.Join(slices.Sorted(slices.Values(q.entry.Elements)), "\x00"), "").mark
-		return answer{compared: true, wrong: []Difference{d}}
-	}
-	if len(records) != len(r.rows) {
-		return differs(fmt.Sprintf("length %d", len(records)), fmt.Sprintf("length %d", len(r.rows)))
-	}
-	rows := r.rows
-	if !ordered && len(rows) > 0 {
-		// Sorted alike, nearly every record finds its row first in line.
-		by := slices.MinFunc(records[0], func(a, b pair) int { return a.column - b.column }).column
-		textOf := func(r record) string {
-			return r[max(slices.IndexFunc(r, func(p pair) bool { return p.column == by }), 0)].Text
+// keepsOrder reports whether the content is a list whose order means something.
+func (c content) keepsOrder() bool {
+	return c.single && isArray(c.value) || !c.single && c.entry.Type == "list"
+}
+
+// listFault is the way in which a list differs from a result.
+type listFault uint8
+
+const (
+	noFault listFault = iota
+	// wrongElement is one that no row agrees with.
+	wrongElement
+	// onlyFirstRows and missingRows are lists in which every element is right.
+	onlyFirstRows
+	missingRows
+	wrongOrder
+)
+
+// compareList takes any order, and any choice of rows, that the statement leaves open.
+func (q *question) compareList(field string, r result, records []record, ordered bool) (answer, listFault) {
+	ordered = ordered && r.ordered
+	ties := []tie{{len(r.rows), r.rows}}
+	if ordered {
+		ties = nil
+		for i := range r.rows {
+			ties = append(ties, tie{1, r.rows[i : i+1]})
 		}
-		slices.SortStableFunc(records, func(a, b record) int { return cmp.Compare(textOf(a), textOf(b)) })
-		slices.SortStableFunc(rows, func(a, b canal.Row) int { return slices.Compare(a[by].Text, b[by].Text) })
 	}
-	for n, cached := range records {
-		var first answer
-		i := 0
-		for ; i < len(rows) && (i == 0 || !ordered); i++ {
-			found := q.compareRecord(r, cached, rows[i])
-			if i == 0 {
-				first = found
+	found := q.findInTies(r.columns, records, ties)
+	if len(found.wrong) == 0 && len(records) == len(r.rows) {
+		return found, noFault
+	}
+	// pool has every row that the statement can give.
+	pool, unsure := r.rows, false
+	if ordered || r.limited {
+		known := r.ties()
+		if unsure = known == nil && q.ownQueries(); known != nil {
+			pool = nil
+			for _, t := range known {
+				pool = append(pool, t.rows...)
+			}
+			if ties = known; !ordered {
+				ties = []tie{{len(r.rows), pool}}
+			}
+			found = q.findInTies(r.columns, records, ties)
+		}
+	}
+	lengths := newDifference(field, fmt.Sprintf("length %d", len(records)), fmt.Sprintf("length %d", len(r.rows)))
+	d, fault := lengths, missingRows
+	switch anywhere := q.findAmong(r.columns, records, pool); {
+	case len(records) > len(r.rows):
+		fault = wrongElement
+	case unsure && (r.limited || len(anywhere.wrong) == 0 && len(records) == len(r.rows)):
+		return answer{reason: reasonTies}, noFault
+	case len(anywhere.wrong) > 0:
+		d, fault = anywhere.wrong[0], wrongElement
+		d.Cached, d.Database = "an element has "+d.Field+" "+d.Cached, d.Field+" "+d.Database
+	case anywhere.reason != "":
+		return anywhere, noFault
+	case len(records) == len(r.rows) && len(found.wrong) == 0:
+		return found, noFault
+	case len(records) == len(r.rows):
+		d, fault = newDifference(field, "another order", "that of the query"), wrongOrder
+	case len(records) > 0 && (len(found.wrong) == 0 || unsure):
+		fault = onlyFirstRows
+	}
+	d.Field, d.mark = field, markOf(field, records, ordered)
+	return answer{compared: true, wrong: []Difference{d}}, fault
+}
+
+// markOf is the same for as long as the list is, in whatever order Redis gives a set.
+func markOf(field string, records []record, ordered bool) uint64 {
+	texts := make([]string, len(records))
+	for i, r := range records {
+		texts[i] = fmt.Sprint(r)
+	}
+	if !ordered {
+		slices.Sort(texts)
+	}
+	return newDifference(field, strings.Join(texts, "\x00"), "").mark
+}
+
+// findInTies looks for each run of the records among the rows that can be in its place.
+func (q *question) findInTies(columns []canal.Column, records []record, ties []tie) answer {
+	for _, t := range ties {
+		count := min(t.count, len(records))
+		if found := q.findAmong(columns, records[:count], t.rows); len(found.wrong) > 0 || found.reason != "" {
+			return found
+		}
+		records = records[count:]
+	}
+	return answer{compared: true}
+}
+
+// findAmong gives each record a row of its own. For the first that has none, it says how the nearest row differs.
+func (q *question) findAmong(columns []canal.Column, records []record, rows []canal.Row) answer {
+	if rows = slices.Clone(rows); len(records) > 1 {
+		// Sorted alike, nearly every record finds its row next in line.
+		by := records[0][slices.IndexFunc(records[0], func(m member) bool { return len(m.columns) > 0 })]
+		textOf := func(r record) string {
+			return r[max(slices.IndexFunc(r, func(m member) bool { return m.Name == by.Name }), 0)].Text
+		}
+		records = slices.SortedStableFunc(slices.Values(records), func(a, b record) int { return cmp.Compare(textOf(a), textOf(b)) })
+		slices.SortStableFunc(rows, func(a, b canal.Row) int { return slices.Compare(a[by.columns[0]].Text, b[by.columns[0]].Text) })
+	}
+	next := 0
+	for _, cached := range records {
+		nearest := answer{compared: true, wrong: []Difference{newDifference("no row", "", "")}}
+		for tried, first := 0, true; tried < len(rows) && len(nearest.wrong) > 0; tried, next = tried+1, (next+1)%len(rows) {
+			if rows[next] == nil {
+				continue
+			}
+			found := q.compareRecord(columns, cached, rows[next]).answer
+			if first || len(found.wrong) < len(nearest.wrong) {
+				nearest, first = found, false
 			}
 			if len(found.wrong) == 0 {
-				first = found
-				break
+				rows[next] = nil
 			}
 		}
-		if len(first.wrong) > 0 {
-			d := first.wrong[0]
-			return differs(fmt.Sprintf("element %d has %s %s", n+1, d.Field, d.Cached), d.Field+" "+d.Database)
-		} else if first.reason != "" {
-			return answer{reason: first.reason}
+		if len(nearest.wrong) > 0 {
+			return nearest
+		} else if nearest.reason != "" {
+			return answer{reason: nearest.reason}
 		}
-		rows[i] = rows[0]
-		rows = rows[1:]
 	}
 	return answer{compared: true}
 }

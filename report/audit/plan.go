@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/go-sql-driver/mysql"
-
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/config"
 	"github.com/cachecanal/cachecanal/invalidator/keyrows"
@@ -28,11 +26,13 @@ type plan struct {
 	oneRow bool
 	// obstacle, if set, is why none of the keys can be checked.
 	obstacle string
-	// sql is the query, and parameters the placeholder for each of its values.
-	sql        string
-	parameters []int
-	// columns are those of the query's result, once a sweep has needed them.
-	columns []canal.Column
+	// statements are nil if the keys are compared with rows.
+	statements []statement
+	// columns are those of each statement's result, once a sweep has needed them.
+	columns [][]canal.Column
+	// varies is set if a part of the key is in no query, as the number of a page may be.
+	varies    bool
+	witnesses *witnesses
 }
 
 // tablePlan pairs field names with the columns of a table, and of any others that are like it.
@@ -48,14 +48,14 @@ func (p *plan) rank() int {
 	switch {
 	case p.Query != "" || p.Column != "":
 		return 2
-	case p.oneRow:
+	case p.oneRow, p.ownQueries():
 		return 1
 	}
 	return 0
 }
 
 func (a *Auditor) addPlan(ctx context.Context, template *rules.Template, catalog *canal.Catalog, clock clock) error {
-	p := &plan{Verify: a.Verify[template], template: template, oneRow: template.NamesOneRow(catalog)}
+	p := &plan{Verify: a.Verify[template], template: template, oneRow: template.NamesOneRow(catalog), witnesses: &witnesses{}}
 	p.comparer, a.plans[template] = comparer{clock, p.NullAsZero}, p
 	problem := func(err error) {
 		p.obstacle = reasonBroken
@@ -63,9 +63,13 @@ func (a *Auditor) addPlan(ctx context.Context, template *rules.Template, catalog
 			a.Problems = append(a.Problems, err)
 		}
 	}
-	tables := catalog.Matching(template.Rule.Tables)
+	tables := template.Rule.TablesIn(catalog)
 	if len(tables) == 0 {
-		problem(a.Source.ExplainMissing(ctx, template.Rule.Tables))
+		err := template.Rule.ExplainMissing(ctx, a.Source, catalog)
+		if template.Rule.Parsed != nil {
+			err = fmt.Errorf("%s: %w", template.Rule.Name, err)
+		}
+		problem(err)
 		return nil
 	}
 	p.setTables(tables)
@@ -78,20 +82,43 @@ func (a *Auditor) addPlan(ctx context.Context, template *rules.Template, catalog
 	p.finder = keyrows.New(a.Source, template, catalog)
 	p.finder.OnAnswer = a.answered
 	for _, placeholder := range template.Placeholders {
-		if placeholder.LeavesCaseOpen(tables[0].Column(placeholder.Column)) {
+		if !placeholder.Free() && placeholder.LeavesCaseOpen(tables[0].Column(placeholder.Column)) {
 			a.Notes = append(a.Notes, fmt.Sprintf("%s: %s ignores case, so a row can be cached under spellings that are "+
 				"never deleted; have the application lower it, and write %s", template.Text, placeholder.Column, placeholder.With("lower")))
 		}
 	}
-	if p.Query != "" {
-		err := a.prepareQuery(ctx, p)
-		if errors.As(err, new(*mysql.MySQLError)) {
-			problem(fmt.Errorf("the database refuses the query for %s: %w; fix: correct verify.query", template.Text, err))
-			return nil
-		}
-		return err
+	p.setStatements()
+	if p.statements == nil {
+		return a.findObstacle(ctx, p, tables)
 	}
-	return a.findObstacle(ctx, p, tables)
+	what := "verify.query"
+	if p.ownQueries() {
+		what = "the rule's query"
+		p.markVolatile(catalog)
+		p.readParameters()
+	}
+	err := a.prepareQueries(ctx, p)
+	if isRefusal(err) {
+		problem(fmt.Errorf("the database refuses the query for %s: %w; fix: correct %s", template.Text, err, what))
+		return nil
+	}
+	return err
+}
+
+// readParameters compares the key's placeholders with the parameters of its rule's queries.
+func (p *plan) readParameters() {
+	used := map[int]bool{}
+	for _, s := range p.statements {
+		for _, of := range s.parameters {
+			used[of.place] = true
+		}
+	}
+	if used[-1] {
+		p.obstacle = reasonParameter
+	}
+	for i, placeholder := range p.template.Placeholders {
+		p.varies = p.varies || placeholder.Free() && !used[i]
+	}
 }
 
 // misfit returns what the table lacks.
@@ -102,8 +129,14 @@ func (p *plan) misfit(table *canal.Table) error {
 		}
 		return table.MissingColumn(name, usedIn)
 	}
-	problems := []error{missing(p.Column, "verify.column")}
+	var problems []error
+	if !p.ownQueries() {
+		problems = append(problems, missing(p.Column, "verify.column"))
+	}
 	for _, placeholder := range p.template.Placeholders {
+		if placeholder.Free() {
+			continue
+		}
 		problems = append(problems, missing(placeholder.Column, p.template.Text))
 		switch column := table.Column(placeholder.Column); {
 		case column == nil:
@@ -118,7 +151,7 @@ func (p *plan) misfit(table *canal.Table) error {
 		problems = append(problems, missing(name, "that entry of columns"))
 	}
 	for _, name := range slices.Sorted(maps.Values(p.Rename)) {
-		if p.Query == "" {
+		if p.Query == "" && !p.ownQueries() {
 			problems = append(problems, missing(name, "that entry of verify.rename, which gives each field its column,"))
 		}
 	}
@@ -150,11 +183,11 @@ func (p *plan) planTable(table *canal.Table) *tablePlan {
 
 // findObstacle keeps the audit from look-ups that would hurt the database.
 func (a *Auditor) findObstacle(ctx context.Context, p *plan, tables []*canal.Table) error {
-	if len(p.template.TracedColumns()) < len(p.template.Placeholders) {
+	if slices.ContainsFunc(p.template.Placeholders, func(p rules.Placeholder) bool { return p.Hashed() && !p.Free() }) {
 		p.obstacle = reasonHashed
 		return nil
 	}
-	if len(p.template.Placeholders) == 0 {
+	if len(p.template.TracedColumns()) == 0 {
 		return nil
 	}
 	for _, table := range tables {

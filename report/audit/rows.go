@@ -46,7 +46,7 @@ func (p *plan) bind(table *tablePlan, fields []decode.Field) (b binding) {
 	b.telling = b.telling || onlyColumns && onlyKey
 	// Under a key that many rows can share, an object may as well be their parent, or their total.
 	holdsKey := !slices.ContainsFunc(p.template.Placeholders, func(placeholder rules.Placeholder) bool {
-		return !slices.Contains(held, table.Column(placeholder.Column).Name)
+		return !placeholder.Free() && !slices.Contains(held, table.Column(placeholder.Column).Name)
 	})
 	b.identified = p.oneRow || p.Column != "" || table.Identifies(held) && (holdsKey || onlyColumns)
 	b.isRow = b.identified || onlyColumns
@@ -88,10 +88,7 @@ func (p *plan) answerFromRows(ctx context.Context, questions []*question, quick 
 			inquiries = append(inquiries, in)
 		}
 	}
-	keys := make([]keyrows.Key, len(inquiries))
-	for i, in := range inquiries {
-		keys[i] = in.matches
-	}
+	keys := keysOf(inquiries)
 	settled := func(i int) bool { return inquiries[i].settled() }
 	search, partial := p.finder.EachTable, quick && len(p.tables) > manyTables
 	if partial {
@@ -106,8 +103,11 @@ func (p *plan) answerFromRows(ctx context.Context, questions []*question, quick 
 		in.answer = in.conclude()
 		// A cached miss whose row exists is settled too, but only a full check gives a verdict against a key.
 		in.undecided = partial && in.asked && (!in.settled() || in.miss)
+		if p.template.HasFree() && p.Column == "" {
+			in.allowForPages()
+		}
 	}
-	return nil
+	return p.allowForWhere(ctx, inquiries)
 }
 
 // plausible reports whether a plain value can be its column's at all. One that cannot may be someone else's.

@@ -44,7 +44,7 @@ func (c content) object() ([]decode.Field, bool) {
 var markSeed = maphash.MakeSeed()
 
 func newDifference(field, cached, database string) Difference {
-	return Difference{field, shorten(cached), shorten(database), maphash.Comparable(markSeed, [2]string{field, cached})}
+	return Difference{Field: field, Cached: shorten(cached), Database: shorten(database), mark: maphash.Comparable(markSeed, [2]string{field, cached})}
 }
 
 func shorten(s string) string {
@@ -60,4 +60,23 @@ func show(stored canal.Value) string {
 		return "NULL"
 	}
 	return string(stored.Text)
+}
+
+// elements returns those of an array, of a Redis list, set or sorted set, or of an object that is a list by ids.
+func (c content) elements() (elements []decode.Value, ok bool) {
+	if fields, isObject := c.object(); isObject {
+		for _, f := range fields {
+			elements = append(elements, f.Value)
+		}
+		return elements, keyedByNumbers(fields)
+	}
+	if c.single {
+		return c.value.Items()
+	}
+	for i, text := range c.entry.Elements {
+		if c.entry.Type != "zset" || i%2 == 0 {
+			elements = append(elements, decode.Raw(text))
+		}
+	}
+	return elements, len(elements) > 0
 }

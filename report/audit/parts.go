@@ -1,0 +1,288 @@
+package audit
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/report/internal/decode"
+	"github.com/cachecanal/cachecanal/strategies"
+)
+
+// A query rule says what a value is made from, and not how. So the parts of the value are matched with the statements'
+// results by their names and shapes, and each difference is only a claim, which the template's other keys weigh.
+
+// matching gathers how the parts of one value compare.
+type matching struct {
+	*question
+	results []result
+	found   answer
+	// several is set if the value can be made from more than one result.
+	several bool
+	// used says, for each column of each result, whether a part of the value was compared with it.
+	used [][]bool
+	// listed is set for each result that a list of objects stands for.
+	listed []bool
+	// spare is set if a part was compared with nothing.
+	spare bool
+}
+
+func (q *question) compareParts(results []result) answer {
+	m := &matching{question: q, results: results, listed: make([]bool, len(results)), several: len(results) > 1 || q.shared && q.Column == ""}
+	var all []canal.Column
+	for _, r := range results {
+		m.used, all = append(m.used, make([]bool, len(r.columns))), append(all, r.columns...)
+	}
+	fields, isObject := q.object()
+	items, _ := q.value.Items()
+	members, first := q.shaper(all).named("", fields), results[0]
+	switch {
+	case q.miss, q.single && q.value.Form != decode.String && q.value.Text == "null":
+		m.addMiss()
+	case len(results) > 1 && len(items) == len(results) && !slices.ContainsFunc(items, func(v decode.Value) bool { return !isArray(v) }):
+		for i, item := range items {
+			m.addUnnamed(i, fmt.Sprintf("[%d]", i), content{q.entry, item, true})
+		}
+	case isObject && !keyedByNumbers(fields) && (m.several || m.namesColumns(members)):
+		m.addObject(all, members)
+	case m.several:
+		m.addNamedList(wholeValue, q.content)
+	case len(first.rows) == 1 && len(items) == len(first.columns) && len(items) > 1 && items[0].Form != decode.Nested:
+		m.addObject(all, q.shaper(all).placed(items...))
+	default:
+		m.addUnnamed(0, wholeValue, q.content)
+	}
+	return m.conclude()
+}
+
+// namesColumns reports whether a member is named like a column, or is a list that may stand for the rows.
+func (m *matching) namesColumns(members record) bool {
+	if columns := m.results[0].columns; len(columns) == 1 && m.shaper(columns).holdsWhole([]int{0}) {
+		return members.hasColumns()
+	}
+	return members.hasColumns() || m.single
+}
+
+func (m *matching) conclude() answer {
+	switch unused := m.unusedColumn(); {
+	case m.found.reason != "", len(m.found.wrong) > 0:
+	case !m.found.compared:
+		m.found.reason = reasonDerived
+	case unused != "":
+		m.found.reason = reasonUnused(unused)
+	}
+	return m.found
+}
+
+func (m *matching) unusedColumn() string {
+	for i, r := range m.results {
+		names := newNamer(r.columns, m.Verify)
+		for c, column := range r.columns {
+			// A part that was not compared may be made from the column, and a part that is missing may be out of date.
+			matters := m.spare || !m.isUsed(i) && len(r.rows) > 0
+			if matters && !m.used[i][c] && names.column(column.Name) != ignoredField && !m.isParameter(column.Name) {
+				return text.Key(column.Name)
+			}
+		}
+	}
+	return ""
+}
+
+func (m *matching) isParameter(name string) bool {
+	return slices.ContainsFunc(m.template.Rule.KeyColumns, func(own string) bool { return fold(own) == fold(name) })
+}
+
+func (m *matching) isUsed(statement int) bool { return slices.Contains(m.used[statement], true) }
+
+func (m *matching) useAll(statement int) {
+	m.used[statement] = slices.Repeat([]bool{true}, len(m.used[statement]))
+}
+
+// add takes a part's answer. What differs from a result that can change by itself tells nothing.
+func (m *matching) add(statement int, part answer) {
+	if len(part.wrong) > 0 && m.results[statement].unsteady {
+		part = answer{reason: reasonUnsteady}
+	}
+	m.found = answer{
+		reason: cmp.Or(m.found.reason, part.reason), compared: m.found.compared || part.compared,
+		wrong: append(m.found.wrong, part.wrong...), right: append(m.found.right, part.right...), agreed: append(m.found.agreed, part.agreed...),
+	}
+}
+
+// isBlank reports whether a value is one that stands for no row.
+func isBlank(v decode.Value) bool {
+	return slices.Contains([]string{"", "null", "0", "0.0", "0.00", "false", "[]", "{}"}, v.Text) || strings.HasPrefix(v.Text, goZeroTime)
+}
+
+// hasRows is false also for what an aggregate gives over none.
+func (r result) hasRows() bool {
+	return len(r.rows) > 1 || len(r.rows) == 1 && slices.ContainsFunc(r.rows[0], func(v canal.Value) bool {
+		return v.State != canal.Null && !isBlank(decode.Raw(string(v.Text)))
+	})
+}
+
+func (m *matching) addMiss() {
+	switch part := (claim{part: rowExists}); {
+	case !m.results[0].hasRows() && (!m.several || len(m.results[0].rows) == 0):
+		m.add(0, answer{compared: true, right: []string{rowExists}, agreed: []claim{part}})
+		for i := range m.results {
+			m.useAll(i)
+		}
+	case m.varies || slices.ContainsFunc(m.results, func(r result) bool { return !r.hasRows() }):
+		m.found.reason = reasonDerived
+	default:
+		found := missAnswer(true)
+		if strategies.KindOf(m.entry.Text) != strategies.KindMiss && len(m.Miss) == 0 {
+			found.wrong[0].claim = part
+		}
+		m.add(0, found)
+	}
+}
+
+// addUnnamed compares a plain value or a list with one statement's result.
+func (m *matching) addUnnamed(statement int, field string, c content) {
+	found, ok := m.compareUnnamed(statement, field, c)
+	m.spare = m.spare || !ok
+	m.add(statement, found)
+}
+
+// missMarker matches what applications cache for no row, besides what is blank.
+var missMarker = regexp.MustCompile(`^(?i)(\W*|none|nil|n/?a|-1)$`)
+
+func (m *matching) compareUnnamed(statement int, field string, c content) (_ answer, ok bool) {
+	r := m.results[statement]
+	s, part := m.shaper(r.columns), fmt.Sprint(statement, field)
+	if c.value.Form == decode.Null && (len(r.columns) > 1 || len(r.rows) != 1) { // As Go writes a list with nothing in it.
+		return m.compareRecords(statement, field, nil, true), true
+	}
+	one, isOne := s.one(c)
+	if _, isList := c.elements(); isList && c.single {
+		// A column of text can hold a whole list.
+		isOne = len(r.columns) == 1 && len(r.rows) == 1 && decode.Encoding(string(r.rows[0][0].Text)) == decode.Encoding(c.value.Text)
+		one = s.placed(c.value)
+	}
+	if !isOne {
+		records, ok := s.many(c)
+		if !ok {
+			return answer{}, false
+		}
+		return m.compareRecords(statement, field, records, c.keepsOrder()), true
+	}
+	if len(r.columns) > 1 || len(r.rows) > 1 || len(one[0].columns) == 0 {
+		return answer{}, false
+	}
+	one = one[:1]
+	one[0].Name = field
+	var found answer
+	switch {
+	case len(r.rows) == 1:
+		found = m.compareRecord(r.columns, one, r.rows[0]).answer
+		found.agreed = []claim{{part: part, class: classOf(r.rows[0][0])}}
+	case isBlank(c.value):
+		found = answer{compared: true}
+	case missMarker.MatchString(c.value.Text) || m.compareRecord(r.columns, one, s.zeros()).reason != "":
+		return answer{}, false
+	default:
+		found = goneAnswer()
+	}
+	switch {
+	case found.agrees():
+		m.useAll(statement)
+		return found, true
+	case len(found.wrong) == 0, m.varies && !m.template.Placeholders[0].Free(), !r.isCertain():
+		return answer{reason: cmp.Or(found.reason, reasonDerived)}, true
+	}
+	found.agreed, found.wrong[0].part, found.wrong[0].guess = nil, part, found.wrong[0].guess || m.varies
+	return found, true
+}
+
+// compareRecords compares a list with a statement's rows.
+func (m *matching) compareRecords(statement int, field string, records []record, ordered bool) answer {
+	r := m.results[statement]
+	held := make([]bool, len(r.columns))
+	for _, cached := range records {
+		for _, member := range cached {
+			m.spare = m.spare || len(member.columns) == 0
+			for _, i := range member.columns {
+				held[i] = true
+			}
+		}
+	}
+	found, fault := m.compareList(field, r, records, ordered)
+	list := claim{part: fmt.Sprint(statement, field), length: len(records)}
+	if len(r.rows) == 0 {
+		list.class = smallValue
+	}
+	order := claim{part: list.part + " order"}
+	switch {
+	case fault == noFault && found.reason == "":
+		found.agreed = []claim{list}
+		if len(records) > 1 {
+			found.agreed = append(found.agreed, order)
+		}
+		if len(records) == 0 {
+			m.useAll(statement)
+		}
+	case fault == noFault:
+	case fault == wrongElement:
+		list.guess = found.wrong[0].guess
+		found.wrong[0].claim = list
+	case m.varies, m.several && field == wholeValue: // It may be one page, or what another statement has let through.
+		found = answer{reason: reasonPage}
+	case fault == wrongOrder:
+		found.wrong[0].claim = order
+	default:
+		// A query with a LIMIT is the page, but for the one row that tells whether another follows.
+		list.mayBePage = fault == onlyFirstRows && m.entry.Type != "set" && (!r.limited || len(r.rows) == len(records)+1 && r.full)
+		found.wrong[0].claim = list
+	}
+	for i := range held {
+		m.used[statement][i] = m.used[statement][i] || held[i] && found.agrees()
+	}
+	return found
+}
+
+// addNamedList compares a list of objects with the statement whose columns they have most of.
+func (m *matching) addNamedList(field string, c content) (ok bool) {
+	elements, isList := c.elements()
+	if !isList || len(elements) == 0 {
+		return false
+	}
+	fields, _ := elements[0].Fields()
+	var best []int
+	most := 1
+	for i, r := range m.results {
+		named := len(slices.DeleteFunc(m.shaper(r.columns).named("", fields), func(m member) bool { return len(m.columns) == 0 }))
+		if named > most {
+			best, most = nil, named
+		}
+		if named == most && !m.listed[i] {
+			best = append(best, i)
+		}
+	}
+	// Of statements with like columns, one that agrees is the list's own.
+	var chosen answer
+	own := -1
+	for _, i := range best {
+		records, ok := m.shaper(m.results[i].columns).many(c)
+		if !ok {
+			continue
+		}
+		found := m.compareRecords(i, field, records, c.keepsOrder())
+		if own < 0 || !chosen.agrees() && found.agrees() {
+			own, chosen = i, found
+		}
+		if found.agrees() {
+			break
+		}
+	}
+	if own >= 0 {
+		m.add(own, chosen)
+		m.listed[own] = true
+	}
+	return own >= 0
+}
