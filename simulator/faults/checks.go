@@ -204,23 +204,31 @@ func (p *process) checkStep() {
 }
 
 // checkReadiness demands that a daemon is not ready while a change has waited CaughtUpLag for its first delete. That
-// counts from when the server whose log is read had caught up, and for a large tag from when its change was read.
+// counts from when the server whose log is read had caught up, for a large tag from when its change was read, and
+// for a key whose link has moved since from the move.
 func (p *process) checkReadiness() {
-	var late func() string
+	var late struct {
+		*change
+		item   int
+		master *master
+	}
 	p.eachKey(func(m *master, item int) {
+		if late.change != nil {
+			return
+		}
 		c := p.undeleted(m, item)
 		if c == nil || p.now-max(p.db.namer(c, item).visibleAt, p.toldAt) <= core.CaughtUpLag ||
 			items[item].rule == tagRule && p.cache.large.until > c.visibleAt && p.now-c.handedAt[p.index] <= core.CaughtUpLag {
 			return
 		}
-		late = func() string { return p.describe(c, item, m) }
+		late.change, late.item, late.master = c, item, m
 	})
-	if late == nil || p.barrier >= doubtOwed {
+	if late.change == nil || p.barrier >= doubtOwed {
 		return
 	}
 	p.checked[Readiness]++
 	if p.core.Status(p.time()).NotReady() == nil {
-		p.fail(p.daemon, Readiness, "the daemon is ready, and has not deleted %s", late())
+		p.fail(p.daemon, Readiness, "the daemon is ready, and has not deleted %s", p.describe(late.change, late.item, late.master))
 	}
 }
 

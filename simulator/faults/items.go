@@ -65,7 +65,7 @@ func shapesOf(set *rules.Set) rules.Shapes {
 }
 
 // ballast is a key so long that a few of them reach the core's bounds on memory. Nothing is cached under it, and
-// Redis treats it as it does the first item's key.
+// Redis treats it as it does the first item's key. As the start of a look-up, it leads to itself.
 var ballast = target.Key(strings.Repeat("x", 3<<20))
 
 // itemOf returns the index of a target's item. For ballast it returns zero and false.

@@ -41,9 +41,9 @@ var (
 	stoppedReplica = &kind{"a replica stops", false, func(f fault) bool {
 		return len(f.db.replicas) > 0 && f.begin(&pick(&f.clock, f.db.replicas...).stopped)
 	}}
-	slowLookUps    = &kind{"look-ups are slow", false, func(f fault) bool { return f.begin(&f.db.slowLookUps) }}
+	slowLookUps    = &kind{"look-ups are slow", false, func(f fault) bool { return f.begin(&f.db.slowLookUps) && f.causeLookUp() }}
 	refusedLookUps = &kind{"look-ups are refused", true, func(f fault) bool { return f.begin(&f.db.refusesLookUps) }}
-	streamLags     = &kind{"the stream falls behind a look-up", false, func(f fault) bool { return f.begin(&f.db.lagging) }}
+	streamLags     = &kind{"the stream falls behind a look-up", false, func(f fault) bool { return f.begin(&f.db.lagging) && f.causeLookUp() }}
 	losesUnread    = &kind{"MySQL fails over and loses commits that no daemon has read", true, func(f fault) bool {
 		return f.db.hasGTIDs && f.during(f.db.stuck) && f.db.unread() > 0 && f.failOver(f.db.unread())
 	}}
@@ -78,10 +78,27 @@ var (
 	}}
 )
 
+var floodOfRows = &kind{"a flood of rows to look up", true, func(f fault) bool {
+	if f.plan.struck[f.kind] > 0 {
+		return false
+	}
+	for range 30 {
+		f.editRow(1, 0, f.db.lastChain()[1][0]).heavy = true
+	}
+	return true
+}}
+
+// isCostly reports whether runs with the kind take long, and so must be few.
+func (k *kind) isCostly() bool { return k == flood || k == floodOfRows }
+
 var kinds = []*kind{
 	replyKinds[lateReply], replyKinds[lostReply], replyKinds[droppedRequest],
 	redisDown, redisHangs, refusedKeys, largeTags, lockedTable, stoppedReplica, blindBarrier, flood,
-	slowLookUps, refusedLookUps, streamLags, losesUnread,
+	slowLookUps, refusedLookUps, streamLags, losesUnread, floodOfRows,
+	{"a rule's plan changes", true, func(f fault) bool {
+		f.db.plans = map[string]string{fullRules.List[chainRule].ID(): f.newName("plan")}
+		return true
+	}},
 
 	killed,
 	{"the daemon is stopped", false, func(f fault) bool { return f.stop(false) && f.begin(&f.daemon.stopped) }},
@@ -172,6 +189,7 @@ var companions = map[*kind][]*kind{
 	joins:             {slotMoves, clusterFailsOver, redisDown},
 	slotMoves:         {redisRestarts, evicted, killed},
 	blindBarrier:      {redisRestarts, proxyGoesBack},
+	floodOfRows:       {slowLookUps},
 	losesUnread:       {streamLags, killed},
 	flood:             {redisDown},
 	retention:         {redisDown, cannotRead},
@@ -232,6 +250,14 @@ func (f fault) report(problem, mended core.Event) bool {
 
 func (f fault) changeWithoutRows(cause canal.Cause) bool {
 	f.commit(&change{items: itemsOf(f.rule), cause: cause, rule: f.rule})
+	return true
+}
+
+// causeLookUp gives a fault of look-ups something to strike.
+func (f fault) causeLookUp() bool {
+	if !f.during(f.db.down) {
+		f.editChain(f.IntN(chainWidth))
+	}
 	return true
 }
 

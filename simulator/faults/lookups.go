@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/invalidator/core"
+	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
 // pageWait is how long a look-up waits to be asked for its next page, and lockWait how long for a locked table.
@@ -23,25 +24,32 @@ type cursor struct {
 	// left are the items that it has found and not yet given. lastPage is when it last gave some.
 	left     set
 	lastPage instant
+	// extra is ballast for its first page.
+	extra []target.Target
 }
 
 func (p *process) lookUp(a core.LookUp) {
 	var ups set
+	var extra []target.Target
 	for _, start := range a.LookUp.Starts {
-		ups |= only(int(start[0] - '0'))
+		if start == ballast.Text {
+			extra = append(extra, ballast)
+		} else {
+			ups |= only(int(start[0] - '0'))
+		}
 	}
 	table, wait := a.LookUp.Route.Hops, p.hop()
 	if p.during(p.db.slowLookUps) {
-		wait = p.between(50*ms, 5*time.Second)
+		wait = pick(&p.clock, p.between(50*ms, 5*time.Second), 5*time.Second)
 	}
 	// By chance alone, a link would seldom move just before a look-up.
 	p.after(wait, func() {
 		wait = 0
-		if p.now < p.plan.end && !p.during(p.db.down) && p.oneIn(p.plan.raceOdds) {
+		if p.now < p.plan.end && !p.during(p.db.down) && (p.during(p.db.lagging) || p.oneIn(p.plan.raceOdds)) {
 			wait = p.race(table, ups)
 		}
 		p.after(wait, func() {
-			c := &cursor{process: p, id: a.ID, server: a.Through.Server, left: p.sourceChain().lookUp(table, ups), lastPage: p.now}
+			c := &cursor{process: p, id: a.ID, server: a.Through.Server, left: p.sourceChain().lookUp(table, ups), extra: extra, lastPage: p.now}
 			c.readPage(p.chooseFate())
 		})
 	})
@@ -86,6 +94,7 @@ func (c *cursor) readPage(fate fate) {
 	case c.during(db.refusesLookUps):
 		page.Err, page.Refused = errLookUpRefused, true
 	default:
+		page.Targets, c.extra = c.extra, nil
 		for i := range items {
 			if c.left.has(i) && !page.More {
 				page.Targets, c.left = append(page.Targets, items[i].target), c.left&^only(i)

@@ -55,6 +55,7 @@ type database struct {
 	log      *binlog
 	logs     map[string]*binlog
 	hasGTIDs bool
+	plans    map[string]string
 	replicas []*replica
 	// down refuses connections, and halting ends the daemons that make one. While behind, the server whose log is
 	// read gets nothing from its primary from the position behindAt on.

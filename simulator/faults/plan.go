@@ -52,12 +52,12 @@ func (w *world) makePlan() {
 	}
 	odds, sweepless := 2+w.IntN(5), w.oneIn(2)
 	for _, k := range kinds {
-		if k.inject != nil && w.oneIn(odds) && (!sweepless || !k.sweeps) && (k != flood || w.oneIn(8)) {
+		if k.inject != nil && w.oneIn(odds) && (!sweepless || !k.sweeps) && (!k.isCostly() || w.oneIn(8)) {
 			p.kinds = append(append(p.kinds, k), companions[k]...)
 		}
 	}
 	// Some runs have one kind and its companions alone, which makes their rare orders likelier.
-	if k := pick(&w.clock, kinds...); companions[k] != nil && k != flood {
+	if k := pick(&w.clock, kinds...); companions[k] != nil && !k.isCostly() {
 		p.kinds = append([]*kind{k}, companions[k]...)
 	}
 	for fate := lateReply; fate <= droppedRequest; fate++ {

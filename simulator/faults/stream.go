@@ -156,7 +156,7 @@ func (s *stream) read() {
 
 // expand stands for the rules' expander.
 func (s *stream) expand(changes []*change) core.Batch {
-	batch := core.Batch{Stream: s.number}
+	batch := core.Batch{Stream: s.number, Plans: s.db.plans}
 	doubt := func(doubt canal.Doubt, templates []*rules.Template) {
 		batch.Doubts = append(batch.Doubts, doubt)
 		batch.Sweeps.Merge(rules.FullSweeps(templates, doubt.Cause, ""))
@@ -175,7 +175,7 @@ func (s *stream) expand(changes []*change) core.Batch {
 			continue
 		}
 		if c.edit != nil && c.edit.table > 0 {
-			batch.LookUps = s.addStarts(batch.LookUps, c.edit)
+			batch.LookUps = s.addStarts(batch.LookUps, c)
 			continue
 		}
 		for i := range items {
@@ -190,10 +190,10 @@ func (s *stream) expand(changes []*change) core.Batch {
 	return batch
 }
 
-func (s *stream) addStarts(lookUps []rules.LookUp, e *edit) []rules.LookUp {
-	route := s.routes[e.table]
+func (s *stream) addStarts(lookUps []rules.LookUp, c *change) []rules.LookUp {
+	route := s.routes[c.edit.table]
 	for up := range chainWidth {
-		if !e.ups().has(up) {
+		if !c.edit.ups().has(up) {
 			continue
 		}
 		i := slices.IndexFunc(lookUps, func(l rules.LookUp) bool { return l.Route == route })
@@ -201,6 +201,9 @@ func (s *stream) addStarts(lookUps []rules.LookUp, e *edit) []rules.LookUp {
 			i, lookUps = len(lookUps), append(lookUps, rules.LookUp{Route: route})
 		}
 		lookUps[i].Starts = append(lookUps[i].Starts, strconv.Itoa(up))
+		if c.heavy {
+			lookUps[i].Starts = append(lookUps[i].Starts, ballast.Text)
+		}
 	}
 	return lookUps
 }
