@@ -3,6 +3,8 @@ package canal
 import (
 	"fmt"
 	"time"
+
+	"github.com/cachecanal/cachecanal/internal/times"
 )
 
 // Seconds_Behind_Source is zero whenever the applier has nothing to do, be the receiver cut off, slow, or fed by a
@@ -126,7 +128,7 @@ func (l *channelLag) receive(now time.Time, ch channel) {
 		l.latest.heard = l.latest.at
 	case neverBroken, ch.heartbeats == "" && l.silence(now) > ch.timeout:
 		// We could not have seen its last heartbeat, but the replica would have hung up had there been none.
-		l.latest.drained = later(l.latest.drained, now.Add(-ch.timeout))
+		l.latest.drained = times.Later(l.latest.drained, now.Add(-ch.timeout))
 	}
 }
 
@@ -145,7 +147,7 @@ func (l *channelLag) vouch(measure bool) {
 	heard := l.applied.heard
 	// A source that is a replica sends heartbeats however far behind it is. Only its transactions tell.
 	if !l.relayed {
-		l.asOf = later(l.asOf, l.applied.drained)
+		l.asOf = times.Later(l.asOf, l.applied.drained)
 	}
 	ownWritesCameBack := l.unlogged.long() && l.unlogged.until.Equal(heard) && heard.Sub(l.wrote) < lagLimit
 	hiddenByOtherChannel := l.newest == provenance{} && l.read.foreign > 0
@@ -158,7 +160,7 @@ func (l *channelLag) vouch(measure bool) {
 		l.late = max(heard.Sub(time.Unix(int64(l.newest.Time), 0)), 0)
 	}
 	if l.late == 0 || l.newest.Time != 0 {
-		l.asOf = later(l.asOf, heard.Add(-l.late))
+		l.asOf = times.Later(l.asOf, heard.Add(-l.late))
 	}
 	if l.late <= lagLimit || l.readerBehind {
 		l.lateSince = time.Time{}
@@ -168,7 +170,7 @@ func (l *channelLag) vouch(measure bool) {
 }
 
 func (l *channelLag) silence(now time.Time) time.Duration {
-	return now.Sub(later(l.latest.heard, later(l.began, l.disconnected)))
+	return now.Sub(times.Later(l.latest.heard, times.Later(l.began, l.disconnected)))
 }
 
 const usePrimary = "point mysql.addr at the primary"
@@ -184,7 +186,7 @@ func (l *channelLag) problem(now time.Time, addr string) error {
 		return explain(cause, fmt.Sprintf("STOP REPLICA%[1]s; START REPLICA%[1]s; -- on it%[2]s. If it is now the primary: "+
 			"STOP REPLICA%[1]s; RESET REPLICA ALL%[1]s", ch.clause, when))
 	}
-	unapplied := now.Sub(later(l.began, l.applied.at))
+	unapplied := now.Sub(times.Later(l.began, l.applied.at))
 	switch {
 	case !ch.applying || ch.receiver == "No":
 		return restart("has stopped replicating", ", once any error is mended")
@@ -196,11 +198,11 @@ func (l *channelLag) problem(now time.Time, addr string) error {
 		return explain(fmt.Sprintf("is set to apply changes %s late", ch.delay), usePrimary+", or at a replica with no delay")
 	case unapplied > lagLimit:
 		return explain(fmt.Sprintf("has not applied what it received %s ago", unapplied.Round(time.Second)), "let it catch up, or "+usePrimary)
-	case l.relayed && !l.readerBehind && now.Sub(later(l.began, l.asOf)) > lagLimit:
+	case l.relayed && !l.readerBehind && now.Sub(times.Later(l.began, l.asOf)) > lagLimit:
 		return ch.relayedProblem(addr)
 	case !l.lateSince.IsZero() && l.unlogged.long() && l.unlogged.until.Sub(l.lateSince) > lagLimit:
 		return ch.unloggedProblem(addr)
-	case !l.lateSince.IsZero() && earlier(l.logged, l.applied.heard).Sub(l.lateSince) > lagLimit:
+	case !l.lateSince.IsZero() && times.Earlier(l.logged, l.applied.heard).Sub(l.lateSince) > lagLimit:
 		return explain(fmt.Sprintf("receives transactions %s after their commit", l.late.Round(time.Second)),
 			"mend its link to "+ch.source+", synchronise that machine's clock with this one's, or "+usePrimary)
 	}
@@ -233,18 +235,4 @@ func (ch *channel) heartbeatFix(period time.Duration) string {
 		change = "CHANGE MASTER TO MASTER"
 	}
 	return fmt.Sprintf("STOP REPLICA%[1]s; %[2]s_HEARTBEAT_PERIOD = %[3]g%[1]s; START REPLICA%[1]s", ch.clause, change, period.Seconds())
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
 }

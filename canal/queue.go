@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/internal/pause"
+	"github.com/cachecanal/cachecanal/internal/times"
 
 	"github.com/cachecanal/cachecanal/canal/internal/gtid"
 )
@@ -109,7 +110,7 @@ func (q *queue) take(spare *Batch) *Batch {
 		}
 	}
 	for len(q.samples) > 0 && q.samples[0].end.Compare(q.read) <= 0 {
-		q.asOf = currency{q.samples[0].read, later(q.asOf.complete, q.samples[0].complete)}
+		q.asOf = currency{q.samples[0].read, times.Later(q.asOf.complete, q.samples[0].complete)}
 		q.samples = q.samples[1:]
 	}
 	batch.ReadAsOf, batch.CompleteAsOf = q.asOf.read, q.asOf.complete

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/cachecanal/cachecanal/internal/times"
 )
 
 // standing is how far the server was, at one look, behind those whose commits it applies.
@@ -52,7 +54,7 @@ func (u *upstream) look(ctx context.Context, c *conn, read origins, readerBehind
 			through.newest = provenance{} // It came through another channel.
 		}
 		lag.observe(now, ch, through, readerBehind)
-		lags[ch.name], s.asOf = lag, earlier(s.asOf, lag.asOf)
+		lags[ch.name], s.asOf = lag, times.Earlier(s.asOf, lag.asOf)
 		s.problem = errors.Join(s.problem, lag.problem(now, c.source.Addr()))
 	}
 	u.lags = lags

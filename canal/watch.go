@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/internal/pause"
+	"github.com/cachecanal/cachecanal/internal/times"
 	"github.com/cachecanal/cachecanal/internal/trouble"
 )
 
@@ -71,7 +72,7 @@ func (s *session) currency() currency {
 		now = *since
 	}
 	if standing := s.standing.Load(); !standing.independent {
-		return currency{earlier(now, standing.at), earlier(now, standing.asOf)}
+		return currency{times.Earlier(now, standing.at), times.Earlier(now, standing.asOf)}
 	}
 	return currency{now, now}
 }

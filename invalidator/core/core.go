@@ -127,17 +127,3 @@ func (c *Core) allSweeps(cause canal.Cause, detail string) rules.Sweeps {
 func backoff(first, longest time.Duration, tries int) time.Duration {
 	return min(first<<min(max(tries-1, 0), 10), longest)
 }
-
-func latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
-
-func earliest(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
-}

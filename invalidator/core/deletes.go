@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cachecanal/cachecanal/internal/times"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/target"
 )
@@ -83,7 +84,7 @@ func (c *Core) recentlySent(s stage) (recent *work, count int) {
 func (c *Core) delay(s stage, floor *progress, due time.Time, rule *rules.CompiledRule) *work {
 	late := due.Add(grain(c.config.SecondDelete, rule))
 	if s == delayedSweep {
-		late = latest(late, due.Add(sweepGrain))
+		late = times.Later(late, due.Add(sweepGrain))
 	}
 	w := c.last(func(w *work) bool {
 		return w.stage == s && w.rule == rule && w.id == 0 && !w.stalled && w.bytes < maxGroupBytes && w.isDueWithin(due, late)

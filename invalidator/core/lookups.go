@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/times"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/target"
 )
@@ -72,7 +73,7 @@ func (c *Core) addLookUp(floor *progress, added question) {
 			w.question.Starts = nil
 		}
 		q := w.question
-		q.Starts, q.visibleAt = append(q.Starts, start), latest(q.visibleAt, added.visibleAt)
+		q.Starts, q.visibleAt = append(q.Starts, start), times.Later(q.visibleAt, added.visibleAt)
 		w.floor, w.bytes = earlier(w.floor, floor), w.bytes+len(start)+startOverhead
 	}
 }
@@ -216,7 +217,7 @@ func (c *Core) retryLookUp(w *work, failed *LookedUp) {
 	w.due = c.now.Add(backoff(firstRetry, lastRetry, w.tries))
 	q.failingSince = cmp.Or(q.failingSince, c.now)
 	// While MySQL is down altogether, a sweep would gain nothing.
-	if failed.Refused || c.source.streaming && c.now.Sub(latest(q.failingSince, c.source.connectedAt)) >= stallTime {
+	if failed.Refused || c.source.streaming && c.now.Sub(times.Later(q.failingSince, c.source.connectedAt)) >= stallTime {
 		c.sweepForLookUps(w.rule, "a look-up failed: "+failed.Err.Error())
 	}
 }
@@ -246,7 +247,7 @@ func (c *Core) limitLookUps() {
 func (c *Core) sweepForLookUps(rule *rules.CompiledRule, detail string) {
 	floor, visibleAt := c.source.read, time.Time{}
 	for _, w := range c.take(func(w *work) bool { return w.stage == lookUp && w.rule == rule && w.id == 0 }) {
-		floor, visibleAt = earlier(floor, w.floor), latest(visibleAt, w.question.visibleAt)
+		floor, visibleAt = earlier(floor, w.floor), times.Later(visibleAt, w.question.visibleAt)
 	}
 	if c.last(func(w *work) bool { return w.sweeps[rule.Templates[0]] != nil }) == nil {
 		c.log(slog.LevelWarn, "sweeping a rule in place of its look-ups", "rule", rule.Name, "reason", detail)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/cachecanal/cachecanal/internal/times"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
@@ -45,7 +46,7 @@ func (d *driver) markLag() time.Duration {
 	mark := d.nextMark(d.cache.masters[0])
 	fresh := mark.FreshAsOf
 	for _, behind := range mark.Behind {
-		fresh = earliest(fresh, behind)
+		fresh = times.Earlier(fresh, behind)
 	}
 	return d.clock.Sub(fresh)
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/times"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/target"
 )
@@ -66,7 +67,7 @@ func (c *Core) nextMark(m *master) Mark {
 			}
 		case !w.concerns(m):
 		case w.templates == nil:
-			mark.FreshAsOf = earliest(mark.FreshAsOf, w.floor.freshAsOf())
+			mark.FreshAsOf = times.Earlier(mark.FreshAsOf, w.floor.freshAsOf())
 		default:
 			for template := range w.templates {
 				holdBack(template, w)

@@ -16,7 +16,7 @@ func TestTheCoreHasNoGoroutineLockClockOrClient(t *testing.T) {
 	const module = "github.com/cachecanal/cachecanal/"
 	imports := []string{
 		"cmp", "errors", "fmt", "iter", "log/slog", "maps", "math", "slices", "strconv", "strings", "time",
-		module + "canal", module + "internal/text", module + "invalidator/rules", module + "invalidator/target",
+		module + "canal", module + "internal/text", module + "internal/times", module + "invalidator/rules", module + "invalidator/target",
 	}
 	// These packages also have clocks, output or clients, so only some of their names may be used.
 	names := map[string]string{

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/times"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/target"
 )
@@ -97,7 +98,7 @@ func (c *Core) oldestOn(r *replica) *work {
 func (c *Core) awaitReplicas() {
 	for _, r := range c.replicas {
 		w := c.oldestOn(r)
-		if w == nil || r.busy || w.through == (canal.Progress{}) || !c.reached(latest(r.due, w.closes)) {
+		if w == nil || r.busy || w.through == (canal.Progress{}) || !c.reached(times.Later(r.due, w.closes)) {
 			continue
 		}
 		w.id, r.busy = c.newID(), true

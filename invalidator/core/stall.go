@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/times"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 )
 
@@ -40,7 +41,7 @@ func (c *Core) markStalled() {
 			// With the whole cache down, the checkpoint holds nothing else back, and reading the log again is exact.
 			w.stalled = c.hasOwnFault(w) && c.reached(w.since.Add(stallTime))
 		case w.stage == onReplica:
-			w.stalled = c.reached(latest(w.since, w.replica.movedAt).Add(stallTime))
+			w.stalled = c.reached(times.Later(w.since, w.replica.movedAt).Add(stallTime))
 		case w.stage == inQueue && c.isDown(w.master):
 			w.due = c.now.Add(stallTime) // No consumer could have done better.
 		case w.stage == inQueue && c.reached(w.due):

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/internal/text"
+	"github.com/cachecanal/cachecanal/internal/times"
 	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
@@ -114,7 +115,7 @@ func (c *Core) Status(now time.Time) Status {
 		case readySweep:
 			s.SweepErrs = addReason(s.SweepErrs, w.err)
 		case onReplica:
-			waited := now.Sub(latest(w.since, w.replica.movedAt))
+			waited := now.Sub(times.Later(w.since, w.replica.movedAt))
 			s.ReplicaStalled = s.ReplicaStalled || waited >= stallTime
 			if waited > OrdinaryLag {
 				s.ReplicaErrs = addReason(s.ReplicaErrs, w.replica.err)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cachecanal/cachecanal/internal/times"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/target"
 )
@@ -31,7 +32,7 @@ func (c *Core) requestSweeps(floor *progress, visibleAt time.Time, sweeps rules.
 	if len(sweeps) == 0 {
 		return
 	}
-	due := latest(c.now, visibleAt.Add(c.config.SecondDelete))
+	due := times.Later(c.now, visibleAt.Add(c.config.SecondDelete))
 	c.delay(delayedSweep, floor, due, nil).sweeps.Merge(sweeps)
 }
 
@@ -82,10 +83,10 @@ func (c *Core) makeReady(added *work) {
 				continue
 			}
 			if len(have.Done) > 0 {
-				w.due = earliest(w.due, added.due) // A master that is down must not delay the others' sweep.
+				w.due = times.Earlier(w.due, added.due) // A master that is down must not delay the others' sweep.
 			}
 			have.Absorb(sweep)
-			w.floor, w.since = earlier(w.floor, added.floor), earliest(w.since, added.since)
+			w.floor, w.since = earlier(w.floor, added.floor), times.Earlier(w.since, added.since)
 			w.err, w.tries = cmp.Or(added.err, w.err), max(w.tries, added.tries)
 			delete(added.sweeps, template)
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/times"
 	"github.com/cachecanal/cachecanal/invalidator/rules"
 	"github.com/cachecanal/cachecanal/invalidator/target"
 )
@@ -150,8 +151,8 @@ func (c *Core) merge(added *work) {
 		c.add(added)
 		return
 	}
-	w.floor, w.since, w.tries = earlier(w.floor, added.floor), earliest(w.since, added.since), max(w.tries, added.tries)
-	w.due, w.err = latest(w.due, added.due), added.err
+	w.floor, w.since, w.tries = earlier(w.floor, added.floor), times.Earlier(w.since, added.since), max(w.tries, added.tries)
+	w.due, w.err = times.Later(w.due, added.due), added.err
 	if w.templates == nil || added.templates == nil {
 		w.templates = nil
 	} else {

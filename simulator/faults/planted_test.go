@@ -71,7 +71,7 @@ var bugs = []bug{
 	// Every queue is bounded.
 	{"failed deletes have no bound", "stall.go", "return total >= maxWaitingBytes", "RIGHT && !BUG"},
 	// A sweep that misses keys.
-	{"a sweep does not wait for slow readers", "sweeps.go", "latest(c.now, visibleAt.Add(c.config.SecondDelete))", "either(BUG, c.now, RIGHT)"},
+	{"a sweep does not wait for slow readers", "sweeps.go", "times.Later(c.now, visibleAt.Add(c.config.SecondDelete))", "either(BUG, c.now, RIGHT)"},
 	{"a pass under way meets a new request", "sweeps.go", "w.stage != readySweep || w.id != 0", "RIGHT && !BUG"},
 	{"a restart loses sweeps", "checkpoint.go", "c.requestSweeps(nil, c.now, kept)", skipped},
 	{"a master's sweep spares the tags on the others", "sweeps.go", "template.Kind != target.TagSet", or},
