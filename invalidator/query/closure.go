@@ -26,9 +26,18 @@ func routeOf(steps []Step) *Route {
 func (r *Route) addMatters(columns []string) {
 	matters := map[string]bool{}
 	for _, name := range slices.Concat(r.Matters, columns) {
-		matters[name] = !r.AllMatter
+		matters[name] = true
 	}
-	r.Matters = slices.DeleteFunc(r.Start.Table.ColumnNames(), func(name string) bool { return !matters[name] })
+	r.Matters = nil
+	for _, c := range r.Start.Table.Columns {
+		if matters[c.Name] {
+			// The log need not show a change of a virtual column.
+			r.Matters, r.AllMatter = append(r.Matters, c.Name), r.AllMatter || c.Virtual
+		}
+	}
+	if r.AllMatter {
+		r.Matters = nil
+	}
 }
 
 // closed returns the routes, and those that make up for look-ups reading today's rows, without any that another
@@ -104,7 +113,17 @@ func merged(routes []*Route, hops int) (fewer []*Route) {
 
 // covers reports whether the route makes the other needless.
 func (r *Route) covers(other *Route) bool {
-	return (other.OldOnly || !r.OldOnly) && r.namesAllOf(other) && (r.AllMatter || !other.AllMatter && subset(other.Matters, r.Matters))
+	return (other.OldOnly || !r.OldOnly) && r.namesAllOf(other) && (r.AllMatter || !other.AllMatter && inOrder(other.Matters, r.Matters))
+}
+
+// inOrder reports whether all has each of some, in the same order.
+func inOrder(some, all []string) bool {
+	for _, name := range all {
+		if len(some) > 0 && some[0] == name {
+			some = some[1:]
+		}
+	}
+	return len(some) == 0
 }
 
 // namesAllOf reports whether the route names, for any row, all that the other does, and with no more hops.

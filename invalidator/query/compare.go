@@ -67,8 +67,15 @@ func comparerOf(c *canal.Column) comparer {
 	case canal.KindText:
 		return collationOf(c).compare
 	case canal.KindEnum:
-		if !slices.ContainsFunc(c.Labels, c.LabelIsLossy) {
-			return collationOf(c).compare
+		if slices.ContainsFunc(c.Labels, c.LabelIsLossy) {
+			return nil
+		}
+		collation := collationOf(c)
+		return func(a, b []byte) outcomes {
+			if len(a) == 0 || len(b) == 0 { // An index finds the invalid value for any text that is no label.
+				return anyOutcome
+			}
+			return collation.compare(a, b)
 		}
 	}
 	return nil
@@ -92,6 +99,12 @@ func against(c *canal.Column, k *constant) func(value []byte) outcomes {
 			c.Type != "bit" && (c.Kind() == canal.KindInteger || c.Capacity <= floatDigits)
 		// To search an index, a server may round the constant to the column's scale.
 		fits = fits && len(strings.TrimRight(fraction, "0")) <= c.Scale
+		// It may wrap a constant that is past the end of the type.
+		if c.Unsigned || c.Type == "bit" {
+			fits = fits && text[0] != '-'
+		} else if c.Kind() == canal.KindInteger {
+			fits = fits && compareNumbers(text, []byte("9223372036854775807")) != greater
+		}
 		// It takes 24 for the year 2024.
 		fits = fits && (c.Type != "year" || len(text) == 4 && k.text > "1900" && k.text < "2156" && fraction == "")
 	case canal.KindDate:
@@ -210,6 +223,8 @@ func collationOf(c *canal.Column) collation {
 func (c collation) compare(a, b []byte) outcomes {
 	if bytes.Equal(a, b) {
 		return same
+	} else if !c.plain && initial(a) != initial(b) && initial(a) != 0 && initial(b) != 0 {
+		return less | greater
 	} else if !c.plain {
 		return anyOutcome
 	}
@@ -225,6 +240,22 @@ func (c collation) compare(a, b []byte) outcomes {
 		return anyOutcome
 	}
 	return same
+}
+
+// initial returns the letter or digit that starts a text, with those that some collation takes for one as the same, or
+// else zero. Texts with different initials differ in every collation.
+func initial(text []byte) byte {
+	switch first := (collation{ignoresCase: true}).weight(text, 0); {
+	case first == 'j' || first == 'y':
+		return 'i'
+	case first == 'n':
+		return 'm'
+	case first == 'v' || first == 'w':
+		return 'u'
+	case 'a' <= first && first <= 'z' || '0' <= first && first <= '9':
+		return first
+	}
+	return 0
 }
 
 func (c collation) weight(text []byte, i int) byte {

@@ -28,7 +28,7 @@ const (
 	present  factKind = iota // says only notNull
 	tested                   // the columns, all of one owner, pass the test
 	equal                    // two columns are equal
-	passedOn                 // a subquery's column is an inner column, NULL or not
+	passedOn                 // in each pair of columns, the first is a subquery's name for the second, NULL or not
 	bound                    // a column equals the parameter
 	optional                 // the side of an outer join is all NULL, or else then holds
 )
@@ -82,14 +82,10 @@ func and(formulas ...formula) formula {
 }
 
 func (a alternative) and(b alternative) alternative {
-	if len(b) == 0 {
+	if b = b[:min(len(b), maxFacts-len(a))]; len(b) == 0 {
 		return a
 	}
-	both := slices.Concat(a, b)
-	if len(both) > maxFacts {
-		slices.SortStableFunc(both, func(x, y *fact) int { return int(y.kind - x.kind) })
-	}
-	return both[:min(len(both), maxFacts)]
+	return slices.Concat(a, b)
 }
 
 func or(formulas ...formula) formula {
@@ -130,12 +126,18 @@ func (f formula) asOneTest() *test {
 
 // binds reports whether the choice between the alternatives says something of a parameter.
 func (f formula) binds() bool {
-	shared := f.common()[0]
-	return slices.ContainsFunc(slices.Concat(f...), func(x *fact) bool { return x.kind == bound && !slices.Contains(shared, x) })
+	count := func(a alternative) int {
+		return len(slices.DeleteFunc(slices.Clone(a), func(x *fact) bool { return x.kind != bound }))
+	}
+	shared := count(f.common()[0])
+	return slices.ContainsFunc(f, func(a alternative) bool { return count(a) > shared })
 }
 
-// common returns one alternative, with the facts that all of the formula's have. There must be some.
+// common returns one alternative, with the facts that all of the formula's have.
 func (f formula) common() formula {
+	if len(f) < 2 {
+		return f
+	}
 	counts := map[*fact]int{}
 	for i, a := range f {
 		for _, x := range a {
@@ -181,7 +183,9 @@ func (a alternative) notNull() (known []*column) {
 	for _, x := range a {
 		known = append(known, x.notNull...)
 		if x.kind == passedOn {
-			inner[x.columns[0]] = x.columns[1]
+			for pair := range slices.Chunk(x.columns, 2) {
+				inner[pair[0]] = pair[1]
+			}
 		}
 	}
 	for i := 0; i < len(known); i++ {
@@ -199,8 +203,32 @@ func (f formula) forNullable(side span) formula {
 	f = f.settled()
 	for i, a := range f {
 		if !slices.ContainsFunc(a.notNull(), side.has) {
-			f[i] = slices.DeleteFunc(slices.Clone(a), func(x *fact) bool { return slices.ContainsFunc(x.columns, side.has) })
+			f[i] = a.without(side)
 		}
 	}
 	return f
+}
+
+func (a alternative) without(side span) (rest alternative) {
+	for _, x := range a {
+		if !slices.ContainsFunc(x.columns, side.has) {
+			rest = append(rest, x)
+		} else if x.kind == passedOn {
+			others := &fact{kind: passedOn}
+			for pair := range slices.Chunk(x.columns, 2) {
+				if !slices.ContainsFunc(pair, side.has) {
+					others.columns = append(others.columns, pair...)
+				}
+			}
+			rest = append(rest, others)
+		}
+	}
+	return rest
+}
+
+func (f formula) size() (facts int) {
+	for _, a := range f {
+		facts += len(a)
+	}
+	return facts
 }

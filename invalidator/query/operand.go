@@ -19,8 +19,10 @@ type operand struct {
 }
 
 func (p *planner) operand(e ast.ExprNode, s *scope) (o operand) {
-	p.nodes++
 	o.subqueries.holds, o.nullable = always, true
+	if !p.count(1) {
+		return o
+	}
 	switch n := bare(e).(type) {
 	case *ast.ColumnNameExpr:
 		o.field, o.reads = p.resolve(n.Name, s)
@@ -50,8 +52,7 @@ func (p *planner) contents(root ast.Node, s *scope) (reads []*column, _ part) {
 	subqueries := []part{{holds: always}}
 	var walk walker
 	walk = func(node ast.Node) bool {
-		if p.nodes++; p.nodes > maxNodes {
-			p.fail(errTooLarge)
+		if !p.count(1) {
 			return false
 		}
 		p.noteSources(node, s)
@@ -69,6 +70,7 @@ func (p *planner) contents(root ast.Node, s *scope) (reads []*column, _ part) {
 		case *ast.WindowFuncExpr:
 			s.windowed = true
 		case *ast.PositionExpr: // As in GROUP_CONCAT(a ORDER BY 1), or in a window.
+			p.count(len(s.selected))
 			reads = append(reads, relation{fields: s.selected}.columns()...)
 		case *ast.MatchAgainst:
 			subqueries = append(subqueries, p.relevance(n, s))
@@ -94,7 +96,7 @@ func (p *planner) contents(root ast.Node, s *scope) (reads []*column, _ part) {
 func (s *scope) aggregate(reads []*column, hasSubquery bool) {
 	for ; s != nil; s = s.outer {
 		s.aggregated = true
-		if len(reads) == 0 && !hasSubquery || slices.ContainsFunc(s.from, func(f field) bool { return slices.Contains(reads, f.column) }) {
+		if len(reads) == 0 && !hasSubquery || slices.ContainsFunc(reads, s.inputs.has) {
 			return
 		}
 	}
@@ -106,7 +108,7 @@ func (p *planner) relevance(n *ast.MatchAgainst, s *scope) part {
 	for _, name := range n.ColumnNames {
 		_, columns := p.resolve(name, s)
 		for _, c := range columns {
-			if c.Table == nil {
+			if c.Table == nil || r.fields == nil && !p.admits() {
 				continue
 			} else if r.fields == nil {
 				r = p.table(c.Table, c.Table.Name)
@@ -120,10 +122,9 @@ func (p *planner) relevance(n *ast.MatchAgainst, s *scope) part {
 // noteSources remembers the columns that a node equates with parameters.
 func (p *planner) noteSources(node ast.Node, s *scope) {
 	for _, pair := range equatedIn(node) {
-		_, isMarker := pair[0].(*driver.ParamMarkerExpr)
-		if _, isColumn := pair[1].(*ast.ColumnNameExpr); isMarker && isColumn {
-			if parameter := p.operand(pair[0], s).parameter; parameter != nil {
-				for _, c := range p.operand(pair[1], s).reads {
+		if _, isColumn := pair.other.(*ast.ColumnNameExpr); isColumn {
+			if parameter := p.operand(pair.marker, s).parameter; parameter != nil {
+				for _, c := range p.operand(pair.other, s).reads {
 					p.offerSource(*parameter, c.Source)
 				}
 			}

@@ -14,7 +14,9 @@ var operators = map[opcode.Op]outcomes{
 
 // predicate reads a condition of which it matters only whether it has the wanted truth. NULL has neither.
 func (p *planner) predicate(e ast.ExprNode, want bool, s *scope) part {
-	p.nodes++
+	if !p.count(1) {
+		return part{holds: always}
+	}
 	switch n := bare(e).(type) {
 	case *ast.UnaryOperationExpr:
 		if n.Op == opcode.Not || n.Op == opcode.Not2 {
@@ -31,7 +33,7 @@ func (p *planner) predicate(e ast.ExprNode, want bool, s *scope) part {
 				parts = append(parts, p.predicate(term, want, s))
 			}
 			if (n.Op == opcode.LogicAnd) == want {
-				return allOf(parts...)
+				return p.allOf(parts...)
 			}
 			return anyOf(parts...)
 		}
@@ -132,9 +134,9 @@ func (p *planner) simple(e ast.ExprNode, want bool, s *scope) part {
 	case *ast.IsNullExpr:
 		holds = isNull(read(n.Expr)[0], n.Not != want)
 	case *ast.PatternLikeOrIlikeExpr:
-		c := read(n.Expr, n.Pattern)[0].column
-		holds = notNull(c)
-		if t := likeTest(c, n, n.Not != want); t != nil {
+		o := read(n.Expr, n.Pattern)[0]
+		holds = notNull(o.column)
+		if t := likeTest(o.column, n, n.Not != want); t != nil && !o.ofGroup {
 			holds = t.formula()
 		}
 	case *ast.MatchAgainst:
@@ -170,7 +172,7 @@ func (p *planner) inSubquery(left []operand, subquery ast.ExprNode, in bool, s *
 	right := operandsOf(r)
 	match := p.equalRows(left, right)
 	if in {
-		return allOf(part{holds: match}, r.part)
+		return p.allOf(part{holds: match}, r.part)
 	}
 	// A NULL on either side makes NOT IN unknown, whatever the other is.
 	effects := []formula{match}
@@ -222,7 +224,9 @@ func (p *planner) inList(left []operand, list [][]operand, in bool) formula {
 			each = append(each, p.compare(left[0], accepted, row[0]))
 		}
 	}
-	if len(tests) > 0 {
+	if len(tests) == 1 {
+		each = append(each, tests[0].formula())
+	} else if len(tests) > 1 {
 		each = append(each, listTest(tests, in, strings.Join(constants, ", ")).formula())
 	}
 	if in {

@@ -32,7 +32,7 @@ const (
 	maxAlternatives = 16  // of a formula
 	maxFacts        = 512 // of an alternative
 	maxHops         = 8
-	maxWork         = 5_000_000 // steps in the search for routes
+	maxWork         = 5_000_000 // steps in joining formulas and searching for routes
 )
 
 // Query is the SELECT statements of one rule. It can be shared between goroutines.

@@ -92,7 +92,15 @@ func (p *planner) renamed(r relation, table canal.TableName, names []ast.CIStr) 
 
 // admits counts a table or subquery, and reports whether to go on.
 func (p *planner) admits() bool {
-	if p.sources++; p.sources > maxSources || p.nodes > maxNodes {
+	if p.sources++; p.sources > maxSources {
+		p.fail(errTooLarge)
+	}
+	return p.err == nil
+}
+
+// count counts parts of expressions, and reports whether to go on.
+func (p *planner) count(nodes int) bool {
+	if p.nodes += nodes; p.nodes > maxNodes {
 		p.fail(errTooLarge)
 	}
 	return p.err == nil
@@ -210,12 +218,12 @@ func (p *planner) join(n *ast.Join, outer *scope, before []field) relation {
 		fields, on.holds = p.using(n, left.fields, right.fields)
 	}
 	if n.Tp != ast.LeftJoin && n.Tp != ast.RightJoin {
-		return relation{allOf(on, left.part, right.part), fields}
+		return relation{p.allOf(on, left.part, right.part), fields}
 	}
 	for i, f := range fields {
 		fields[i].nullable = f.nullable || side.has(f.column)
 	}
-	matched := allOf(on, right.part)
+	matched := p.allOf(on, right.part)
 	maybe := ifPresent(side, matched.holds)
 	return relation{part{and(left.holds, maybe), func(effect formula) {
 		left.under(effect, maybe)
@@ -260,17 +268,27 @@ func (p *planner) using(n *ast.Join, left, right []field) ([]field, formula) {
 }
 
 // allOf is for parts that have an effect only together: the sides of an inner join, or the terms of an AND.
-func allOf(parts ...part) part {
-	holds := make([]formula, len(parts))
-	for i, p := range parts {
-		holds[i] = p.holds
+func (p *planner) allOf(parts ...part) part {
+	// withOthers adds what the parts hold, but for one of them.
+	withOthers := func(holds formula, but int) formula {
+		for i, other := range parts {
+			if i == but {
+				continue
+			} else if p.work <= maxWork {
+				holds = and(holds, other.holds)
+				p.work += holds.size()
+			} else if len(other.holds) == 1 {
+				holds = and(holds.common(), other.holds)
+			}
+		}
+		return holds
 	}
-	all := part{holds: and(holds...)}
+	all := part{holds: withOthers(always, -1)}
 	if slices.ContainsFunc(parts, func(p part) bool { return p.visit != nil }) {
 		all.visit = func(effect formula) {
-			for i, p := range parts {
-				if p.visit != nil {
-					p.under(slices.Concat([]formula{effect}, holds[:i], holds[i+1:])...)
+			for i, one := range parts {
+				if one.visit != nil {
+					one.visit(withOthers(effect, i))
 				}
 			}
 		}

@@ -12,26 +12,26 @@ import (
 // routes returns a route for each way in which a row can have an effect through one use.
 func (p *planner) routes(e useEffect) (routes []*Route) {
 	var matters []string
-	all, everyVisible := e.use.whole, true
+	everyVisible := true
 	for _, c := range e.use.columns {
 		if c.needed {
 			matters = append(matters, c.Column.Name)
 		}
-		// The log need not show a change of a virtual column.
-		all = all || c.needed && c.Column.Virtual
 		everyVisible = everyVisible && (c.needed || c.Column.Invisible)
 	}
 	// A * also selects the columns that are yet to be added.
-	all = all || everyVisible && p.starred[e.use]
+	all := e.use.whole || everyVisible && p.starred[e.use]
 
-	alternatives := always
+	var alternatives formula
 	if p.work <= maxWork {
 		alternatives = e.effect.settled()
+	} else {
+		alternatives = e.effect.common()
 	}
 	for _, a := range alternatives {
 		g := p.graphOf(a, e.use)
 		route := g.route(g.bestPath())
-		route.AllMatter = all
+		route.AllMatter = route.AllMatter || all
 		route.addMatters(matters)
 		routes = append(routes, route)
 	}
@@ -83,7 +83,14 @@ func (p *planner) graphOf(a alternative, start *use) *graph {
 		case tested:
 			g.tests = append(g.tests, f.test)
 		case equal, passedOn:
-			g.unite(f.columns[0], f.columns[1])
+			for pair := range slices.Chunk(f.columns, 2) {
+				if pair[0].needed {
+					g.unite(pair[0], pair[1])
+					columns = append(columns, pair...)
+				}
+			}
+			p.work += len(f.columns) / 8
+			continue
 		case bound:
 			if !alike(f.columns[0].Column, p.Sources[f.parameter].Column) {
 				continue
@@ -139,10 +146,13 @@ func (n *node) names(classes []*column) (names []string) {
 	return names
 }
 
-// isShortcut reports whether two nodes are joined more closely by way of others. Where each join also has a tenant's
-// id, a hop by that alone would find all of the tenant's rows.
+// isShortcut reports whether two nodes share only parameters, or are joined more closely by way of others. Where each
+// table has a tenant's id, a hop by that alone would find all of the tenant's rows.
 func (g *graph) isShortcut(from, to *node) bool {
 	direct := g.shared(from, to)
+	if subset(direct, g.classes) {
+		return true
+	}
 	reached := []*node{from}
 	for i := 0; i < len(reached) && g.work <= maxWork; i++ {
 		for _, next := range g.nodes {
@@ -172,7 +182,7 @@ func (p path) beats(other path) bool {
 func (g *graph) bestPath() path {
 	ideal := g.search(func(from, to *node) bool { return !g.isShortcut(from, to) })
 	best := g.search(func(from, to *node) bool { return g.hasIndex(from, to) && !g.isShortcut(from, to) })
-	if loose := g.search(g.hasIndex); loose.beats(best) {
+	if loose := g.search(g.hasIndex); loose.beats(ideal) {
 		best = loose
 	}
 	if !ideal.beats(best) {

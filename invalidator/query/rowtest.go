@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/pingcap/tidb/pkg/parser/ast"
+	"github.com/pingcap/tidb/pkg/parser/mysql"
 
 	"github.com/cachecanal/cachecanal/canal"
 )
@@ -115,7 +116,9 @@ func likeTest(c *column, n *ast.PatternLikeOrIlikeExpr, like bool) *test {
 		return nil
 	}
 	collation, pattern, text := collationOf(c.Column), n.Pattern, " LIKE "
-	if cast, ok := bare(pattern).(*ast.FuncCastExpr); ok && cast.FunctionType == ast.CastBinaryOperator {
+	// A view's definition has BINARY as a cast.
+	if cast, ok := bare(pattern).(*ast.FuncCastExpr); ok && (cast.FunctionType == ast.CastBinaryOperator ||
+		cast.Tp.GetType() == mysql.TypeVarString && cast.Tp.GetCharset() == "binary" && cast.Tp.GetFlen() < 0) {
 		collation.ignoresCase, pattern, text = false, cast.Expr, " LIKE BINARY "
 	}
 	k := constantOf(pattern)

@@ -48,6 +48,8 @@ type field struct {
 	nullable bool
 	// merged is set for the second of the two columns of a USING, which only its table's name reaches.
 	merged bool
+	// ofGroup is set if its value may be that of an equal row, and spelled otherwise.
+	ofGroup bool
 }
 
 func (f field) invisible() bool { return f.owner.table != nil && f.Column.Invisible }
@@ -56,6 +58,8 @@ func (f field) invisible() bool { return f.owner.table != nil && f.Column.Invisi
 type scope struct {
 	outer *scope
 	from  []field
+	// inputs has the columns of from.
+	inputs span
 	// selected has the select list as far as it has been read, and passes the column that each of its items just is.
 	selected []field
 	passes   map[*column]*column
@@ -66,12 +70,17 @@ type scope struct {
 	aggregated, windowed, rollup bool
 }
 
+// namesPerNode is how many names can be searched for the cost of reading one part of an expression.
+const namesPerNode = 100
+
 // resolve returns every column that a name may stand for. The field has a column only if facts may speak of it.
 func (p *planner) resolve(name *ast.ColumnName, in *scope) (_ field, reads []*column) {
 	var meanings []*column
 	var found field
 	for s := in; s != nil; s = s.outer {
 		aliased := false
+		found.ofGroup = found.ofGroup || s.having
+		p.count(len(s.selected) / namesPerNode)
 		for _, f := range s.selected {
 			if name.Table.O == "" && strings.EqualFold(f.name, name.Name.O) {
 				aliased, reads, meanings = true, append(reads, f.column), appendNew(meanings, s.speaksOf(s.passes[f.column]))
@@ -86,7 +95,7 @@ func (p *planner) resolve(name *ast.ColumnName, in *scope) (_ field, reads []*co
 		for _, f := range matches {
 			reads, meanings = append(reads, f.column), appendNew(meanings, s.speaksOf(f.column))
 			// An aggregate of no rows has NULL in every column.
-			found.nullable = found.nullable || f.nullable || s.late
+			found.nullable = found.nullable || f.nullable || s.late && s != in
 		}
 		// HAVING takes a name that is neither selected nor grouped from an outer query.
 		if len(matches) > 0 && (!s.having || aliased || slices.Contains(s.groups, matches[0].column)) {
@@ -114,7 +123,9 @@ func (p *planner) matching(fields []field, database, table, name string) (matche
 	same := func(typed, actual string) bool {
 		return typed == "" || typed == actual || p.catalog.FoldCase && strings.EqualFold(typed, actual)
 	}
-	p.nodes += len(fields) / 100
+	if !p.count(len(fields) / namesPerNode) {
+		return nil
+	}
 	for _, f := range fields {
 		named := name == "" && !f.invisible() || strings.EqualFold(f.name, name)
 		if named && (table != "" || !f.merged) && same(table, f.table.Table) && (f.table.Database == "" || same(database, f.table.Database)) {

@@ -32,9 +32,7 @@ func (p *planner) define(with *ast.WithClause, outer *scope) {
 	}
 }
 
-func passOn(outer, inner *column) formula {
-	return (&fact{kind: passedOn, columns: []*column{outer, inner}}).formula()
-}
+func passOn(pairs []*column) formula { return (&fact{kind: passedOn, columns: pairs}).formula() }
 
 func (p *planner) selection(n *ast.SelectStmt, outer *scope) relation {
 	if !p.admits() {
@@ -48,9 +46,9 @@ func (p *planner) selection(n *ast.SelectStmt, outer *scope) relation {
 		from := p.from(n.From.TableRefs, outer, nil)
 		rows, s.from = from.part, from.fields
 	}
-	inputs := span{start, p.columns}
+	s.inputs = span{start, p.columns}
 	if n.Where != nil {
-		rows = allOf(p.predicate(n.Where, true, s), rows)
+		rows = p.allOf(p.predicate(n.Where, true, s), rows)
 	}
 
 	s.late, s.rollup = true, n.GroupBy != nil && n.GroupBy.Rollup
@@ -77,18 +75,18 @@ func (p *planner) selection(n *ast.SelectStmt, outer *scope) relation {
 
 	// A row of the result need not come from any row.
 	total := s.rollup || s.aggregated && n.GroupBy == nil
-	passed := always
+	var pairs []*column
 	for i, f := range result.fields {
 		inner := s.passes[f.column]
 		result.fields[i].nullable = f.nullable || total
 		if inner != nil && !total && (n.GroupBy == nil || slices.Contains(s.groups, inner)) {
-			passed = and(passed, passOn(f.column, inner))
+			pairs = append(pairs, f.column, inner)
 		}
 	}
-	row := rows.holds
+	passed, row := passOn(pairs), rows.holds
 	result.holds = and(passed, row, having.holds)
 	if total {
-		row, result.holds = ifPresent(inputs, row), always
+		row, result.holds = ifPresent(s.inputs, row), always
 	}
 	result.visit = func(effect formula) {
 		// Under a LIMIT or a window function, a row has an effect on others.
@@ -114,24 +112,21 @@ func (p *planner) selectList(n *ast.SelectStmt, s *scope) (subqueries []part) {
 		c.reads, s.passes[c] = o.reads, o.column
 		if o.column != nil {
 			c.Source = o.Source
-			at := slices.IndexFunc(s.from, func(f field) bool { return f.column == o.column })
-			o.nullable = at < 0 || s.from[at].nullable
 		}
 		s.selected = append(s.selected, field{column: c, name: name, nullable: o.column == nil || o.nullable})
 		subqueries = append(subqueries, o.subqueries)
-		p.nodes++
 	}
 	for _, item := range n.Fields.Fields {
-		if p.nodes > maxNodes {
-			p.fail(errTooLarge)
-			break
-		} else if star := item.WildCard; star != nil {
+		if star := item.WildCard; star != nil {
 			fields := p.matching(s.from, star.Schema.O, star.Table.O, "")
 			if len(fields) == 0 {
 				p.fail(p.unknownColumn(&ast.ColumnName{Schema: star.Schema, Table: star.Table, Name: ast.NewCIStr("*")}, &scope{from: s.from}))
 			}
+			if !p.count(len(fields)) {
+				break
+			}
 			for _, f := range fields {
-				add(f.name, operand{field: field{column: s.speaksOf(f.column)}, reads: []*column{f.column}})
+				add(f.name, operand{field: field{column: s.speaksOf(f.column), nullable: f.nullable}, reads: []*column{f.column}})
 				p.starred[f.owner] = true
 			}
 			continue
@@ -212,7 +207,7 @@ func (p *planner) union(node ast.Node, outer *scope, first *[]field) relation {
 	}
 
 	result := relation{fields: p.computed(*first)}
-	passed := slices.Repeat([]formula{always}, len(branches))
+	pairs := make([][]*column, len(branches))
 	for i := range result.fields {
 		f := &result.fields[i]
 		f.Source, f.nullable = (*first)[i].Source, false
@@ -227,7 +222,7 @@ func (p *planner) union(node ast.Node, outer *scope, first *[]field) relation {
 		}
 		for j, inner := range f.reads {
 			if f.Column != nil {
-				passed[j] = and(passed[j], passOn(f.column, inner))
+				pairs[j] = append(pairs[j], f.column, inner)
 			}
 		}
 	}
@@ -238,14 +233,14 @@ func (p *planner) union(node ast.Node, outer *scope, first *[]field) relation {
 	var holds []formula
 	for i, branch := range branches {
 		if operator := operatorBefore(selects[i]); i == 0 || operator == ast.Union || operator == ast.UnionAll {
-			holds = append(holds, and(passed[i], branch.holds))
+			holds = append(holds, and(passOn(pairs[i]), branch.holds))
 		}
 	}
 	result.part = part{or(holds...), func(effect formula) {
 		sorting.under(effect)
 		for i, branch := range branches {
 			if limit == nil {
-				branch.under(effect, passed[i])
+				branch.under(effect, passOn(pairs[i]))
 			} else {
 				branch.under(effect)
 			}

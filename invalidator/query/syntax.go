@@ -135,6 +135,8 @@ func (in *inspector) Enter(node ast.Node) (_ ast.Node, skip bool) {
 			in.refuse(errors.New("has INTO; fix: remove it"))
 		} else if n.Kind != ast.SelectStmtKindSelect {
 			in.refuse(errors.New("has a TABLE or VALUES statement; fix: write it as a SELECT"))
+		} else if n.From != nil && mayBeRegrouped(n.From.TableRefs, slices.ContainsFunc(n.Fields.Fields, isBareStar)) {
+			in.refuse(errors.New("has a JOIN with no ON beside a join in parentheses, which can be read in two ways; fix: give it ON TRUE"))
 		}
 	case *ast.WithClause:
 		if n.IsRecursive {
@@ -155,13 +157,7 @@ func (in *inspector) Enter(node ast.Node) (_ ast.Node, skip bool) {
 		}
 	}
 	for _, pair := range equatedIn(node) {
-		marker, isMarker := pair[0].(*driver.ParamMarkerExpr)
-		switch pair[1].(type) {
-		case *ast.ColumnNameExpr, *ast.SubqueryExpr:
-			if isMarker {
-				in.equated[marker.Offset] = true
-			}
-		}
+		in.equated[pair.marker.Offset] = true
 	}
 	return node, false
 }
@@ -219,13 +215,40 @@ func (in *inspector) call(n *ast.FuncCallExpr) {
 	}
 }
 
+func isBareStar(f *ast.SelectField) bool { return f.WildCard != nil && f.WildCard.Table.O == "" }
+
+// mayBeRegrouped reports whether the parser may have changed the meaning of a join. In a JOIN (b LEFT JOIN c ...) JOIN d,
+// it moves a into the parentheses. That changes what USING and NATURAL see, and can change the order of a *.
+func mayBeRegrouped(node ast.ResultSetNode, star bool) bool {
+	join, ok := node.(*ast.Join)
+	if !ok {
+		return false
+	}
+	inner, _ := join.Left.(*ast.Join)
+	inParentheses, harmed := inner != nil && inner.ExplicitParens && join.Right != nil, false
+	for ; inParentheses && inner != nil; inner, _ = inner.Left.(*ast.Join) {
+		byName := inner.NaturalJoin || len(inner.Using) > 0
+		if harmed && inner.Right != nil && !byName && inner.On == nil && !inner.ExplicitParens {
+			return true
+		}
+		harmed = harmed || byName || star && inner.Tp == ast.LeftJoin
+	}
+	return mayBeRegrouped(join.Left, star) || mayBeRegrouped(join.Right, star)
+}
+
 func storedFunction(name string) error {
 	return fmt.Errorf("calls %s(), which is no known built-in function, and a stored function can read any table; "+
 		"fix: put its arguments in its place, and add the SELECTs of its body to the query", name)
 }
 
-// equatedIn returns the pairs of expressions that a node tests for equality, each both ways round.
-func equatedIn(node ast.Node) (pairs [][2]ast.ExprNode) {
+// equated is a placeholder, and the column or subquery that it is equated with.
+type equated struct {
+	marker *driver.ParamMarkerExpr
+	other  ast.ExprNode
+}
+
+// equatedIn returns what a node itself equates with placeholders.
+func equatedIn(node ast.Node) (pairs []equated) {
 	var left ast.ExprNode
 	var right []ast.ExprNode
 	switch n := node.(type) {
@@ -243,11 +266,23 @@ func equatedIn(node ast.Node) (pairs [][2]ast.ExprNode) {
 			right = []ast.ExprNode{n.Sel}
 		}
 	}
-	for _, other := range right {
-		others := elements(other)
-		for i, a := range elements(left) {
-			b := others[min(i, len(others)-1)] // A subquery stands for each of its columns.
-			pairs = append(pairs, [2]ast.ExprNode{a, b}, [2]ast.ExprNode{b, a})
+	add := func(a, b ast.ExprNode) {
+		switch b.(type) {
+		case *ast.ColumnNameExpr, *ast.SubqueryExpr:
+			if marker, ok := a.(*driver.ParamMarkerExpr); ok {
+				pairs = append(pairs, equated{marker, b})
+			}
+		}
+	}
+	values := elements(left)
+	for _, item := range right {
+		others := elements(item)
+		if len(right) == 1 && len(others) == 1 { // A subquery stands for each of its columns.
+			others = slices.Repeat(others, len(values))
+		}
+		for i := range min(len(values), len(others)) {
+			add(values[i], others[i])
+			add(others[i], values[i])
 		}
 	}
 	return pairs
