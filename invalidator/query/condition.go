@@ -31,10 +31,17 @@ type term struct {
 // Columns, and any may be Unknown.
 func (c *Condition) Fails(row canal.Row) bool { return c != nil && failTogether(c.terms, false, row) }
 
+// failTogether reports whether the OR of the terms fails or, if either is false, their AND.
 func failTogether(terms []term, either bool, row canal.Row) bool {
 	for i := range terms {
 		t := &terms[i]
-		if failed := t.fails != nil && t.fails(row[t.a], row[t.b]) || t.fails == nil && failTogether(t.parts, t.either, row); failed != either {
+		var failed bool
+		if t.fails != nil {
+			failed = t.fails(row[t.a], row[t.b])
+		} else {
+			failed = failTogether(t.parts, t.either, row)
+		}
+		if failed != either {
 			return failed
 		}
 	}
@@ -82,7 +89,8 @@ func conditionOf(tests []*test, inRow func(*column) *column) *Condition {
 func (c *Condition) place(terms []term) {
 	for i := range terms {
 		t := &terms[i]
-		if c.place(t.parts); t.fails != nil {
+		c.place(t.parts)
+		if t.fails != nil {
 			c.Columns = appendNew(c.Columns, t.names...)
 			t.a, t.b = slices.Index(c.Columns, t.names[0]), slices.Index(c.Columns, t.names[len(t.names)-1])
 		}
@@ -100,7 +108,8 @@ func (t *test) terms(inRow func(*column) *column) (terms []term) {
 			}
 			leaf.names = append(leaf.names, own.Column.Name)
 		}
-		if leaf.sql = plainName(leaf.names[0]) + t.text; len(leaf.names) > 1 {
+		leaf.sql = plainName(leaf.names[0]) + t.text
+		if len(leaf.names) > 1 {
 			leaf.sql += plainName(leaf.names[1])
 		}
 		return []term{leaf}

@@ -31,7 +31,8 @@ func (p *planner) operand(e ast.ExprNode, s *scope) (o operand) {
 			o.parameter, o.nullable = &p.current.Parameters[at], false
 		}
 	default:
-		if o.constant = constantOf(n); o.constant != nil {
+		o.constant = constantOf(n)
+		if o.constant != nil {
 			o.nullable = o.constant.kind == nullConstant
 		} else {
 			o.reads, o.subqueries = p.contents(n, s)

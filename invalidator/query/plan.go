@@ -122,12 +122,14 @@ func (p *planner) note(format string, arguments ...any) {
 }
 
 // Plan plans the query for these tables. A nil indexed takes every look-up to have an index. The error says what the
-// tables lack or what cannot be seen into, with the fix. The same input gives the same plan.
+// tables lack or what cannot be seen into, with the fix, and does not depend on indexed. The same input gives the same
+// plan.
 func (q *Query) Plan(catalog *canal.Catalog, indexed Indexed) (*Plan, error) {
 	p := newPlanner(q, catalog, indexed)
 	for i, statement := range q.Statements {
 		tree, problems := parse(statement.Text, q.Database)
-		if p.fail(errors.Join(problems...)); p.err == nil {
+		p.fail(errors.Join(problems...))
+		if p.err == nil {
 			p.current = statement
 			result := p.statement(tree)
 			need(result.columns()...)
@@ -139,12 +141,11 @@ func (q *Query) Plan(catalog *canal.Catalog, indexed Indexed) (*Plan, error) {
 			return nil, inStatement(i, len(q.Statements), p.err)
 		}
 	}
-	var routes []*Route
-	for _, e := range p.effects {
-		routes = append(routes, p.routes(e)...)
-	}
-	if p.Routes = p.closed(routes); len(p.Routes) > maxRoutes {
-		return nil, fmt.Errorf("the query has over %d ways from a row to its keys; fix: split the rule, or leave out some ORs", maxRoutes)
+	p.findRoutes()
+	if len(p.Routes) > maxRoutes {
+		// With no work left, each use gets one route, with no hops.
+		p.work, p.Notes = maxWork+1, nil
+		p.findRoutes()
 	}
 	for _, route := range p.Routes {
 		for _, step := range route.steps() {
@@ -155,6 +156,14 @@ func (q *Query) Plan(catalog *canal.Catalog, indexed Indexed) (*Plan, error) {
 	}
 	p.addNotes()
 	return p.Plan, nil
+}
+
+func (p *planner) findRoutes() {
+	var routes []*Route
+	for _, e := range p.effects {
+		routes = append(routes, p.routes(e)...)
+	}
+	p.Routes = p.closed(routes)
 }
 
 // offerSource takes the first column for a parameter, and then any that says more of which values there are.

@@ -24,13 +24,13 @@ const (
 	maxDepth      = 500     // of a syntax tree
 	maxSources    = 256     // uses of tables, views and subqueries, with views and CTEs written out
 	maxNodes      = 200_000 // parts of expressions, likewise
-	maxRoutes     = 512
 )
 
 // The limits past which a plan narrows less.
 const (
 	maxAlternatives = 16  // of a formula
 	maxFacts        = 512 // of an alternative
+	maxRoutes       = 512
 	maxHops         = 8
 	maxWork         = 5_000_000 // steps in joining formulas and searching for routes
 )

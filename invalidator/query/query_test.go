@@ -100,8 +100,6 @@ func TestInputPastALimitIsRefused(t *testing.T) {
 		"SELECT " + strings.Repeat("9", 100) + ".0 FROM users":                                                              "cannot be parsed",
 		"WITH c0 AS (SELECT 1 FROM users), " + repeated(50, "c# AS (SELECT 1 FROM c@ a, c@ b)", ",") + " SELECT 1 FROM c50": "too large",
 		"WITH c0 AS (SELECT * FROM users), " + repeated(50, "c# AS (SELECT *, *, * FROM c@)", ",") + " SELECT 1 FROM c50":   "too large",
-		"SELECT 1 FROM users WHERE " + repeated(100, "EXISTS (SELECT 1 FROM likes WHERE id = # AND (id = {a} OR id = {b} OR id = {c} OR "+
-			"user_id = {a} OR user_id = {b} OR user_id = {c}))", " OR "): "over 512 ways",
 	} {
 		_, err := planOf(statement)
 		assert.ErrorContains(t, err, want, statement[:60])
@@ -116,12 +114,15 @@ func TestLargeQueriesKeepWhatIsCertain(t *testing.T) {
 		"left joins": "SELECT 1 FROM orders u0 " + repeated(60, "LEFT JOIN users u# ON u#.boss_id = u@.id", " ") + " WHERE user_id = {u}",
 		"subqueries": "SELECT 1 FROM orders o WHERE user_id = {u} AND " +
 			repeated(120, "EXISTS (SELECT 1 FROM items WHERE order_id = o.id AND (qty = {a} OR product_id = o.seller_id))", " AND "),
+		"routes": "SELECT 1 FROM orders WHERE user_id = {u} AND (" + repeated(100, "EXISTS (SELECT 1 FROM likes WHERE id = # AND "+
+			"({a} IN (id, user_id, product_id) OR {b} IN (id, user_id, product_id)))", " OR ") + ")",
 		"many parameters": "SELECT 1 FROM orders l0 " + repeated(30, "JOIN likes l# ON l#.product_id = l0.id AND l#.id = {p#}", " ") + " WHERE l0.user_id = {u}",
 	} {
 		t.Run(name, func(t *testing.T) {
 			plan, err := planOf(statement)
 			require.NoError(t, err)
 			checkPlan(t, plan)
+			assert.LessOrEqual(t, len(plan.Routes), maxRoutes)
 			for _, line := range plan.Explain() {
 				if strings.HasPrefix(line, "shop.orders") {
 					assert.Contains(t, line, "user_id gives {u}")

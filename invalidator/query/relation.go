@@ -92,7 +92,8 @@ func (p *planner) renamed(r relation, table canal.TableName, names []ast.CIStr) 
 
 // admits counts a table or subquery, and reports whether to go on.
 func (p *planner) admits() bool {
-	if p.sources++; p.sources > maxSources {
+	p.sources++
+	if p.sources > maxSources {
 		p.fail(errTooLarge)
 	}
 	return p.err == nil
@@ -100,7 +101,8 @@ func (p *planner) admits() bool {
 
 // count counts parts of expressions, and reports whether to go on.
 func (p *planner) count(nodes int) bool {
-	if p.nodes += nodes; p.nodes > maxNodes {
+	p.nodes += nodes
+	if p.nodes > maxNodes {
 		p.fail(errTooLarge)
 	}
 	return p.err == nil
@@ -141,7 +143,8 @@ func (p *planner) view(name canal.TableName, definition string) relation {
 	}
 	tree, problems := parse(definition, name.Database)
 	r := nothing
-	if p.fail(errors.Join(problems...)); p.err == nil {
+	p.fail(errors.Join(problems...))
+	if p.err == nil {
 		around := p.tree
 		r = p.statement(tree)
 		p.tree = around
@@ -277,8 +280,8 @@ func (p *planner) allOf(parts ...part) part {
 			} else if p.work <= maxWork {
 				holds = and(holds, other.holds)
 				p.work += holds.size()
-			} else if len(other.holds) == 1 {
-				holds = and(holds.common(), other.holds)
+			} else {
+				holds = and(holds.common(), other.holds.common())
 			}
 		}
 		return holds

@@ -233,7 +233,8 @@ func (g *graph) route(way path) *Route {
 	var given uint64
 	for i, n := range way.nodes {
 		step := Step{Table: n.table, Condition: conditionOf(g.tests, func(c *column) *column {
-			if g.work++; c.owner == n.use {
+			g.work++
+			if c.owner == n.use {
 				return c
 			}
 			return n.members[g.class(c)]

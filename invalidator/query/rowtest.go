@@ -131,7 +131,8 @@ func likeTest(c *column, n *ast.PatternLikeOrIlikeExpr, like bool) *test {
 	if err != nil {
 		return nil
 	}
-	if text += k.String(); n.Escape != '\\' {
+	text += k.String()
+	if n.Escape != '\\' {
 		text += " ESCAPE '" + string(n.Escape) + "'"
 	}
 	if !like {

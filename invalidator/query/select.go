@@ -69,7 +69,8 @@ func (p *planner) selection(n *ast.SelectStmt, outer *scope) relation {
 	}
 	others = append(others, p.order(n.OrderBy, s)...)
 	having := part{holds: always}
-	if s.having = n.Having != nil; s.having {
+	if n.Having != nil {
+		s.having = true
 		having = p.predicate(n.Having.Expr, true, s)
 	}
 
