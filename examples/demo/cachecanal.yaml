@@ -16,3 +16,11 @@ rules:
     keys: ["product:{id}"]
   - table: shop.users
     keys: ["user:{id}", "user:email:{email|lower}"]
+{{- if .Query}}
+  - database: shop
+    keys: ["order:{id}"]
+    query: {{.Query}}
+{{- else}}
+  - table: shop.orders
+    keys: ["order:{id}"]
+{{- end}}

@@ -90,10 +90,12 @@ func (d *demo) ends(status int) {
 func TestTheTourAndThePrompt(t *testing.T) {
 	d := launch(t, "-keep")
 	d.await(`deleted user:1 user:email:ada@example.com`)
+	d.await(`stale +order:1  shows "teapot 5", and the database has "blue teapot"`)
+	d.await(`(?s)deleted product:5 order:1 order:2 .*fresh +order:1  shows "red teapot"`)
 	d.await(`[1-9]\d* stale keys? +[1-9]\d* jobs? in Kafka`)
 	d.await(` 0 stale keys +0 jobs in Kafka`)
 	tour, _, _ := strings.Cut(d.await(`(?s).*Your turn`), "Your turn")
-	assert.Regexp(t, `No key is stuck. 204 keys checked`, tour, "the audit compares every key")
+	assert.Regexp(t, `No key is stuck. 207 keys checked`, tour, "the audit compares every key")
 	assert.NotContains(t, tour, "\x1b")
 	tour, _, _ = strings.Cut(tour, "compares every key") // The rest is the report's own.
 	for line := range strings.SplitSeq(tour, "\n") {

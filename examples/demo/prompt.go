@@ -76,7 +76,7 @@ func (p prompt) run(ctx context.Context, in io.Reader) error {
 func (p prompt) introduce() {
 	p.out.step("Your turn.", "Type SQL, a statement on each line. Ctrl-C or quit cleans up.")
 	for _, hint := range [][2]string{
-		{"Tables", "products (id, name, price, stock), users (id, name, email); all rows are kept cached"},
+		{"Tables", "products (id, name, price, stock), users (id, name, email), orders (id, product_id, qty)"},
 		{"Try", "DELETE FROM products WHERE price > 40      TRUNCATE users"},
 		{"Dashboard", p.dashboard()},
 		{"Clients", fmt.Sprintf("mysql -h %s -P %s -u root shop      redis-cli -p %s",

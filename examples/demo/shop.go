@@ -25,9 +25,20 @@ const schema = `
 CREATE DATABASE shop;
 CREATE TABLE shop.products (id INT PRIMARY KEY, name VARCHAR(50) NOT NULL, price INT NOT NULL, stock INT NOT NULL);
 CREATE TABLE shop.users (id INT PRIMARY KEY, name VARCHAR(50) NOT NULL, email VARCHAR(100) NOT NULL UNIQUE);
+CREATE TABLE shop.orders (id INT PRIMARY KEY, product_id INT NOT NULL, qty INT NOT NULL, KEY (product_id));
+INSERT INTO shop.orders VALUES (1, 5, 2), (2, 5, 1), (3, 6, 4);
 INSERT INTO shop.users VALUES (1, 'Ada', 'ada@example.com'), (2, 'Grace', 'grace@example.com');
 INSERT INTO shop.products WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d)
   SELECT i, CONCAT(ELT(1 + i %% 4, 'kettle', 'teapot', 'mug', 'tray'), ' ', i), 5 + i %% 40, 1000 FROM n`
+
+// ordersQuery is what an order's page is made from.
+const ordersQuery = "SELECT o.id, qty, name FROM orders o JOIN products p ON p.id = o.product_id"
+
+type order struct {
+	ID   int    `json:"id"`
+	Qty  int    `json:"qty"`
+	Name string `json:"name"`
+}
 
 type product struct {
 	ID    int    `json:"id"`
@@ -47,6 +58,7 @@ type shop struct {
 	db       *sql.DB
 	products *strategies.Cache[product]
 	users    *strategies.Cache[user]
+	orders   *strategies.Cache[order]
 	sales    atomic.Int64
 }
 
@@ -55,10 +67,11 @@ func openShop(ctx context.Context, database *servers.Database, client *redis.Cli
 		return nil, err
 	}
 	s := &shop{}
-	var errs [3]error
+	var errs [4]error
 	s.db, errs[0] = sql.Open("mysql", database.RootDSN("shop"))
 	s.products, errs[1] = strategies.New[product](client, strategies.Options{})
 	s.users, errs[2] = strategies.New[user](client, strategies.Options{})
+	s.orders, errs[3] = strategies.New[order](client, strategies.Options{})
 	return s, errors.Join(errs[:]...)
 }
 
@@ -100,11 +113,19 @@ func (s *shop) loadUsers(ctx context.Context, _ []string) (map[string]user, erro
 	})
 }
 
+func (s *shop) loadOrders(ctx context.Context, _ []string) (map[string]order, error) {
+	return selectAll(ctx, s.db, ordersQuery, func(rows *sql.Rows, o *order) ([]string, error) {
+		err := rows.Scan(&o.ID, &o.Qty, &o.Name)
+		return []string{fmt.Sprint("order:", o.ID)}, err
+	})
+}
+
 // browse reads every row through the cache, and returns how many keys gave an old one.
 func (s *shop) browse(ctx context.Context) (stale int, err error) {
 	products, productsErr := countStale(ctx, s.products, s.loadProducts)
 	users, usersErr := countStale(ctx, s.users, s.loadUsers)
-	return products + users, errors.Join(productsErr, usersErr)
+	orders, ordersErr := countStale(ctx, s.orders, s.loadOrders)
+	return products + users + orders, errors.Join(productsErr, usersErr, ordersErr)
 }
 
 func countStale[T comparable](

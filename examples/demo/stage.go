@@ -121,14 +121,7 @@ func (s *stage) startDaemon(ctx context.Context) (name, place string, err error)
 	}
 	s.undo = append(s.undo, func() { _ = s.shop.db.Close() })
 	s.listen = servers.FreeAddr()
-	var config bytes.Buffer
-	if err := template.Must(template.New("").Parse(configTemplate)).Execute(&config, map[string]string{
-		"MySQL": s.database.Addr, "Redis": s.redis.Addr, "Kafka": s.kafka.Addr, "Listen": s.listen,
-		"User": servers.User, "Password": servers.Password,
-	}); err != nil {
-		return "", "", err
-	}
-	if err := os.WriteFile(s.configPath(), config.Bytes(), 0o600); err != nil {
+	if err := s.writeConfig(""); err != nil {
 		return "", "", err
 	}
 	s.daemon = servers.Process{Command: []string{s.binary, "run", "-c", s.configPath()}, LogPath: filepath.Join(s.dir, "daemon.log")}
@@ -137,6 +130,18 @@ func (s *stage) startDaemon(ctx context.Context) (name, place string, err error)
 	}
 	s.undo = append(s.undo, s.daemon.Kill)
 	return "cachecanal run", s.dashboard() + "  (its dashboard)", s.await(ctx, 20*time.Millisecond, s.ready)
+}
+
+// writeConfig gives the orders' pages a rule with this query or, if it is empty, a rule on their table.
+func (s *stage) writeConfig(query string) error {
+	var config bytes.Buffer
+	if err := template.Must(template.New("").Parse(configTemplate)).Execute(&config, map[string]string{
+		"MySQL": s.database.Addr, "Redis": s.redis.Addr, "Kafka": s.kafka.Addr, "Listen": s.listen,
+		"User": servers.User, "Password": servers.Password, "Query": query,
+	}); err != nil {
+		return err
+	}
+	return os.WriteFile(s.configPath(), config.Bytes(), 0o600)
 }
 
 // ready returns the reason that the daemon's /readyz gives, or nil.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os/exec"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -29,7 +30,7 @@ type tour struct {
 }
 
 func (t tour) run(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{t.changeRows, t.refuseDeletes, t.audit} {
+	for _, step := range []func(context.Context) error{t.changeRows, t.outgrowTableRule, t.addQueryRule, t.refuseDeletes, t.audit} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -44,34 +45,90 @@ func (t tour) changeRows(ctx context.Context) error {
 		{"UPDATE products SET price = price * 2 WHERE id BETWEEN 2 AND 4", "product:2 product:3 product:4"},
 		{"UPDATE users SET email = 'ada@example.org' WHERE id = 1", "user:1 user:email:ada@example.com"},
 	} {
-		if _, err := t.shop.browse(ctx); err != nil {
-			return err
-		}
-		keys := strings.Fields(change.keys)
-		if cached, err := t.redis.Client.Exists(ctx, keys...).Result(); err != nil || int(cached) < len(keys) {
-			return errors.Join(fmt.Errorf("%s were not all cached", change.keys), err)
-		}
-		t.out.line("     %s", change.statement)
-		if _, err := t.shop.db.ExecContext(ctx, change.statement); err != nil {
-			return err
-		}
-		committed := time.Now()
-		if err := t.await(ctx, 200*time.Microsecond, func() error {
-			left, err := t.redis.Client.Exists(ctx, keys...).Result()
-			if left > 0 {
-				return fmt.Errorf("%s is still cached", change.keys)
-			}
-			return err
-		}); err != nil {
-			return err
-		}
-		t.out.line("       %s %s  %s", t.out.paint(green, "deleted"), t.out.paint(bold, change.keys),
-			t.out.paint(faint, fmt.Sprintf("%.1f ms after the commit", time.Since(committed).Seconds()*1000)))
-		if err := pause.For(ctx, beat); err != nil {
+		if err := t.change(ctx, change.statement, change.keys); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// change runs a statement, and shows these keys going.
+func (t tour) change(ctx context.Context, statement, keys string) error {
+	return t.showDeletes(ctx, keys, "the commit", func() error {
+		t.out.line("     %s", statement)
+		_, err := t.shop.db.ExecContext(ctx, statement)
+		return err
+	})
+}
+
+// showDeletes caches every key, acts, and waits until these keys are gone.
+func (t tour) showDeletes(ctx context.Context, keys, cause string, act func() error) error {
+	if _, err := t.shop.browse(ctx); err != nil {
+		return err
+	}
+	list := strings.Fields(keys)
+	if cached, err := t.redis.Client.Exists(ctx, list...).Result(); err != nil || int(cached) < len(list) {
+		return errors.Join(fmt.Errorf("%s were not all cached", keys), err)
+	}
+	if err := act(); err != nil {
+		return err
+	}
+	acted := time.Now()
+	if err := t.await(ctx, 200*time.Microsecond, func() error {
+		left, err := t.redis.Client.Exists(ctx, list...).Result()
+		if left > 0 {
+			return fmt.Errorf("%s is still cached", keys)
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	t.out.line("       %s %s  %s", t.out.paint(green, "deleted"), t.out.paint(bold, keys),
+		t.out.paint(faint, fmt.Sprintf("%.1f ms after %s", time.Since(acted).Seconds()*1000, cause)))
+	return pause.For(ctx, beat)
+}
+
+func (t tour) outgrowTableRule(ctx context.Context) error {
+	t.out.step("A joined page goes stale.", "order:{id} shows a product's name, but its rule is on orders.")
+	if err := t.change(ctx, "UPDATE products SET name = 'blue teapot' WHERE id = 5", "product:5"); err != nil {
+		return err
+	}
+	return t.showOrder(ctx)
+}
+
+func (t tour) addQueryRule(ctx context.Context) error {
+	t.out.step("A query rule mends it.", "Give the page's SQL, and the daemon works out the keys.")
+	if err := t.showDeletes(ctx, "order:1 order:2 order:3", "the reload, which sweeps a new rule once", func() error {
+		const query = ordersQuery + " WHERE o.id = {id}"
+		t.out.line("     %s", t.out.paint(cyan, query))
+		defer t.daemon.Signal(syscall.SIGHUP)
+		return t.writeConfig(query)
+	}); err != nil {
+		return err
+	}
+	if err := t.await(ctx, redrawTime, t.ready); err != nil {
+		return err
+	}
+	if err := t.change(ctx, "UPDATE products SET name = 'red teapot' WHERE id = 5", "product:5 order:1 order:2"); err != nil {
+		return err
+	}
+	return t.showOrder(ctx)
+}
+
+// showOrder reads a page through the cache, and compares it with the database.
+func (t tour) showOrder(ctx context.Context) error {
+	const key = "order:1"
+	cached, cacheErr := t.shop.orders.GetMany(ctx, []string{key}, t.shop.loadOrders)
+	right, err := t.shop.loadOrders(ctx, nil)
+	if err := errors.Join(cacheErr, err); err != nil {
+		return err
+	}
+	verdict := t.out.paint(green, "fresh  ")
+	if cached[key] != right[key] {
+		verdict = t.out.paint(red, "stale  ")
+	}
+	t.out.line("       %s %s  shows %q, and the database has %q", verdict, t.out.paint(bold, key), cached[key].Name, right[key].Name)
+	return pause.For(ctx, beat)
 }
 
 // backlog is the outage's state at one moment.
