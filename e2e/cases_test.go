@@ -27,15 +27,18 @@ type step struct {
 func readCases(t *testing.T, path string) (cases []*textCase) {
 	text, err := os.ReadFile(path)
 	require.NoError(t, err)
+	common := &textCase{}
+	current := common
 	for i, line := range strings.Split(string(text), "\n") {
 		verb, rest, _ := strings.Cut(strings.TrimSpace(line), " ")
 		switch {
 		case verb == "==":
 			words := strings.Fields(rest)
-			cases = append(cases, &textCase{name: words[0], tags: words[1:]})
+			current = &textCase{name: words[0], tags: words[1:], steps: slices.Clone(common.steps)}
+			cases = append(cases, current)
 		case verb != "" && verb[0] != '#':
 			require.Contains(t, steps, verb, "%s:%d", path, i+1)
-			cases[len(cases)-1].steps = append(cases[len(cases)-1].steps, step{i + 1, verb, strings.TrimSpace(rest)})
+			current.steps = append(current.steps, step{i + 1, verb, strings.TrimSpace(rest)})
 		}
 	}
 	require.NotEmpty(t, cases, path)

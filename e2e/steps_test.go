@@ -26,6 +26,7 @@ import (
 // steps has what each verb of a text case does with the rest of its line.
 var steps = map[string]func(w *world, text string){
 	"rule":   (*world).rule,
+	"query":  (*world).queryRule,
 	"option": (*world).option,
 	"norules": func(w *world, _ string) {
 		w.daemon.Config["rules"] = w.daemon.Config["rules"].([]any)[:1]
@@ -52,12 +53,13 @@ var steps = map[string]func(w *world, text string){
 		time.Sleep(duration)
 	},
 
-	"start":  func(w *world, text string) { w.daemon.Start(strings.Fields(text)...) },
-	"launch": func(w *world, text string) { w.daemon.Launch(strings.Fields(text)...) },
-	"stop":   func(w *world, _ string) { require.Zero(w.t, w.daemon.Stop(), "the exit status after SIGTERM") },
-	"kill":   func(w *world, _ string) { w.daemon.Kill() },
-	"forget": func(w *world, _ string) { require.NoError(w.t, os.RemoveAll(w.daemon.StateDir)) },
-	"damage": (*world).damage,
+	"start":   func(w *world, text string) { w.daemon.Start(strings.Fields(text)...) },
+	"launch":  func(w *world, text string) { w.daemon.Launch(strings.Fields(text)...) },
+	"stop":    (*world).stop,
+	"restart": (*world).restart,
+	"kill":    func(w *world, _ string) { w.daemon.Kill() },
+	"forget":  func(w *world, _ string) { require.NoError(w.t, os.RemoveAll(w.daemon.StateDir)) },
+	"damage":  (*world).damage,
 
 	"cut":      func(w *world, name string) { w.links[name].Cut() },
 	"mend":     func(w *world, name string) { w.links[name].Mend() },
@@ -106,6 +108,22 @@ func (w *world) rule(text string) {
 	}
 	words := w.words(text)
 	w.daemon.Rule(words[0], words[1:]...)
+}
+
+func (w *world) queryRule(text string) {
+	key, query, _ := strings.Cut(text, " ")
+	rule := w.daemon.Rule("", key)
+	rule["database"], rule["query"] = "shop", query
+	delete(rule, "table")
+}
+
+func (w *world) stop(string) { require.Zero(w.t, w.daemon.Stop(), "the exit status after SIGTERM") }
+
+// restart waits for the mark first, so that no change is read again.
+func (w *world) restart(string) {
+	w.marked(w.shards[0])
+	w.stop("")
+	w.daemon.Start()
 }
 
 func (w *world) option(text string) {

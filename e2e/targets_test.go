@@ -1,15 +1,19 @@
 package e2e
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/servertest"
+	"github.com/cachecanal/cachecanal/strategies"
 )
 
 func TestHashFieldsAndTags(t *testing.T) {
@@ -119,4 +123,42 @@ func TestTagsThatRedisCanEvict(t *testing.T) {
 	w.change("id=1")
 	w.expect()
 	require.Equal(t, "1", read())
+}
+
+// While a look-up waits for a lock, the old value is still cached, and only the marks can keep a reader from it.
+func TestMaxStalenessCoversALookedUpKey(t *testing.T) {
+	w := usersWorld(t, 2)
+	w.sql("CREATE TABLE posts (id INT PRIMARY KEY, user INT, KEY (user)); INSERT INTO posts VALUES (7,1)")
+	w.queryRule("post:{id} SELECT u.n FROM posts p JOIN users u ON u.id = p.user WHERE p.id = {id}")
+	w.daemon.Start()
+	cache, err := strategies.New[string](w.cache, strategies.Options{TTL: strategies.Off, MaxStaleness: maxStaleness})
+	require.NoError(t, err)
+	awaitHit := func(want string) {
+		servertest.Eventually(t, func() error {
+			hit := true
+			got, err := cache.Get(t.Context(), "post:7", func(context.Context) (string, error) {
+				hit = false
+				return w.query(w.main, "SELECT n FROM users WHERE id=1")[0], nil
+			})
+			if err == nil && (got != want || !hit) {
+				err = fmt.Errorf("read %s, and hit is %t", got, hit)
+			}
+			return err
+		})
+	}
+	awaitHit("0")
+	w.exec(w.other, "LOCK TABLES shop.posts WRITE")
+	w.change("id=1")
+	bound := time.Now().Add(maxStaleness)
+	servertest.Eventually(t, func() error {
+		late := time.Now().After(bound)
+		got, err := cache.Get(t.Context(), "post:7", func(context.Context) (string, error) { return "1", nil })
+		if got == "0" {
+			require.False(t, late, "the old value was served past the bound")
+			return errors.New("the old value is still served")
+		}
+		return err
+	})
+	w.exec(w.other, "UNLOCK TABLES")
+	awaitHit("1")
 }
