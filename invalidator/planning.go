@@ -24,13 +24,17 @@ type PlannedBatch struct {
 // errReplanned ends a reading of the log whose watches are out of date.
 var errReplanned = errors.New("the plans have changed")
 
+// maxRereads bounds how often a first batch is read again to find its watches, which takes once for each level of
+// views. With DDL in it that may never end, since other watches end the batch at another place.
+const maxRereads = 8
+
 // FollowRules is [canal.Source.Follow] with the watches that the rules' plans need, and with handle in place of
 // options.Handle. Plans depend on the tables, so it plans again after DDL, and then reads on with the new watches.
 func FollowRules(
 	ctx context.Context, source *canal.Source, set *rules.Set, options canal.Options, handle func(context.Context, PlannedBatch) error,
 ) error {
 	p := planner{source: source, set: set, plans: set.Unplanned(options.From.Catalog)}
-	started, meant := false, p.plans
+	started, rereads, meant := false, 0, p.plans
 	if options.From.Catalog != nil {
 		meant = set.Plan(options.From.Catalog, nil)
 	}
@@ -40,7 +44,8 @@ func FollowRules(
 			return err
 		}
 		planned, fits := PlannedBatch{Batch: batch, Plans: p.plans}, p.plans.SameWatches(readBy)
-		if !started && !fits {
+		if !started && !fits && rereads < maxRereads {
+			rereads++
 			return errReplanned // The batch is read again.
 		}
 		if p.plans != meant {
