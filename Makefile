@@ -4,7 +4,7 @@ TEST_PROGRAMS := mysql mariadb galera redis zookeeper chromium kcat python promt
 TRIAL_PROGRAMS := mysql redis django
 LINT_PROGRAMS := golangci-lint shellcheck ruff mypy deno
 
-.PHONY: build programs test trials lint demo simulate chaos test-matrix bench dist test-dist
+.PHONY: build programs test trials lint demo simulate chaos queries test-matrix bench dist test-dist
 
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/cachecanal
@@ -48,6 +48,11 @@ simulate:
 chaos:
 	@scripts/install.sh mysql mariadb redis
 	CI=true go test ./e2e -v -count 1 -timeout 0 -run TestChaos -chaos $(or $(FOR),30m) -seed $(or $(SEED),1)
+
+# Generated schemas, queries and writes under a lagging daemon, with the server's answers as the right ones.
+queries:
+	@scripts/install.sh mysql mariadb redis
+	CI=true go test ./e2e -v -count 1 -timeout 0 -run TestSeededQueries -writes $(or $(WRITES),1000000) -seed $(or $(SEED),1)
 
 # The tests that talk to servers, on each supported version of MySQL, MariaDB, Redis and Valkey.
 test-matrix:

@@ -15,7 +15,7 @@ import (
 	"github.com/cachecanal/cachecanal/internal/servertest"
 )
 
-var seed = flag.Uint64("seed", 1, "the seed of the faults in the crash and chaos tests")
+var seed = flag.Uint64("seed", 1, "the seed of the crash, chaos and seeded query tests")
 
 // stock has the idle servers with no options. Starting one takes longer than most tests do.
 var stock struct {

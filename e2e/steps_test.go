@@ -112,9 +112,7 @@ func (w *world) rule(text string) {
 
 func (w *world) queryRule(text string) {
 	key, query, _ := strings.Cut(text, " ")
-	rule := w.daemon.Rule("", key)
-	rule["database"], rule["query"] = "shop", query
-	delete(rule, "table")
+	w.addQuery(key, query)
 }
 
 func (w *world) stop(string) { require.Zero(w.t, w.daemon.Stop(), "the exit status after SIGTERM") }

@@ -129,7 +129,7 @@ func TestTagsThatRedisCanEvict(t *testing.T) {
 func TestMaxStalenessCoversALookedUpKey(t *testing.T) {
 	w := usersWorld(t, 2)
 	w.sql("CREATE TABLE posts (id INT PRIMARY KEY, user INT, KEY (user)); INSERT INTO posts VALUES (7,1)")
-	w.queryRule("post:{id} SELECT u.n FROM posts p JOIN users u ON u.id = p.user WHERE p.id = {id}")
+	w.addQuery("post:{id}", "SELECT u.n FROM posts p JOIN users u ON u.id = p.user WHERE p.id = {id}")
 	w.daemon.Start()
 	cache, err := strategies.New[string](w.cache, strategies.Options{TTL: strategies.Off, MaxStaleness: maxStaleness})
 	require.NoError(t, err)
