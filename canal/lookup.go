@@ -164,6 +164,25 @@ func changeZone(value Value, from, to *time.Location) Value {
 	return Value{State: Known, Text: []byte(instant.In(to).Format(time.DateTime) + fraction)}
 }
 
+// otherInstant returns the other time in UTC that the zone's clocks show alike, around their being put back.
+func otherInstant(utc Value, zone *time.Location) (_ Value, found bool) {
+	instant, err := time.Parse(time.DateTime, string(utc.Text))
+	if err != nil {
+		return Value{}, false
+	}
+	offsetAt := func(t time.Time) time.Duration {
+		_, seconds := t.In(zone).Zone()
+		return time.Duration(seconds) * time.Second
+	}
+	for _, near := range [...]time.Duration{-3 * time.Hour, 3 * time.Hour} {
+		offset := offsetAt(instant.Add(near))
+		if other := instant.Add(offsetAt(instant) - offset); !other.Equal(instant) && offsetAt(other) == offset {
+			return Value{State: Known, Text: []byte(other.Format("2006-01-02 15:04:05.000000"))}, true
+		}
+	}
+	return Value{}, false
+}
+
 func (l Lookup) condition(tuple Row, zone *time.Location) (string, bool) {
 	terms := make([]string, len(l.By))
 	for i, name := range l.By {
@@ -188,6 +207,12 @@ func (l Lookup) condition(tuple Row, zone *time.Location) (string, bool) {
 			literal = fmt.Sprintf("LOWER(CONVERT(X'%x' USING utf8mb4))", value.Text)
 		}
 		terms[i] = quoted + "=" + literal
+		if column.Kind() == KindTimestamp {
+			if other, repeats := otherInstant(value, zone); repeats {
+				second, _ := literalFor(column, other.Text)
+				terms[i] = "(" + terms[i] + " OR " + quoted + "=" + second + ")"
+			}
+		}
 	}
 	return strings.Join(terms, " AND "), true
 }

@@ -149,7 +149,7 @@ func TestALockedTableHoldsBackOnlyItsOwnRule(t *testing.T) {
 func TestLookUpsLinkByAndReturnEveryType(t *testing.T) {
 	eachFlavor(t, func(t *testing.T, flavor servers.Flavor) {
 		w := newWorld(t, flavor)
-		w.daemon.Set("mysql.time_zone", "+02:00")
+		w.daemon.Set("mysql.time_zone", "Europe/Paris")
 		columns := []struct{ kind, value, text string }{
 			{"BIGINT UNSIGNED", "18446744073709551615", "18446744073709551615"},
 			{"INT(5) ZEROFILL", "7", "7"},
@@ -157,7 +157,9 @@ func TestLookUpsLinkByAndReturnEveryType(t *testing.T) {
 			{"DECIMAL(6,2)", "-1.5", "-1.50"},
 			{"DATE", "'2020-02-29'", "2020-02-29"},
 			{"DATETIME(3)", "'2020-02-29 01:02:03.4'", "2020-02-29 01:02:03.400"},
-			{"TIMESTAMP NULL", "'2020-02-29 01:02:03'", "2020-02-29 03:02:03"},
+			// The clocks showed this time twice.
+			{"TIMESTAMP NULL", "'2020-10-25 00:30:00'", "2020-10-25 02:30:00"},
+			{"TIMESTAMP NULL", "'2020-10-25 01:30:00'", "2020-10-25 02:30:00"},
 			{"VARCHAR(9) CHARSET latin1", "'é''\\\\'", `é'\`},
 			{"VARCHAR(9)", "''", ""},
 			{"BINARY(3)", "X'00ff'", "\x00\xff\x00"},
@@ -174,7 +176,7 @@ func TestLookUpsLinkByAndReturnEveryType(t *testing.T) {
 		for i, c := range columns {
 			w.goes(fmt.Sprintf("k%d:%s", i, c.text))
 		}
-		w.stays("k0:1", "k8:other")
+		w.stays("k0:1", "k9:other")
 		w.sql(updates)
 		w.expect()
 	})
