@@ -2,6 +2,7 @@ package canal
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -181,79 +182,96 @@ func (c *completer) children(via *link, tuples []Row) ([]image, error) {
 			return recorded
 		})
 	}
-	recent, err := c.recentRows(l)
-	if err != nil {
-		return nil, err
-	}
-	recent, err = c.referring(via, recent, tuples)
+	recent, err := c.recentChildren(via, tuples)
 	return append(rows, recent...), err
 }
 
-// recentRows returns every version of the rows that have changed since the snapshot.
-func (c *completer) recentRows(l *layout) (rows []image, _ error) {
-	entries := c.record.of(l).after(c.snapshot.sees)
-	var partial []*entry
-	var lacking []image
-	for _, e := range entries {
-		if i := slices.IndexFunc(e.versions, func(row image) bool { return has(row, omitted) }); i >= 0 {
-			partial, lacking = append(partial, e), append(lacking, e.versions[i])
-		} else {
-			rows = append(rows, e.versions...)
-		}
-	}
-	if err := c.fetch(l, lacking); err != nil {
-		return nil, err
-	}
-	for _, e := range partial {
-		e.versions = c.filled(l, e.id, e.versions)
-		rows = append(rows, e.versions...)
-	}
-	return rows, nil
+// childIndex has the rows that have changed since one snapshot, by one foreign key.
+type childIndex struct {
+	byKey map[string][]*entry
+	// unknown has those whose foreign key the log did not give.
+	unknown []*entry
+	// last is the serial of the last entry that it has.
+	last int
 }
 
-// referring keeps the rows whose foreign key may equal one of the tuples.
-func (c *completer) referring(via *link, rows []image, tuples []Row) ([]image, error) {
-	// Text that compares loosely is left to the server. Any other may have trailing spaces.
-	var loose []int
-	for i, slot := range via.childSlots {
-		if column := via.child.columns[slot]; column.Kind == KindText && column.Column.ComparesLoosely() {
-			loose = append(loose, i)
+// recentChildren is children for the rows that have changed since the snapshot.
+func (c *completer) recentChildren(via *link, tuples []Row) (rows []image, _ error) {
+	index, err := c.indexOf(via)
+	if err != nil {
+		return nil, err
+	} else if slices.ContainsFunc(index.unknown, func(e *entry) bool { return len(e.versions) > 0 }) {
+		return nil, errors.New("a row that changed just before has a foreign key that the log does not give")
+	}
+	asked := map[string]bool{}
+	for _, tuple := range tuples {
+		key := via.key(tuple)
+		if asked[key] {
+			continue
+		}
+		asked[key] = true
+		for _, e := range index.byKey[key] {
+			for _, row := range e.versions {
+				if refers := valuesAt(row, via.childSlots); !has(refers, Null) && via.key(refers) == key {
+					rows = append(rows, row)
+				}
+			}
 		}
 	}
+	for i, slot := range via.childSlots {
+		if err == nil && via.child.columns[slot].isLooseText() {
+			rows, err = c.equalOnServer(via.child, slot, rows, tuples, i)
+		}
+	}
+	return rows, cmp.Or(err, c.spend(len(rows), 0))
+}
+
+func (c layoutColumn) isLooseText() bool { return c.Kind == KindText && c.Column.ComparesLoosely() }
+
+// key is the same for values of the foreign key that may be equal. Text that compares loosely is left to the server.
+func (l *link) key(tuple Row) string {
 	var key []byte
-	appendKey := func(i int, value Value) {
-		if !slices.Contains(loose, i) {
+	for i, value := range tuple {
+		if !l.child.columns[l.childSlots[i]].isLooseText() {
 			key = append(append(key, bytes.TrimRight(value.Text, " ")...), 0)
 		}
 	}
-	wanted := map[string]bool{}
-	for _, tuple := range tuples {
-		key = key[:0]
-		for i, value := range tuple {
-			appendKey(i, value)
-		}
-		wanted[string(key)] = true
+	return string(key)
+}
+
+// indexOf brings the snapshot's index up to date. It gives the entries the values that they omit.
+func (c *completer) indexOf(via *link) (*childIndex, error) {
+	l, index := via.child, c.snapshot.children[via]
+	if index == nil {
+		index = &childIndex{byKey: map[string][]*entry{}}
+		c.snapshot.children[via] = index
 	}
-	var err error
-	rows = slices.DeleteFunc(rows, func(row image) bool {
-		key = key[:0]
-		for i, slot := range via.childSlots {
-			switch row[slot].State {
-			case Null:
-				return true
-			case Unknown:
-				err = errors.New("a row that changed just before has a foreign key that the log does not give")
+	entries := c.record.of(l).after(c.snapshot.sees)
+	first, _ := slices.BinarySearchFunc(entries, index.last+1, func(e *entry, serial int) int { return e.serial - serial })
+	var partial []image
+	for _, e := range entries[first:] {
+		if i := slices.IndexFunc(e.versions, isPartial); i >= 0 {
+			partial = append(partial, e.versions[i])
+		}
+	}
+	if err := c.fetch(l, partial); err != nil {
+		return nil, err
+	}
+	for _, e := range entries[first:] {
+		e.versions, index.last = c.filled(l, e.id, e.versions), e.serial
+		for _, row := range e.versions {
+			refers := valuesAt(row, via.childSlots)
+			key := via.key(refers)
+			switch listed := index.byKey[key]; {
+			case has(refers, Null):
+			case has(refers, Unknown):
+				index.unknown = append(index.unknown, e)
+			case len(listed) == 0 || listed[len(listed)-1] != e:
+				index.byKey[key] = append(listed, e)
 			}
-			appendKey(i, row[slot])
-		}
-		return !wanted[string(key)]
-	})
-	for _, i := range loose {
-		if err == nil {
-			rows, err = c.equalOnServer(via.child, via.childSlots[i], rows, tuples, i)
 		}
 	}
-	return rows, err
+	return index, nil
 }
 
 // apply makes the changes of a step, and records the rows that it updates.

@@ -32,8 +32,8 @@ const replaced = -1
 type completer struct {
 	*session
 	record record
-	// unreadable has, for this scope, why a snapshot cannot be asked for a table's rows by some columns, or nil.
-	unreadable map[access]error
+	// indexes are those of this scope.
+	indexes map[access]usableIndex
 	// spare is a connection for today's rows, or nil.
 	spare     *conn
 	spareUsed time.Time
@@ -60,7 +60,7 @@ func (c *completer) complete(ctx context.Context, batch *Batch) {
 	for i := 0; i < len(batch.notes); {
 		if why := batch.notes[i].gap; why != nil {
 			c.record.loseAll(why)
-			c.unreadable = nil
+			c.indexes = nil
 			i++
 			continue
 		}
@@ -225,7 +225,7 @@ func (c *completer) fromSnapshot(at int) ([]image, error) {
 	if !recorded {
 		versions = []image{n.before}
 	}
-	if _, asked := c.fetched[l][id]; !asked && slices.ContainsFunc(versions, func(row image) bool { return has(row, omitted) }) {
+	if _, asked := c.fetched[l][id]; !asked && slices.ContainsFunc(versions, isPartial) {
 		// A statement's rows come one after the other.
 		var coming []image
 		for _, next := range c.batch.notes[at:min(at+tuplesPerQuery, len(c.batch.notes))] {

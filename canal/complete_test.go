@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/servers"
 	"github.com/cachecanal/cachecanal/internal/servertest"
 )
 
@@ -107,6 +108,20 @@ func (f *liveFollower) warmUp(statements string) {
 	}
 }
 
+// awaitReason repeats statements until the reason why no snapshot serves their last change holds some text.
+func (f *liveFollower) awaitReason(statements, text string) string {
+	f.t.Helper()
+	for began := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+		f.exec(statements)
+		changes := f.take()
+		reason := changes[len(changes)-1].inexact
+		if strings.Contains(reason, text) {
+			return reason
+		}
+		require.Less(f.t, time.Since(began), servertest.Patience, reason)
+	}
+}
+
 // openSnapshots counts the server's read views. The test itself has none.
 func (r *rig) openSnapshots() int {
 	status := r.query("SHOW ENGINE INNODB STATUS")[0][2].Text
@@ -183,7 +198,7 @@ func TestWhatNoSnapshotServesSaysWhy(t *testing.T) {
 		r.exec("SET binlog_row_image = MINIMAL")
 		assert.Contains(r.t, why("UPDATE old SET code = 2"), "first partial row image")
 		f.warmUp(oneCascade)
-		assert.Equal(r.t, "shop.old is not an InnoDB table", why("UPDATE old SET code = 3"))
+		assert.Equal(r.t, "shop.old is not an InnoDB table", f.awaitReason("UPDATE old SET code = code + 1", "InnoDB"))
 
 		// The rows are not logged, to spare the time.
 		r.exec(`SET sql_log_bin = 0; INSERT INTO users (id) VALUES (1); INSERT INTO orders
@@ -191,6 +206,53 @@ func TestWhatNoSnapshotServesSaysWhy(t *testing.T) {
 		r.exec("ALTER TABLE orders COMMENT 'full'")
 		f.warmUp(oneCascade)
 		assert.Regexp(r.t, "more than (200000 rows|2s)|catching up", why("DELETE FROM users"))
+	})
+}
+
+func TestAnAccountWithFewConnectionsGetsNoSnapshots(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.skipIfCascadesAreLogged()
+		r.exec(usersAndOrders + "; CREATE USER few IDENTIFIED BY 'few' WITH MAX_USER_CONNECTIONS 4; GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO few")
+		source, err := canal.Open(canal.Config{Addr: r.server.Addr, User: "few", Password: "few"})
+		require.NoError(r.t, err)
+		defer source.Close()
+		defer r.exec("DROP USER few")
+		r.source = source
+		f := r.followLive(watch("shop.orders", "id"))
+		assert.Contains(r.t, f.awaitReason(oneCascade, "only 4"), "ALTER USER 'few'@'%' WITH MAX_USER_CONNECTIONS 10;")
+	})
+}
+
+func TestRowsThatWereRolledBackDoNotHideAChild(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.skipIfCascadesAreLogged()
+		r.exec(usersAndOrders + "; CREATE TABLE hits (n INT) ENGINE = MyISAM; INSERT INTO users (id) VALUES (1); INSERT INTO orders VALUES (10, 1)")
+		f := r.followLive(watch("shop.orders", "id", "user_id"))
+		f.warmUp(oneCascade)
+		r.exec(`BEGIN; INSERT INTO users (id) VALUES (2); SAVEPOINT s; UPDATE orders SET user_id = 2; INSERT INTO hits VALUES (1);
+			ROLLBACK TO s; DELETE FROM users WHERE id = 1; COMMIT`)
+		changes := f.take()
+		assert.True(r.t, slices.ContainsFunc(changes, func(c shownChange) bool { return covers(c.before, "10,1") && c.after == "" }), changes)
+	})
+}
+
+func TestASnapshotGivesValuesAsTheLogDoes(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.exec(`CREATE TABLE days (at TIMESTAMP(3), name VARCHAR(9) CHARSET latin1, PRIMARY KEY (at, name));
+			CREATE TABLE notes (id BINARY(3) PRIMARY KEY, at TIMESTAMP(3) NULL, name VARCHAR(9) CHARSET latin1, bits BIT(9), price DECIMAL(5, 2) ZEROFILL,
+				size ENUM('s', 'm'), FOREIGN KEY (at, name) REFERENCES days (at, name) ON DELETE CASCADE); SET NAMES utf8mb4`)
+		source, err := canal.Open(canal.Config{Addr: r.server.Addr, User: servers.User, Password: servers.Password, TimeZone: time.FixedZone("", 3600)})
+		require.NoError(r.t, err)
+		defer source.Close()
+		r.source = source
+		f := r.followLive(watch("shop.notes", "id", "at", "name", "bits", "price", "size"))
+		const insert = `INSERT INTO days VALUES ('2024-01-02 03:04:05.6', 'é'); INSERT INTO notes VALUES ('a', '2024-01-02 03:04:05.6', 'É', 257, 1.5, 'm')`
+		f.warmUp(insert + "; DELETE FROM days")
+		logged := f.run(insert)
+		// A new stream has an empty record, so the row can come only from a snapshot.
+		f = r.followLive(watch("shop.notes", "id", "at", "name", "bits", "price", "size"))
+		f.warmUp("INSERT INTO days VALUES ('2020-01-01', ''); DELETE FROM days WHERE name = ''")
+		assert.Equal(r.t, []string{logged[0][1:] + ">"}, f.run("DELETE FROM days"))
 	})
 }
 

@@ -12,7 +12,7 @@ import (
 // that the optimizer may use. It asks the server each time, and not the [Catalog], which is as of a place in the
 // log: a look-up runs against today's table. A table that is gone has none.
 func (s *Source) Indexes(ctx context.Context, table TableName) ([][]string, error) {
-	indexes, err := indexesOn(ctx, s.db, table)
+	indexes, _, err := indexesOn(ctx, s.db, table)
 	if isOutage(err) {
 		return nil, s.unreachable(err)
 	} else if err != nil {
@@ -21,11 +21,11 @@ func (s *Source) Indexes(ctx context.Context, table TableName) ([][]string, erro
 	return indexes, nil
 }
 
-func indexesOn(ctx context.Context, db querier, table TableName) ([][]string, error) {
+// indexesOn also returns the name of an index for each list.
+func indexesOn(ctx context.Context, db querier, table TableName) (indexes [][]string, names []string, _ error) {
 	// Each server has its own column for a hidden index, so all are selected.
 	parts, err := asRecords(readTexts(db.QueryContext(ctx, "SELECT * FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = ? "+
 		"AND TABLE_NAME = ? AND INDEX_TYPE = 'BTREE' ORDER BY INDEX_NAME, SEQ_IN_INDEX", table.Database, table.Table)))
-	var indexes [][]string
 	var prefix []string
 	for _, part := range parts {
 		if part["seq_in_index"] == "1" {
@@ -34,10 +34,10 @@ func indexesOn(ctx context.Context, db querier, table TableName) ([][]string, er
 		prefix = append(slices.Clip(prefix), part["column_name"]) // An expression has no name.
 		known := slices.ContainsFunc(indexes, func(have []string) bool { return slices.Equal(have, prefix) })
 		if !known && !slices.Contains(prefix, "") && part["is_visible"] != "NO" && part["ignored"] != "YES" {
-			indexes = append(indexes, prefix)
+			indexes, names = append(indexes, prefix), append(names, part["index_name"])
 		}
 	}
-	return indexes, err
+	return indexes, names, err
 }
 
 // HasIndexOn reports whether a look-up by these columns can use an index today: one of them comes first in one.

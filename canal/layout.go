@@ -164,6 +164,8 @@ func has(row Row, state ValueState) bool {
 	return slices.ContainsFunc(row, func(v Value) bool { return v.State == state })
 }
 
+func isPartial(row image) bool { return has(row, omitted) }
+
 // textOf is the same for two rows only if they are.
 func textOf(row Row) string {
 	var text strings.Builder

@@ -20,6 +20,15 @@ type access struct {
 	by    string
 }
 
+// usableIndex has the name of an index, or says why a snapshot cannot be asked.
+type usableIndex struct {
+	name    string
+	lacking error
+}
+
+// runner gives a query its connection.
+type runner func(query func(context.Context, *conn) error) error
+
 func errVersioned(l *layout) error { return fmt.Errorf("%s is system-versioned", l.table.Name) }
 
 // spend counts what the batch has taken.
@@ -45,8 +54,7 @@ func (c *completer) readOld(l *layout, by []int, tuples []Row) ([]image, error) 
 	})
 }
 
-// read has run give each query a connection.
-func (c *completer) read(l *layout, by []int, tuples []Row, run func(func(context.Context, *conn) error) error) (rows []image, _ error) {
+func (c *completer) read(l *layout, by []int, tuples []Row, run runner) (rows []image, _ error) {
 	if len(tuples) == 0 {
 		return nil, nil
 	}
@@ -54,14 +62,16 @@ func (c *completer) read(l *layout, by []int, tuples []Row, run func(func(contex
 	for _, column := range l.columns {
 		lookup.Select = append(lookup.Select, column.Column.Name)
 	}
-	if err := c.checkReadable(l, lookup.By, run); err != nil {
+	index, err := c.indexFor(l, lookup.By, run)
+	if err != nil {
 		return nil, err
 	}
 	for lookup.Tuples = range slices.Chunk(tuples, tuplesPerQuery) {
 		if err := cmp.Or(c.mayQuery(), checkTuples(l, by, lookup.Tuples)); err != nil {
 			return nil, err
 		}
-		clause := fmt.Sprintf("WHERE %s LIMIT %d", lookup.where(time.UTC), maxCompletedRows-c.rows+1)
+		// The server goes by today's row counts, and would scan a table that has just been emptied.
+		clause := fmt.Sprintf("FORCE INDEX (%s) WHERE %s LIMIT %d", QuoteName(index), lookup.where(time.UTC), maxCompletedRows-c.rows+1)
 		err := run(func(ctx context.Context, on *conn) error {
 			return c.source.streamRowsOn(ctx, on.sql, l.table, lookup.Select, false, clause, time.UTC, func(some []Row) error {
 				for _, row := range some {
@@ -115,38 +125,42 @@ func checkTuples(l *layout, by []int, tuples []Row) error {
 	return nil
 }
 
-// checkReadable asks the server once in each scope whether a table has snapshots, and an index for these columns.
-func (c *completer) checkReadable(l *layout, by []string, run func(func(context.Context, *conn) error) error) error {
+// indexFor returns the index by which a snapshot finds rows by these columns. It asks the server once in each scope.
+func (c *completer) indexFor(l *layout, by []string, run runner) (string, error) {
 	key := access{l, strings.Join(by, "\x00")}
-	if why, known := c.unreadable[key]; known {
-		return why
+	if known, ok := c.indexes[key]; ok {
+		return known.name, known.lacking
 	}
-	var engines, indexed [][]string
-	err := cmp.Or(c.mayQuery(), run(func(ctx context.Context, on *conn) (err error) {
-		name := l.table.Name
-		engines, err = on.rows(ctx, "SELECT ENGINE FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?", name.Database, name.Table)
+	var engines, indexes [][]string
+	var names []string
+	table := l.table.Name
+	err := run(func(ctx context.Context, on *conn) (err error) {
+		engines, err = on.rows(ctx, "SELECT ENGINE FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?", table.Database, table.Table)
 		if err == nil {
-			indexed, err = indexesOn(ctx, on.sql, name)
+			indexes, names, err = indexesOn(ctx, on.sql, table)
 		}
 		return err
-	}))
+	})
 	if err != nil {
-		return err
+		return "", err
 	}
-	var why error
+	var found usableIndex
+	i := slices.IndexFunc(indexes, func(columns []string) bool { return slices.EqualFunc(columns, by, strings.EqualFold) })
 	switch {
 	case l.table.Versioned:
-		why = errVersioned(l)
+		found.lacking = errVersioned(l)
 	case len(engines) != 1 || engines[0][0] != "InnoDB":
-		why = fmt.Errorf("%s is not an InnoDB table", l.table.Name)
-	case !slices.ContainsFunc(indexed, func(index []string) bool { return shareName(index[:1], by) }):
-		why = fmt.Errorf("%s has no usable index on %s", l.table.Name, strings.Join(by, ", "))
+		found.lacking = fmt.Errorf("%s is not an InnoDB table", table)
+	case i < 0:
+		found.lacking = fmt.Errorf("%s has no usable index on %s", table, strings.Join(by, ", "))
+	default:
+		found.name = names[i]
 	}
-	if c.unreadable == nil {
-		c.unreadable = map[access]error{}
+	if c.indexes == nil {
+		c.indexes = map[access]usableIndex{}
 	}
-	c.unreadable[key] = why
-	return why
+	c.indexes[key] = found
+	return found.name, found.lacking
 }
 
 // equalOnServer keeps the rows whose text in a slot the column's collation finds equal to that of a tuple at place.

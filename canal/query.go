@@ -22,6 +22,13 @@ func (r *reader) readQuery(kind replication.EventType, body []byte) error {
 	if err := query.Parse(kind, body); err != nil {
 		return err
 	}
+	if bytes.HasPrefix(query.Text, []byte("ROLLBACK")) {
+		// Rows that were undone are in the log, to keep those of a table without transactions.
+		_ = r.add(func(batch *Batch) error { // As in doubt.
+			r.rows.noteGap(batch, errUnlogged)
+			return nil
+		})
+	}
 	switch string(query.Text) {
 	case "BEGIN":
 		r.txn.open, r.txn.Explicit = true, true

@@ -19,6 +19,8 @@ var errRecordFull = fmt.Errorf("more than %d MiB of rows had changed since the l
 type record struct {
 	tables map[*layout]*tableRecord
 	bytes  int
+	// serial is the last entry's.
+	serial int
 	// batch is the number of the batch that is being handled.
 	batch int
 	// gap concerns all tables. lastGap is the number of the last batch with a gap in any.
@@ -41,9 +43,9 @@ type tableRecord struct {
 
 // entry is what one row may be. It has no versions if the row is gone. An omitted value is as any snapshot has it.
 type entry struct {
-	id           string
-	versions     []image
-	batch, bytes int
+	id                   string
+	versions             []image
+	batch, serial, bytes int
 }
 
 func (r *record) of(table *layout) *tableRecord {
@@ -83,7 +85,8 @@ func (r *record) put(table *layout, id string, versions []image) {
 		return // Any snapshot that can be used sees this batch.
 	}
 	const entryBytes = 160
-	e := &entry{id: id, batch: r.batch, bytes: entryBytes + len(id)}
+	r.serial++
+	e := &entry{id: id, batch: r.batch, serial: r.serial, bytes: entryBytes + len(id)}
 	for _, version := range distinct(versions) {
 		version = slices.Clone(version)
 		for i := range version {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -15,6 +16,8 @@ import (
 const (
 	// maxSnapshots is also the most connections that they take.
 	maxSnapshots = 3
+	// An account with a lower limit than minConnections gets no snapshots, which would leave too few for the rest.
+	minConnections = 10
 	// maxSnapshotAge is how far the handler can fall behind and still have a snapshot.
 	maxSnapshotAge = 5 * time.Second
 	// A snapshot that has read nothing holds no lock, and is replaced after renewalPeriod. One that has read holds up DDL
@@ -33,6 +36,8 @@ type snapshot struct {
 	sees      int
 	blindFrom Point
 	opened    time.Time
+	// children is the completer's.
+	children map[*link]*childIndex
 	// ctx ends with it.
 	ctx  context.Context
 	stop context.CancelFunc
@@ -295,6 +300,12 @@ func (k *snapshots) openOne(ctx context.Context, sees int) (err error) {
 
 // connect makes a connection to the server whose log is being read.
 func (k *snapshots) connect(ctx context.Context) (*conn, error) {
+	if limit, err := k.server.value(ctx, "SELECT @@max_user_connections"); err != nil {
+		return nil, err
+	} else if n, _ := strconv.Atoi(limit); 0 < n && n < minConnections {
+		return nil, fmt.Errorf("the account may have only %d connections; fix: ALTER USER %s WITH MAX_USER_CONNECTIONS %d; -- or more, "+
+			"and restart the daemon", n, k.server.account, minConnections)
+	}
 	c, err := k.server.source.connect(ctx)
 	if err != nil {
 		return nil, err
@@ -323,7 +334,7 @@ func beginSnapshot(ctx context.Context, c *conn) (*snapshot, error) {
 		c.close()
 		return nil, err
 	}
-	s := &snapshot{conn: c, blindFrom: end.Point, opened: time.Now(), lastUsed: time.Now()}
+	s := &snapshot{conn: c, blindFrom: end.Point, opened: time.Now(), lastUsed: time.Now(), children: map[*link]*childIndex{}}
 	s.ctx, s.stop = context.WithCancel(ctx)
 	return s, nil
 }
