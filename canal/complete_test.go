@@ -166,8 +166,9 @@ func TestASnapshotGivesWayToDDL(t *testing.T) {
 		// With the handler stuck and the log moving on, the snapshot that has read the table has no successor.
 		f.warmUp(oneCascade)
 		f.hold.Lock()
-		r.exec(oneCascade + ";" + oneCascade + "; ALTER TABLE orders COMMENT 'behind'")
+		_, err := r.session.ExecContext(r.t.Context(), oneCascade+"; ALTER TABLE orders COMMENT 'behind'")
 		f.hold.Unlock()
+		require.NoError(r.t, err)
 		f.warmUp(oneCascade)
 	})
 }
