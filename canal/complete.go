@@ -87,7 +87,7 @@ func (c *completer) complete(ctx context.Context, batch *Batch) {
 // goesWith reports whether two deletes can cascade as one, which saves a query for each row.
 func (n *note) goesWith(next *note) bool {
 	independent := func(n *note) bool {
-		return n.cascades && n.after == nil && !(n.table.hasParents() && has(n.before, omitted))
+		return n.cascades && n.after == nil && (!n.table.hasParents() || !isPartial(n.before))
 	}
 	return n.table == next.table && n.transaction == next.transaction && independent(n) && independent(next)
 }

@@ -168,7 +168,8 @@ func (d *rowDecoder) note(into *Batch, table *binding, op wire.Operation, first 
 		changed = differs(slot)
 	}
 	inexact := slices.ContainsFunc(into.Changes[first:], func(c Change) bool { return c.Inexact != "" })
-	if recorded := l.hasParents() || d.scope.partial; !(changed && recorded) && !n.cascades && !inexact {
+	recorded := changed && (l.hasParents() || d.scope.partial)
+	if !recorded && !n.cascades && !inexact {
 		return nil
 	}
 	if op != wire.Insert {
