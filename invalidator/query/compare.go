@@ -221,11 +221,12 @@ func collationOf(c *canal.Column) collation {
 
 // compare tells only whether texts are equal.
 func (c collation) compare(a, b []byte) outcomes {
-	if bytes.Equal(a, b) {
+	switch {
+	case bytes.Equal(a, b):
 		return same
-	} else if !c.plain && initial(a) != initial(b) && initial(a) != 0 && initial(b) != 0 {
+	case !c.plain && initial(a) != initial(b) && initial(a) != 0 && initial(b) != 0:
 		return less | greater
-	} else if !c.plain {
+	case !c.plain:
 		return anyOutcome
 	}
 	for i := range max(len(a), len(b)) {

@@ -51,11 +51,12 @@ func (p *Plan) outcome(r *Route) string {
 		if step.Condition != nil {
 			phrase += " with " + step.Condition.String()
 		}
-		if i == 0 && len(gives) > 0 {
+		switch {
+		case i == 0 && len(gives) > 0:
 			phrases = append(phrases, its+list(gives, "and"))
-		} else if len(gives) > 0 {
+		case len(gives) > 0:
 			phrases = append(phrases, phrase+", whose "+list(gives, "and"))
-		} else if i > 0 {
+		case i > 0:
 			phrases = append(phrases, phrase)
 		}
 	}

@@ -216,11 +216,12 @@ func (p *planner) inList(left []operand, list [][]operand, in bool) formula {
 	var tests []*test
 	var constants []string
 	for _, row := range list {
-		if len(left) == 1 && left[0].column != nil && row[0].constant != nil {
+		switch {
+		case len(left) == 1 && left[0].column != nil && row[0].constant != nil:
 			tests, constants = append(tests, constantTest(left[0].column, accepted, row[0].constant)), append(constants, row[0].constant.String())
-		} else if in {
+		case in:
 			each = append(each, p.equalRows(left, row))
-		} else {
+		default:
 			each = append(each, p.compare(left[0], accepted, row[0]))
 		}
 	}

@@ -275,12 +275,12 @@ func (p *planner) allOf(parts ...part) part {
 	// withOthers adds what the parts hold, but for one of them.
 	withOthers := func(holds formula, but int) formula {
 		for i, other := range parts {
-			if i == but {
-				continue
-			} else if p.work <= maxWork {
+			switch {
+			case i == but:
+			case p.work <= maxWork:
 				holds = and(holds, other.holds)
 				p.work += holds.size()
-			} else {
+			default:
 				holds = and(holds.common(), other.holds.common())
 			}
 		}

@@ -149,14 +149,15 @@ func (p *planner) selectList(n *ast.SelectStmt, s *scope) (subqueries []part) {
 // item reads an item of GROUP BY or ORDER BY.
 func (p *planner) item(item *ast.ByItem, s *scope) operand {
 	position, ok := item.Expr.(*ast.PositionExpr)
-	if !ok {
+	switch {
+	case !ok:
 		o := p.operand(item.Expr, s)
 		need(o.reads...)
 		return o
-	} else if position.P != nil { // The placeholder may be any position.
+	case position.P != nil: // The placeholder may be any position.
 		need(relation{fields: s.selected}.columns()...)
 		return operand{}
-	} else if position.N < 1 || position.N > len(s.selected) {
+	case position.N < 1 || position.N > len(s.selected):
 		p.fail(fmt.Errorf("sorts or groups by column %d of %d; fix: name the column", position.N, len(s.selected)))
 		return operand{}
 	}

@@ -228,7 +228,7 @@ func (r rig) collations() {
 	for a := byte(' '); a <= '~'; a++ {
 		values = append(values, fmt.Sprintf("(x'%x')", a))
 		for b := byte(' '); b <= '~'; b++ {
-			if *allPairs || strings.Contains("acdilnsvz", string(a)) && strings.Contains(" -aehjlsyz", string(b)) {
+			if *allPairs || strings.IndexByte("acdilnsvz", a) >= 0 && strings.IndexByte(" -aehjlsyz", b) >= 0 {
 				values = append(values, fmt.Sprintf("(x'%x')", []byte{a, b}))
 			}
 		}

@@ -75,7 +75,8 @@ func parseSelect(sql string) (_ ast.Node, err error) {
 			place = fmt.Sprintf(" near %q", match[1])
 		}
 		return nil, fmt.Errorf("cannot be parsed%s; fix: correct it or, if the server takes it, write a simpler SELECT that reads the same rows and columns", place)
-	} else if len(statements) > 1 {
+	}
+	if len(statements) > 1 {
 		return nil, errors.New("has several statements in one text; fix: make query a list, with one SELECT in each item")
 	} else if len(statements) == 1 {
 		switch statements[0].(type) {
@@ -131,11 +132,12 @@ func (in *inspector) Enter(node ast.Node) (_ ast.Node, skip bool) {
 	}
 	switch n := node.(type) {
 	case *ast.SelectStmt:
-		if n.SelectIntoOpt != nil {
+		switch {
+		case n.SelectIntoOpt != nil:
 			in.refuse(errors.New("has INTO; fix: remove it"))
-		} else if n.Kind != ast.SelectStmtKindSelect {
+		case n.Kind != ast.SelectStmtKindSelect:
 			in.refuse(errors.New("has a TABLE or VALUES statement; fix: write it as a SELECT"))
-		} else if n.From != nil && mayBeRegrouped(n.From.TableRefs, slices.ContainsFunc(n.Fields.Fields, isBareStar)) {
+		case n.From != nil && mayBeRegrouped(n.From.TableRefs, slices.ContainsFunc(n.Fields.Fields, isBareStar)):
 			in.refuse(errors.New("has a JOIN with no ON beside a join in parentheses, which can be read in two ways; fix: give it ON TRUE"))
 		}
 	case *ast.WithClause:
