@@ -123,14 +123,17 @@ func (b *backlog) limit() contender {
 }
 
 func (b *backlog) all() []contender {
-	receipts := *b
-	receipts.fillCache = func() { b.fill("receipt", b.keys) }
-	return append(b.builds("cachecanal"), receipts.deleter(twoHops, b.join.resume), b.peer("per-row", 1), b.peer("batched", 1000), b.limit())
+	return append(b.builds("cachecanal"), b.peer("per-row", 1), b.peer("batched", 1000), b.limit())
 }
 
-func judgeJoin(rates map[string]float64) {
-	atLeast(twoHops+", times per-row", rates[twoHops]/rates["per-row"], 5)
-	aimAtLeast(twoHops+", share of a row rule's rate", rates[twoHops]/rates["cachecanal"], 0.5)
+// compareJoin has each changed user lead to one receipt's key.
+func (b *backlog) compareJoin(shape string) {
+	receipts := *b
+	receipts.fillCache = func() { b.fill("receipt", b.keys) }
+	rates := compare("Catch-up through a two-hop join, "+text.Count(b.rows, "row")+" "+shape, "rows/s",
+		append(b.builds("row rule"), receipts.deleter(twoHops, b.join.resume), b.peer("per-row", 1))...)
+	atLeast("times per-row", rates[twoHops]/rates["per-row"], 5)
+	aimAtLeast("share of a row rule's rate", rates[twoHops]/rates["row rule"], 0.5)
 }
 
 func singleRows(r *rig) {
@@ -139,7 +142,6 @@ func singleRows(r *rig) {
 	atLeast("times per-row", rates["cachecanal"]/rates["per-row"], 10)
 	atLeast("times batched", rates["cachecanal"]/rates["batched"], 3)
 	fmt.Printf("         share of the limit: %.2f\n", rates["cachecanal"]/rates["limit"])
-	judgeJoin(rates)
 }
 
 func bulkRows(r *rig) {
@@ -163,7 +165,6 @@ func bulkRows(r *rig) {
 	rates := compare("Catch-up, "+text.Count(b.rows, "row")+" in transactions of 1,000", "rows/s", append(b.all(), unlink)...)
 	atLeast("times batched", rates["cachecanal"]/rates["batched"], 5)
 	fmt.Printf("         share of UNLINK alone: %.2f\n", rates["cachecanal"]/rates["UNLINK alone"])
-	judgeJoin(rates)
 }
 
 func (r *rig) unwatchedBacklog() *backlog {

@@ -35,6 +35,8 @@ type part struct {
 var parts = []part{
 	{name: "single", run: singleRows},
 	{name: "bulk", run: bulkRows},
+	{name: "join-single", run: func(r *rig) { r.singleBacklog().compareJoin("in a transaction each") }},
+	{name: "join-bulk", run: func(r *rig) { r.bulkBacklog().compareJoin("in transactions of 1,000") }},
 	{name: "kafka", run: kafkaDrain, once: true},
 	{name: "unwatched", run: mostlyUnwatched},
 	{name: "tables", run: manyTables},
