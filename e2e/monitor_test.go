@@ -127,6 +127,21 @@ func TestAuditCountsWhatIsStuckAndRepairsOnlyIfAsked(t *testing.T) {
 	w.awaitSeries("audit_errors_total", 0, 0)
 }
 
+func TestAuditAndWhyCompareAQueryRulesKeys(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, servers.MariaDB)
+	w.sql("CREATE TABLE orders (id INT PRIMARY KEY, user_id INT, KEY (user_id)); INSERT INTO orders VALUES (1,1),(2,1),(3,2),(4,2)")
+	w.rule(`{"database": "shop", "keys": "n:{u}", "query": "SELECT COUNT(*) FROM orders WHERE user_id = {u}"}`)
+	w.daemon.Set("audit.wait", "300ms")
+	w.daemon.Start("--from-now")
+	w.redis("MSET n:1 2 n:2 3")
+	w.awaitSeries(`audit_stuck_keys{rule="query n:{u}"}`, 1, 1)
+	require.Contains(t, w.why("n:1"), "it agrees with the database")
+	require.Contains(t, w.why("n:2"), "the audit found it stuck: (value)")
+	require.Contains(t, w.why("n:all"), "no parameter of its query can give the rest")
+	w.awaitSeries("audit_errors_total", 0, 0)
+}
+
 func TestAuditFollowsUpOnInvalidatedKeysAndNeverHoldsTheStream(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, servers.MariaDB)

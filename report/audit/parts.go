@@ -193,10 +193,13 @@ func (m *matching) compareUnnamed(statement int, field string, c content) (_ ans
 	case found.agrees():
 		m.useAll(statement)
 		return found, true
+	// A free part that follows a parameter may be a filter. One that comes first is more likely a version.
 	case len(found.wrong) == 0, m.varies && !m.template.Placeholders[0].Free(), !r.isCertain():
-		return answer{reason: cmp.Or(found.reason, reasonDerived)}, true
+		return answer{reason: reasonDerived}, true
 	}
-	found.agreed, found.wrong[0].part, found.wrong[0].guess = nil, part, found.wrong[0].guess || m.varies
+	// Beside an id or a name, 1 may be the number of rows.
+	countsRows := c.value.Text == "1" && (r.columns[0].Kind() == canal.KindText || strings.HasSuffix(fold(r.columns[0].Name), "id"))
+	found.agreed, found.wrong[0].part, found.wrong[0].guess = nil, part, found.wrong[0].guess || m.varies || countsRows
 	return found, true
 }
 

@@ -56,9 +56,11 @@ var comparisons = []struct {
 	verify config.Verify
 	want   verdicts
 }{
-	{name: "a count", rule: count, want: verdicts{"ok": {"k:1 3", "k:9 0"}, "stuck": {"k:2 5", "k:4 1"}, "cannot be read": {"k:3 <b>2</b>"}}},
+	{name: "a count", rule: count, want: verdicts{"ok": {"k:1 3", "k:9 0"}, "stuck": {"k:2 5", "k:4 1"}, "derived": {"k:3 <b>2</b>"}}},
 	{name: "a lone count", rule: own("k", "SELECT COUNT(*) FROM orders"), want: verdicts{"stuck": {"k 6"}}},
 	{name: "a number of pages", rule: count, want: verdicts{"ok": {"k:4 0"}, "too few": {"k:1 2", "k:2 1", "k:3 1"}}},
+	{name: "whether there are any", rule: count, want: verdicts{"ok": {"k:4 false"}, "derived": {"k:1 true"}, "stuck": {"k:2 false", "k:9 true"}}},
+	{name: "a number of rows", rule: own("k:{id}", "SELECT product_id FROM items WHERE order_id = {id}"), want: verdicts{"derived": {"k:10 2"}, "too few": {"k:11 1"}}},
 	{name: "a difference of two counts", rule: counts, want: verdicts{"derived": {"k:1 2", "k:2 2", "k:3 2"}}},
 	{name: "one of two counts", rule: counts, verify: config.Verify{Column: "n"}, want: verdicts{"ok": {"k:2 2"}, "stuck": {"k:1 2"}}},
 	{name: "a difference in a field", rule: counts, want: verdicts{"derived": {`k:1 {"open":2}`}, "named like": {`k:2 {"open":2}`, `k:3 {"open":2}`}}},

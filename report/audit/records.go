@@ -9,6 +9,9 @@ import (
 	"github.com/cachecanal/cachecanal/report/internal/decode"
 )
 
+// maxDepth bounds how many objects deep a value is opened, since each is decoded anew.
+const maxDepth = 8
+
 // record is something cached that stands for one row of a query's result.
 type record []member
 
@@ -79,6 +82,8 @@ func (s shaper) named(prefix string, fields []decode.Field) (r record) {
 		columns, ignored := s.columnsOf(f.Name)
 		switch inner, isObject := s.opens(f.Value, columns); {
 		case ignored:
+		case isObject && strings.Count(prefix, ".") >= maxDepth:
+			r = append(r, member{Field: f})
 		case isObject && !keyedByNumbers(inner):
 			nested = append(nested, s.named(f.Name+".", inner)...)
 		case isObject, s.loose && isArray(f.Value) && !s.holdsWhole(columns):
@@ -203,10 +208,11 @@ func (q *question) compareRecord(columns []canal.Column, cached record, row cana
 	agrees := func(m member) func(int) bool {
 		return func(i int) bool { return q.comparer.compare(&columns[i], m.Value, row[i]) == equal }
 	}
-	taken := func(i int) bool { return row[i].State == canal.Unknown || slices.Contains(c.partners, i) }
+	paired := make([]bool, len(columns))
+	taken := func(i int) bool { return row[i].State == canal.Unknown || paired[i] }
 	for n, m := range cached {
 		if at := slices.IndexFunc(m.columns, func(i int) bool { return !taken(i) && agrees(m)(i) }); at >= 0 {
-			c.partners[n], c.right = m.columns[at], append(c.right, m.Name)
+			c.partners[n], paired[m.columns[at]], c.right = m.columns[at], true, append(c.right, m.Name)
 		}
 	}
 	for n, m := range cached {
@@ -214,7 +220,7 @@ func (q *question) compareRecord(columns []canal.Column, cached record, row cana
 			continue
 		}
 		if at := slices.IndexFunc(m.columns, func(i int) bool { return !taken(i) }); at >= 0 {
-			c.partners[n] = m.columns[at]
+			c.partners[n], paired[m.columns[at]] = m.columns[at], true
 			q.addDifference(&c.answer, m.Field, &columns[m.columns[at]], row[m.columns[at]])
 		} else if at := slices.IndexFunc(m.columns, agrees(m)); at >= 0 {
 			c.partners[n], c.right = m.columns[at], append(c.right, m.Name)

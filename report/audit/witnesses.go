@@ -175,7 +175,7 @@ var (
 )
 
 // isRendering reports whether a value that differs is in a form that often leaves other values as they are, so that
-// those would be false witnesses: escaped, shortened, encoded, rounded, or joined in another order.
+// those would be false witnesses: escaped, shortened, encoded, rounded, made a truth value, or joined in another order.
 func isRendering(column *canal.Column, cached decode.Value, stored string) bool {
 	if column.Kind() == canal.KindText {
 		start := ellipsis.ReplaceAllString(cached.Text, "")
@@ -185,6 +185,9 @@ func isRendering(column *canal.Column, cached decode.Value, stored string) bool 
 			start != cached.Text && strings.HasPrefix(stored, start) ||
 			encoding != "text" && encoding != "number" && encoding != decode.Encoding(stored) ||
 			slices.Equal(members(cached.Text), members(stored))
+	}
+	if cached.Text == "true" && stored != "0" {
+		return true
 	}
 	// An amount has two decimals. More come from a division, as in an average.
 	_, decimals, _ := strings.Cut(stored, ".")
