@@ -46,7 +46,7 @@ func (d *decoder) resolve(c *Config, scope Scope) {
 		}
 	}
 	if c.Wildcards.MemoryMB == 0 || c.Wildcards.MemoryMB > maxMemoryMB {
-		d.fail("wildcards.memory_mb", "wildcards.memory_mb is %d; fix: give from 1 to %d, with about 50 for a million keys", c.Wildcards.MemoryMB, maxMemoryMB)
+		d.fail("wildcards.memory_mb", "wildcards.memory_mb is %d; fix: give from 1 to %d, with about 32 for a million keys of 30 bytes", c.Wildcards.MemoryMB, maxMemoryMB)
 	}
 	d.resolveAudit(c.Audit)
 	if strings.HasPrefix(c.StateDir, "~") {

@@ -28,6 +28,8 @@ func (d *decoder) checkKeyText(field string, node *yaml.Node) {
 	case bare && (strings.HasPrefix(text, "-") || strings.ContainsFunc(text, isInvisible)):
 		d.fail(field, `%s would be the one text %.80q; fix: write several as ["a:{id}", "b:{id}"], or put it in quotes if it is one`, field, text)
 	case strings.Contains(field, ".exclude["):
+	case strings.HasPrefix(text, "\u00ac\u00ed\x00"), strings.HasPrefix(strings.ToLower(text), `\xac\xed`):
+		d.fail(field, `template %.80q: YAML has no escape for bytes; fix: write a key of Java's as "{bytes|aced000574}{*|2}user:{id}"`, text)
 	case foreignPlaceholder.MatchString(text), onlyDoubleBraces.MatchString(text):
 		d.fail(field, "template %.80q: *, %%d, <id> and {{id}} are plain text in a key; fix: write a column as {id} and any "+
 			"text as {*}, or put !!str before it if the key is spelled so", text)

@@ -22,7 +22,7 @@ import (
 // everyKindOfRule goes after the compose file's own rule.
 const everyKindOfRule = `
   - table: shop.users
-    keys: ["user:hash:{id}", "user:list:{id}", "user:set:{id}", "user:zset:{id}"]
+    keys: ["user:hash:{id}", "user:list:{id}", "user:set:{id}", "user:zset:{id}", "user:feed:{id}:{*}"]
     hash_fields: [{key: "user:names", field: "{id}"}]
     tags: ["user:tag:{id}"]
     bloom: users
@@ -70,6 +70,7 @@ func (p pipeline) fill(name string) {
 		{"set", "user:1", fmt.Sprintf(`{"id":1,"name":%q}`, name)}, {"hset", "user:hash:1", "name", name}, {"rpush", "user:list:1", 1},
 		{"sadd", "user:set:1", 1}, {"zadd", "user:zset:1", 0, 1}, {"hset", "user:names", 1, name, 2, "Grace"},
 		{"sadd", "user:tag:1", "user:page"}, {"set", "user:page", "..."}, {"set", "session:1", "..."},
+		{"set", "user:feed:1:2", "..."},
 	} {
 		require.NoError(p.t, p.cache.Do(p.t.Context(), command...).Err())
 	}
@@ -99,7 +100,7 @@ func (p pipeline) exercise(name string) {
 	t, ctx := p.t, p.t.Context()
 	p.fill("stale")
 	execute(t, p.database, "UPDATE shop.users SET name = '"+name+"' WHERE id = 1")
-	p.awaitGone("user:1", "user:hash:1", "user:page", "user:tag:1")
+	p.awaitGone("user:1", "user:hash:1", "user:page", "user:tag:1", "user:feed:1:2")
 	filter, err := bloom.Open(p.cache, "users")
 	require.NoError(t, err)
 	servertest.Eventually(t, func() error {

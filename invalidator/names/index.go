@@ -23,7 +23,7 @@ import (
 	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
-// DefaultMaxBytes holds about three million names of 30 bytes.
+// DefaultMaxBytes holds about four million names of 30 bytes.
 const DefaultMaxBytes = 128 << 20
 
 // Collations tells which texts the database finds equal, as a [canal.Source] does.

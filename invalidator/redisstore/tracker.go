@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -37,9 +37,33 @@ type Tracker struct {
 	ended chan struct{}
 }
 
-// Track subscribes to the keys that have one of the prefixes, and maybe to more.
+// Track subscribes to the keys that have one of the prefixes, and maybe to more. It writes a key of its own, to see
+// that notices come.
 func (m *Master) Track(ctx context.Context, prefixes []string) (*Tracker, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout+replyTimeout)
+	return m.track(ctx, append(slices.Clip(prefixes), m.probeKey()), (*Tracker).awaitProbe)
+}
+
+//nolint:staticcheck // Redis is a name.
+func (m *Master) track(ctx context.Context, prefixes []string, test func(*Tracker, context.Context) error) (t *Tracker, err error) {
+	// A proxy may answer with an error, hang up or stay silent. So does a server that is restarting, but not twice
+	// with a PING answered in between.
+	for range 2 {
+		if t, err = m.subscribe(ctx, prefixes, test); err == nil {
+			return t, nil
+		}
+		if remedy(err) != "" || redis.IsMaxClientsError(err) || m.Client.Ping(ctx).Err() != nil {
+			return nil, m.store.Explain(m.Addr, err)
+		}
+		if redis.IsPermissionError(err) {
+			return nil, fmt.Errorf("Redis at %s %w: %w; fix: %s", m.Addr, ErrNoTracking, err, m.store.aclCommand())
+		}
+	}
+	return nil, fmt.Errorf("Redis at %s %w: %w; fix: give redis.addrs the servers themselves and not a proxy, "+
+		"and do not rename their commands", m.Addr, ErrNoTracking, err)
+}
+
+func (m *Master) subscribe(ctx context.Context, prefixes []string, test func(*Tracker, context.Context) error) (*Tracker, error) {
+	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
 	defer cancel()
 	options, dialled := m.store.options(m.Addr).Simple(), false
 	options.Dialer, options.ConnMaxLifetime = m.Client.Options().Dialer, 0
@@ -65,24 +89,29 @@ func (m *Master) Track(ctx context.Context, prefixes []string) (*Tracker, error)
 	if err == nil {
 		_, err = t.pubSub.Receive(ctx)
 	}
+	if err == nil {
+		err = test(t, ctx)
+	}
 	if err != nil {
 		t.Close()
-		return nil, m.explainTracking(ctx, err)
+		return nil, err
 	}
 	return t, nil
 }
 
-//nolint:staticcheck // Redis is a name.
-func (m *Master) explainTracking(ctx context.Context, err error) error {
-	switch {
-	case redis.IsPermissionError(err):
-		return fmt.Errorf("Redis at %s %w: %w; fix: %s", m.Addr, ErrNoTracking, err, m.store.aclCommand())
-	// A proxy answers with an error, or hangs up.
-	case (redis.HasErrorPrefix(err, "") && remedy(err) == "" && !redis.IsLoadingError(err) && !redis.IsMaxClientsError(err) || errors.Is(err, io.EOF)) &&
-		m.Client.Ping(ctx).Err() == nil:
-		return fmt.Errorf("Redis at %s %w: %w; fix: give redis.addrs the servers themselves and not a proxy, with CLIENT TRACKING allowed", m.Addr, ErrNoTracking, err)
+func (t *Tracker) awaitProbe(ctx context.Context) error {
+	if t.master.Client.Set(ctx, t.master.probeKey(), "", time.Millisecond).Err() != nil {
+		return nil // A server that is full takes no writes, and must still have its keys deleted.
 	}
-	return m.store.Explain(m.Addr, err)
+	if _, err := t.pubSub.Receive(ctx); err != nil && !isFlush(err) {
+		return fmt.Errorf("no notice came of a key that was written: %w", err)
+	}
+	return nil
+}
+
+// isFlush reports whether the error stands for a notice with a null, for which go-redis has no type.
+func isFlush(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "unsupported pubsub message payload")
 }
 
 // fewPrefixes returns prefixes that cover these, of which none starts another: a server refuses those.
@@ -118,7 +147,7 @@ func (t *Tracker) Read(written func(keys []string)) error {
 			t.pongs = t.pongs[1:]
 			t.mu.Unlock()
 		}
-		if err != nil && strings.Contains(err.Error(), "unsupported pubsub message payload") { // go-redis has no type for a null.
+		if isFlush(err) {
 			written(nil)
 		} else if err != nil {
 			return t.master.store.Explain(t.master.Addr, fmt.Errorf("%w: %w", errTrackerLost, err))
@@ -164,10 +193,11 @@ func (t *Tracker) Close() {
 }
 
 // CheckTracking returns an error that wraps [ErrNoTracking] if a master will not tell which keys are written.
+// It changes nothing.
 func (s *Store) CheckTracking(ctx context.Context) error {
 	masters, _ := s.Masters(ctx) // Check reports that.
 	for _, master := range masters {
-		tracker, err := master.Track(ctx, []string{master.probeKey()})
+		tracker, err := master.track(ctx, []string{master.probeKey()}, func(*Tracker, context.Context) error { return nil })
 		if errors.Is(err, ErrNoTracking) {
 			return err
 		} else if err == nil {

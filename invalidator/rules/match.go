@@ -154,6 +154,12 @@ func (s *search) from(i int, rest []byte, doubtful bool) {
 		return
 	}
 	p, end, ways := &s.template.Placeholders[i], 0, s.ways
+	if p.width > 0 {
+		if len(rest) >= p.width && bytes.HasPrefix(rest[p.width:], []byte(p.suffix)) {
+			s.try(i, rest[:p.width], rest[p.width+len(p.suffix):], doubtful)
+		}
+		return
+	}
 	if i == len(s.values)-1 {
 		end = max(len(rest)-len(p.suffix), 0)
 	}

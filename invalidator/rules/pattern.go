@@ -29,9 +29,6 @@ const (
 	ipv4Pattern    = octetPattern + `(?:\.` + octetPattern + `){3}`
 )
 
-// anyBytes stands for the column of a free placeholder.
-var anyBytes = &canal.Column{Type: "blob"}
-
 // columnSets returns the columns behind the template's placeholders: once for each run of tables in which they are
 // alike, and not for a table that lacks one.
 func (t *Template) columnSets(catalog *canal.Catalog) (sets [][]*canal.Column) {
@@ -40,7 +37,7 @@ func (t *Template) columnSets(catalog *canal.Catalog) (sets [][]*canal.Column) {
 		for i, p := range t.Placeholders {
 			columns[i] = table.Column(p.Column)
 			if p.free {
-				columns[i] = anyBytes
+				columns[i] = &canal.Column{Type: "blob", Length: p.width}
 			}
 		}
 		if !slices.Contains(columns, nil) && (sets == nil || !reflect.DeepEqual(sets[len(sets)-1], columns)) {

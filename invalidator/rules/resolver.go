@@ -152,6 +152,8 @@ func (r *Resolver) Groups(key string, mask Mask) (groups []Group) {
 	}
 	s, texts := t.newSearch(r.shapes), make([]string, len(mask))
 	s.takeDoubtful = true
+	// A text finds its row in any letter case that the collation ignores, whatever lower or upper would have made of it.
+	s.known = func(i int, _ []byte) (_, same bool) { return mask[i] == given && r.foldings[i] != nil, true }
 	s.found = func(bool) bool {
 		folded := mask.OnlySpellings()
 		for i, text := range s.texts {

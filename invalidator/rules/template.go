@@ -65,6 +65,8 @@ type Placeholder struct {
 	anything bool
 	// free is set for {*}, and for a parameter that its query equates with no column.
 	free bool
+	// width, unless zero, is how many bytes a {*} has.
+	width int
 	// suffix is the literal text up to the next placeholder.
 	suffix string
 }
@@ -100,7 +102,7 @@ func ParseTemplate(text string) (*Template, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case strings.HasPrefix(text, "{*}"):
+	case t.Prefix == "" && len(t.Placeholders) > 0 && t.Placeholders[0].free:
 		return nil, fmt.Errorf("template %q: it must start with literal text, or every key in Redis would have to be followed; "+
 			"fix: write a template for each way in which the keys start, as in v1:{*}:user:{id} and v2:{*}:user:{id}", text)
 	case t.Prefix == "":
@@ -174,7 +176,12 @@ func parsePlaceholder(text string) (Placeholder, error) {
 	}
 	p.free = p.IsWildcard()
 	if p.free && len(parts) > 1 {
-		return p, errors.New("{*} is any text, so it takes no filter; fix: write {*}")
+		width, err := strconv.ParseUint(strings.TrimSpace(p.written[1:]), 10, 8)
+		if err != nil || width == 0 {
+			return p, errors.New("{*} takes no filter, and only a length of 1 to 255 bytes; fix: write {*}, or one such as {*|2}")
+		}
+		p.width = int(width)
+		return p, nil
 	}
 	for _, part := range parts[1:] {
 		name := strings.ToLower(strings.TrimSpace(part))

@@ -14,6 +14,7 @@ func FuzzTemplate(f *testing.F) {
 	for _, text := range []string{
 		"user:{id}", "u:{a|lower}:{b|null:none|md5}", "{{tag}}:{ id | HEX | upper }", "k:{a|uuid}", "k:{a|any}{b}", "count",
 		"{id}", "k:{", "k:}", "k:{}", "k:{a|nope}", "k:{a|hex|hex|hex|hex|hex}", "cachecanal:{id}",
+		"k:{*}:{a}", "{*}:k", "k:{*|md5}", "{bytes|aced 00}{*|2}{a}", "{bytes|ace}",
 	} {
 		f.Add(text, []byte("Sixteen bytes:ab"))
 	}

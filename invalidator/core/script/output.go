@@ -114,7 +114,7 @@ func markGist(m core.Mark) core.Mark {
 // checkpointGist keeps the position and the unfinished work.
 func checkpointGist(c *core.Checkpoint) *core.Checkpoint {
 	return &core.Checkpoint{
-		Source: c.Source, Sweeps: withoutDetails(c.Sweeps), Queued: c.Queued, QueuedFor: c.QueuedFor, Twins: c.Twins,
+		Source: c.Source, Sweeps: withoutDetails(c.Sweeps), Queued: c.Queued, QueuedFor: c.QueuedFor, Twins: c.Twins, SkippedSpellings: c.SkippedSpellings,
 		OwedToReplicas: c.OwedToReplicas, NewToReplicas: c.NewToReplicas, Unsettled: c.Unsettled,
 	}
 }

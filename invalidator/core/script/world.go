@@ -198,7 +198,7 @@ func deleted(a core.Delete, answer core.Deleted) core.Deleted {
 	among := func(listed []target.Target) []target.Target {
 		return slices.DeleteFunc(slices.Clone(a.Targets), func(t target.Target) bool { return !slices.Contains(listed, t) })
 	}
-	e := core.Deleted{ID: a.ID}
+	e := core.Deleted{ID: a.ID, SkippedSpellings: answer.SkippedSpellings}
 	if a.Reason != core.LargeTag {
 		e.LargeTags = among(answer.LargeTags)
 	}
