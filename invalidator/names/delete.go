@@ -156,7 +156,7 @@ func (d *deletion) try(ctx context.Context, indexes []int32) []int32 {
 
 // read returns the patterns that the watch has names for, and those that only their description explains.
 func (d *deletion) read(w *watch, r Rules, indexes []int32) (named, described []pattern) {
-	descriptions := rules.Described{}
+	descriptions, named := rules.Described{}, make([]pattern, 0, len(indexes))
 	for _, index := range indexes {
 		t, code := d.targets[index], rules.CodeOf(d.targets[index])
 		var readings []*rules.Pattern

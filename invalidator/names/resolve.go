@@ -191,11 +191,11 @@ const notBuilt = "\x00"
 func (s *session) page(p pattern, group rules.Group, from string) (page claimed, next string, usable bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t, built := s.tables[p.Resolver], false
-	if t.complete {
-		s.change(t, func() { built = t.build(p.Mask) })
+	t := s.tables[p.Resolver]
+	if t.complete && !t.has(p.Mask) {
+		s.change(t, func() { t.build(p.Mask) })
 	}
-	if !t.complete || !built {
+	if !t.complete || !t.has(p.Mask) {
 		return page, notBuilt, t.complete
 	}
 	keys, next := t.groupings[p.Mask].list(groupPrefix(group), from, namesPerPage)

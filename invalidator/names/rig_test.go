@@ -39,7 +39,7 @@ func (lowering) Folding(context.Context, *canal.Column) (*canal.Folding, error) 
 
 // rig is an index over a cache, and an application's client of that.
 type rig struct {
-	*testing.T
+	testing.TB
 	*names.Index
 	app   redis.Cmdable
 	rules names.Rules
@@ -47,10 +47,10 @@ type rig struct {
 	asked atomic.Int64
 }
 
-func newRig(t *testing.T, app redis.Cmdable, cache redisstore.Config, config names.Config) *rig {
+func newRig(t testing.TB, app redis.Cmdable, cache redisstore.Config, config names.Config) *rig {
 	cache.Logger = quiet
 	config.Cache, config.Source, config.Logger = redisstore.Open(cache), lowering{}, quiet
-	r := &rig{T: t, Index: names.New(config), app: app}
+	r := &rig{TB: t, Index: names.New(config), app: app}
 	t.Cleanup(func() {
 		r.Close()
 		_ = config.Cache.Close()

@@ -52,7 +52,7 @@ func (w *watch) newSession(master *redisstore.Master, tracker *redisstore.Tracke
 	}
 	for _, followed := range w.templates {
 		for _, resolver := range followed.resolvers {
-			s.tables[resolver] = &table{Resolver: resolver, base: resolver.Mask(followed.open)}
+			s.tables[resolver] = &table{Resolver: resolver, base: resolver.Template.Mask(followed.open)}
 			s.tables[resolver].begin()
 		}
 	}

@@ -34,7 +34,7 @@ type grouping struct {
 
 // begin makes the table take names, starting with none.
 func (t *table) begin() {
-	t.groupings, t.complete = map[rules.Mask]*grouping{t.base: {built: true}}, false
+	t.groupings, t.complete = map[rules.Mask]*grouping{t.base: {}}, false
 }
 
 // drop frees the table's memory, and makes it take no names.
@@ -83,21 +83,22 @@ func (t *table) spare(key string, mask rules.Mask) {
 	}
 }
 
-// build takes a step towards the grouping for a mask, and reports whether that is built. The table must be complete.
-func (t *table) build(mask rules.Mask) bool {
+// has reports whether the grouping for a mask is built.
+func (t *table) has(mask rules.Mask) bool {
+	return mask == t.base || t.groupings[mask] != nil && t.groupings[mask].built
+}
+
+// build takes a step towards the grouping for a mask. The table must be complete.
+func (t *table) build(mask rules.Mask) {
 	if t.groupings[mask] == nil {
 		t.groupings[mask] = &grouping{}
 	}
 	g := t.groupings[mask]
-	if !g.built {
-		var entries []string
-		entries, g.copyFrom = t.groupings[t.base].list("", g.copyFrom, namesPerPage)
-		for _, entry := range entries {
-			t.addTo(g, mask, t.keyOf(entry))
-		}
-		g.built = g.copyFrom == ""
+	entries, next := t.groupings[t.base].list("", g.copyFrom, namesPerPage)
+	for _, entry := range entries {
+		t.addTo(g, mask, t.keyOf(entry))
 	}
-	return g.built
+	g.copyFrom, g.built = next, next == ""
 }
 
 // size returns how many names the table has, and the memory of all its groupings.

@@ -97,14 +97,8 @@ func (c patternCache) foldedPattern(p *Placeholder, column *canal.Column, separa
 	case folding == nil:
 		return nothingPattern
 	}
-	changed, allowed := "", p.allows(separator)
-	for pair := range slices.Chunk(folding.ASCII, 2) {
-		// Of a run such as "Ch", a character that changes by itself is enough to leave out.
-		if !strings.ContainsFunc(pair[0], func(r rune) bool { return folding.Fold(string(r)) != string(r) }) || len(pair[0]) == 1 {
-			changed += pair[0][:1]
-		}
-	}
-	character := classOf(func(c byte) bool { return ' ' < c && c <= '~' && allowed(c) && strings.IndexByte(changed, c) < 0 })
+	allowed := p.allows(separator)
+	character := classOf(func(c byte) bool { return c != ' ' && allowed(c) && folding.Keeps(c) })
 	if strings.HasPrefix(column.Charset, "utf") {
 		character = anyOf(character, ideographPattern)
 	}

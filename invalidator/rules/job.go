@@ -172,8 +172,8 @@ func (e *Expander) addKey(template *Template, change *canal.Change, row canal.Ro
 // addSpellings adds the other keys of both rows, and reports whether that is all of them.
 func (e *Expander) addSpellings(template *Template, change *canal.Change) bool {
 	var added []target.Target
-	for _, row := range [...]canal.Row{change.Before, change.After} {
-		if row == nil {
+	for i, row := range [...]canal.Row{change.Before, change.After} {
+		if row == nil || i > 0 && template.isSameIn(change.Before, row) {
 			continue
 		}
 		keys, ok := e.spellers[template.index].others(row)

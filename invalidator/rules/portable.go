@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"slices"
 
 	"github.com/cachecanal/cachecanal/canal"
 	"github.com/cachecanal/cachecanal/invalidator/target"
@@ -42,12 +43,12 @@ func Describe(pattern target.Target, read []*Pattern) target.Target {
 		d.Free = append(d.Free, p.free)
 	}
 	for _, p := range read {
-		parts := make([]describedPart, len(p.texts))
+		parts := make([]describedPart, len(p.foldings))
 		for i, folding := range p.foldings {
 			if folding != nil {
 				parts[i] = describedPart{Folds: true, Pads: folding.Pads, ASCII: folding.ASCII}
 			}
-			for _, text := range p.texts[i] {
+			for _, text := range p.allTexts()[i] {
 				parts[i].Texts = append(parts[i].Texts, []byte(text))
 			}
 		}
@@ -108,7 +109,7 @@ func (d description) resolver() (*Resolver, error) {
 	t.Rule = &CompiledRule{Rule: Rule{Exclude: d.Exclude}}
 	r := &Resolver{Template: t, shapes: d.Shapes, foldings: make([]*canal.Folding, count), onlyASCII: true}
 	for i, part := range parts {
-		if len(part.ASCII)%2 != 0 {
+		if len(part.ASCII)%2 != 0 || slices.ContainsFunc(slices.Collect(slices.Chunk(part.ASCII, 2)), func(pair []string) bool { return pair[0] == "" }) {
 			return nil, errDamagedPattern
 		}
 		t.Placeholders[i].free = d.Free[i]

@@ -3,6 +3,7 @@ package rules
 import (
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/cespare/xxhash/v2"
@@ -22,6 +23,8 @@ type Resolver struct {
 	foldings []*canal.Folding
 	// onlyASCII is set if they know no other characters.
 	onlyASCII bool
+	// closed is the mask of the patterns with no open part.
+	closed Mask
 }
 
 // Collations returns those under which a key of the template can find its row by other spellings than the row's.
@@ -54,7 +57,7 @@ func (t *Template) Resolvers(shapes Shapes, foldings Foldings) (resolvers []*Res
 		}
 	}
 	for _, chosen := range combine(choices) {
-		resolvers = append(resolvers, &Resolver{Template: t, shapes: own, foldings: chosen})
+		resolvers = append(resolvers, &Resolver{Template: t, shapes: own, foldings: chosen, closed: t.Mask(false)})
 	}
 	return resolvers
 }
@@ -111,9 +114,9 @@ type Mask string
 const given, notGiven = 'g', '-'
 
 // Mask returns that of the patterns in which every placeholder is open, or none.
-func (r *Resolver) Mask(open bool) Mask {
-	mask := make([]byte, len(r.Template.Placeholders))
-	for i, p := range r.Template.Placeholders {
+func (t *Template) Mask(open bool) Mask {
+	mask := make([]byte, len(t.Placeholders))
+	for i, p := range t.Placeholders {
 		mask[i] = given
 		if open || p.free {
 			mask[i] = notGiven
@@ -135,12 +138,19 @@ const (
 	NoGroup
 )
 
+// groupSum is a hash of some placeholders' texts.
+type groupSum uint64
+
+func (s groupSum) add(text string) groupSum { return 31*s + groupSum(xxhash.Sum64String(text)) }
+
+func (s groupSum) group() Group { return max(Group(s>>32), NoGroup+1) }
+
 func groupOf(texts []string) Group {
-	var sum uint64
+	var sum groupSum
 	for _, text := range texts {
-		sum = 31*sum + xxhash.Sum64String(text)
+		sum = sum.add(text)
 	}
-	return max(Group(sum>>32), NoGroup+1)
+	return sum.group()
 }
 
 // Groups returns those of a key under a mask. It has none if it is not the template's, or if patterns with that mask
@@ -183,16 +193,51 @@ type Pattern struct {
 	Mask Mask
 	// texts has the folded texts that each placeholder can have, and none for one that is not given.
 	texts [][]string
+	// A plain pattern has one text for each placeholder that is not free, which is its value. Most patterns are plain
+	// and have no key, so one has only its group and its values at first.
+	group  Group
+	values string
+	read   sync.Once
 }
 
 // Read returns the pattern, which must be one of the template's.
 func (r *Resolver) Read(pattern target.Target) (*Pattern, error) {
-	values, ok := readPattern(pattern, len(r.Template.Placeholders))
-	if !ok {
+	if CodeOf(pattern) == "" {
 		return nil, errDamagedPattern
 	}
-	texts, count := make([][]string, len(values)), 1
-	for i, value := range values {
+	values, sum, plain := pattern.Field()[codeLength:], groupSum(0), true
+	for i, rest := 0, values; i < len(r.shapes); i++ {
+		state, text, after, ok := cutValue(rest)
+		if !ok {
+			return nil, errDamagedPattern
+		}
+		rest, sum = after, sum.add(text)
+		plain = plain && (r.Template.Placeholders[i].free || state == canal.Known && r.isPlain(i, text))
+	}
+	if plain {
+		return &Pattern{Resolver: r, Mask: r.closed, group: sum.group(), values: values}, nil
+	}
+	return r.pattern(r.textsOf(values)), nil
+}
+
+// isPlain reports whether the value is the i-th placeholder's only folded text, and is in its key as it is.
+func (r *Resolver) isPlain(i int, value string) bool {
+	for _, f := range r.Template.Placeholders[i].filters {
+		if f != filters["lower"] || strings.ToLower(value) != value {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(r.shapes[i], func(shape Shape) bool { return shape.Width > 0 }) &&
+		!strings.ContainsFunc(value, func(c rune) bool { return c >= utf8.RuneSelf }) &&
+		(r.foldings[i] == nil || r.foldings[i].Fold(value) == value)
+}
+
+func (r *Resolver) textsOf(values string) [][]string {
+	texts, count := make([][]string, len(r.shapes)), 1
+	for i := range texts {
+		state, text, rest, _ := cutValue(values)
+		value := canal.Value{State: state, Text: []byte(text)}
+		values = rest
 		spellings := r.Template.Placeholders[i].spellings(value, r.shapes[i])
 		if r.foldings[i] != nil && value.State == canal.Known { // Lowering a text can change which rows it finds.
 			spellings = append(spellings, value.Text)
@@ -207,7 +252,16 @@ func (r *Resolver) Read(pattern target.Target) (*Pattern, error) {
 		}
 		count *= max(len(texts[i]), 1)
 	}
-	return r.pattern(texts), nil
+	return texts
+}
+
+func (p *Pattern) allTexts() [][]string {
+	p.read.Do(func() {
+		if p.texts == nil {
+			p.texts = p.textsOf(p.values)
+		}
+	})
+	return p.texts
 }
 
 func (r *Resolver) pattern(texts [][]string) *Pattern {
@@ -218,11 +272,14 @@ func (r *Resolver) pattern(texts [][]string) *Pattern {
 			mask[i] = notGiven
 		}
 	}
-	return &Pattern{r, Mask(mask), texts}
+	return &Pattern{Resolver: r, Mask: Mask(mask), texts: texts}
 }
 
 // Groups returns those in which the pattern's keys are, among others.
 func (p *Pattern) Groups() []Group {
+	if p.values != "" {
+		return []Group{tangled, p.group}
+	}
 	groups := []Group{tangled}
 	for _, texts := range combine(p.texts) {
 		groups = append(groups, groupOf(texts))
@@ -231,9 +288,9 @@ func (p *Pattern) Groups() []Group {
 }
 
 // FoldedKeys returns, where the pattern is only for spellings, those that are in their folded form. They are deleted
-// whether or not they exist, so nobody has to remember them.
+// whether or not they exist, so nobody has to remember them. It may leave the row's own key out.
 func (p *Pattern) FoldedKeys() (keys []target.Target) {
-	if !p.Mask.OnlySpellings() {
+	if !p.Mask.OnlySpellings() || p.values != "" {
 		return nil
 	}
 	for _, folded := range combine(p.texts) {
@@ -263,7 +320,7 @@ const (
 func (p *Pattern) Fit(key string) (fit Fit) {
 	s := p.Template.newSearch(p.shapes)
 	s.known = func(i int, text []byte) (_, same bool) {
-		return p.Mask[i] == given, p.Mask[i] == given && (p.cannotFold(i, text) || slices.Contains(p.texts[i], p.fold(i, text)))
+		return p.Mask[i] == given, p.Mask[i] == given && (p.cannotFold(i, text) || slices.Contains(p.allTexts()[i], p.fold(i, text)))
 	}
 	s.takeDoubtful = true
 	s.found = func(doubtful bool) bool {

@@ -80,6 +80,7 @@ func TestAPatternTakesItsKeysAndNoOthers(t *testing.T) {
 		{"feed:{a}:{*}", utf8Text, "x:y", "feed:x:y:1", "", "feed:x:1|feed:X:y:1"},
 		{"feed:{a}:{*}", looseText, "José", "feed:José:1|feed:jose:1|feed:JOSE  :1", "", "feed:joses:1"},
 		{"login:{a}", looseText, "José", "login:jose|login:JOSÉ|login:Jose ", "", "login:joses|login: jose|login:jose:1"},
+		{"login:{a|lower}", looseText, "jose", "login:JOSE|login:jose ", "", "login:joses"},
 		{"login:{a|upper}", looseText, "José", "login:JOSE|login:JOSE |login:jose", "", "login:JOSES"},
 		{"k:{a}:{b}", integer, "?|2", "k:1:2|k:-5:2", "", "k:1:3|k:session:2|k::2"},
 		{"k:{a|null:none}", integer, "?", "k:1|k:none", "", "k:next_id"},

@@ -78,6 +78,14 @@ func (s *speller) others(row canal.Row) (keys []target.Target, ok bool) {
 	return keys, true
 }
 
+// isSameIn reports whether the rows have the same values for the template. The first may be nil.
+func (t *Template) isSameIn(first, second canal.Row) bool {
+	return first != nil && !slices.ContainsFunc(t.Placeholders, func(p Placeholder) bool {
+		a, b := p.valueIn(first), p.valueIn(second)
+		return a.State != b.State || !bytes.Equal(a.Text, b.Text)
+	})
+}
+
 // isPlain reports whether the row certainly has one key, without building any.
 func (s *speller) isPlain(row canal.Row) bool {
 	for i := range s.template.Placeholders {

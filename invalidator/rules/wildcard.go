@@ -2,7 +2,6 @@ package rules
 
 import (
 	"encoding/binary"
-	"slices"
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
@@ -68,23 +67,15 @@ func (t *Template) appendPattern(dst []byte, row canal.Row) ([]byte, targetEnd) 
 	return dst, targetEnd{len(dst), uint32(len(dst) - outlined), target.Pattern}
 }
 
-// readPattern returns a pattern's value for each placeholder. It may have come from the retry queue.
-func readPattern(pattern target.Target, placeholders int) (values canal.Row, ok bool) {
-	if CodeOf(pattern) == "" {
-		return nil, false
+// cutValue reads the value at the start of a pattern's field. The pattern may have come from the retry queue.
+func cutValue(field string) (state canal.ValueState, text, rest string, ok bool) {
+	if field == "" {
+		return 0, "", "", false
 	}
-	rest, values := []byte(pattern.Field()[codeLength:]), make(canal.Row, placeholders)
-	for i := range values {
-		if len(rest) == 0 {
-			return nil, false
-		}
-		length, size := binary.Uvarint(rest[1:])
-		start := 1 + size
-		if size <= 0 || length > uint64(len(rest)-start) {
-			return nil, false
-		}
-		end := start + int(length)
-		values[i], rest = canal.Value{State: canal.ValueState(rest[0]), Text: slices.Clip(rest[start:end])}, rest[end:]
+	length, size := binary.Uvarint([]byte(field[1:min(len(field), 1+binary.MaxVarintLen32)]))
+	if size <= 0 || length > uint64(len(field)-1-size) {
+		return 0, "", "", false
 	}
-	return values, true
+	rest = field[1+size:]
+	return canal.ValueState(field[0]), rest[:length], rest[length:], true
 }

@@ -33,21 +33,46 @@ type Folding struct {
 	replacer *strings.Replacer
 	// narrow is set if all characters past the basic plane are equal.
 	narrow bool
+	kept [256]bool
 }
 
 // NewFolding returns a folding that replaces each of these texts with the one after it. The longest must come first.
 func NewFolding(pads bool, pairs []string) *Folding {
 	f := &Folding{Pads: pads, replacer: strings.NewReplacer(pairs...)}
+	for _, c := range []byte(printable) {
+		f.kept[c] = true
+	}
 	for pair := range slices.Chunk(pairs, 2) {
 		if strings.Trim(pair[0], printable) == "" {
 			f.ASCII = append(f.ASCII, pair...)
 		}
 	}
+	// Leaving one character of a run out is enough, and the shortest come last.
+	for i := len(f.ASCII) - 2; i >= 0; i -= 2 {
+		if f.keepsAll(f.ASCII[i]) {
+			f.kept[f.ASCII[i][0]] = false
+		}
+	}
 	return f
+}
+
+// Keeps reports whether the character is one of some printable ones, of which folding changes no run.
+func (f *Folding) Keeps(c byte) bool { return f.kept[c] }
+
+func (f *Folding) keepsAll(text string) bool {
+	for i := range len(text) {
+		if !f.kept[text[i]] {
+			return false
+		}
+	}
+	return true
 }
 
 // Fold returns the folded text, which is in lower case and has no accents wherever the collation ignores those.
 func (f *Folding) Fold(text string) string {
+	if f.keepsAll(text) && !strings.HasSuffix(text, " ") {
+		return text
+	}
 	if f.narrow && utf8.ValidString(text) {
 		text = strings.Map(func(r rune) rune {
 			if r > lastOfBasicPlane {
