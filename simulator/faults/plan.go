@@ -57,7 +57,11 @@ func (w *world) makePlan() {
 		}
 	}
 	// Some runs have one kind and its companions alone, which makes their rare orders likelier.
-	if k := pick(&w.clock, kinds...); companions[k] != nil && !k.isCostly() {
+	k := pick(&w.clock, kinds...)
+	if w.cache.identities == proxied && w.oneIn(4) { // No other set-up has this kind.
+		k = proxyGoesBack
+	}
+	if companions[k] != nil && !k.isCostly() {
 		p.kinds = append([]*kind{k}, companions[k]...)
 	}
 	for fate := lateReply; fate <= droppedRequest; fate++ {
