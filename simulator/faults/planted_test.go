@@ -82,6 +82,17 @@ var bugs = []bug{
 	{"a failed sweep is never tried again", "sweeps.go", "w.due = c.now.Add(backoff(firstSweepRetry, lastSweepRetry, w.tries))", "RIGHT; if BUG { w.due = c.now.Add(time.Hour) }"},
 }
 
+// firstSeeds spare the test the search for the bugs that take longest. After a change to the core or the models
+// the search goes on from there, and -v prints the new seed.
+var firstSeeds = map[string]int{
+	"a mark of another era is gone back to":              502,
+	"positions of two servers are compared":              657,
+	"a new mark erases a rollback before that is saved":  13664,
+	"jobs count as done though the request was not read": 3168,
+	"a restart forgets unsettled look-ups":               2867,
+	"failed deletes have no bound":                       1040,
+}
+
 const bugSwitch = `package core
 
 import "os"
@@ -131,7 +142,7 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 	binary := buildWithBugs(t)
 	simulate := func(t *testing.T, bug string, runs int) (script, report string, _ *os.ProcessState) {
 		var stdout, stderr bytes.Buffer
-		command := exec.CommandContext(t.Context(), binary, "-for", "1h", "-runs", fmt.Sprint(runs))
+		command := exec.CommandContext(t.Context(), binary, "-for", "1h", "-runs", fmt.Sprint(runs), "-seed", fmt.Sprint(max(firstSeeds[bug], 1)))
 		command.Env, command.Stdout, command.Stderr = append(os.Environ(), "PLANTED_BUG="+bug, "GOMAXPROCS=1"), &stdout, &stderr
 		require.NoError(t, command.Start())
 		_ = command.Wait()
