@@ -44,6 +44,7 @@ func newSeededRule(s *site, prefix string) *seededRule {
 		for range pick(g.dice, 1, 1, 1, 1, 1, 1, 2) {
 			r.statements = append(r.statements, g.statement())
 		}
+		g.parameters = slices.DeleteFunc(g.parameters, func(p *parameter) bool { return !p.used })
 		r.config = map[string]any{"database": s.name, "query": r.statements}
 	}
 	template := prefix
@@ -96,6 +97,9 @@ type place struct {
 
 func (g *grammar) statement() string {
 	g.pending, g.ctes = slices.Clone(g.bound), nil
+	if g.oneIn(3) {
+		return g.trap()
+	}
 	with := ""
 	switch g.IntN(16) {
 	case 0, 1:
@@ -110,6 +114,34 @@ func (g *grammar) statement() string {
 	}
 	query, _ := g.query(place{})
 	return with + query
+}
+
+// trap returns a small query in which a condition looks as if it narrowed a table, and does not. In a larger one,
+// some other part often deletes the same keys, and so would hide a wrong plan.
+func (g *grammar) trap() string {
+	a, x := g.aliased(pick(g.dice, g.site.tables...))
+	b, y := g.aliased(pick(g.dice, g.site.tables...))
+	c, z := g.aliased(pick(g.dice, g.site.tables...))
+	p, shown := g.bound[0], pick(g.dice, x...)
+	start := "SELECT " + shown.name + " FROM " + a
+	switch g.IntN(6) {
+	case 0:
+		return fmt.Sprintf("%s LEFT JOIN %s ON %s WHERE %s AND %s IS NULL", start, b, g.link(x, y), g.equate(p, x), pick(g.dice, y...).name)
+	case 1:
+		return fmt.Sprintf("%s WHERE %s AND %s NOT IN (SELECT %s FROM %s WHERE %s)",
+			start, g.equate(p, x), pick(g.dice, ofKind(x, integer)...).name, pick(g.dice, ofKind(y, integer)...).name, b, g.link(x, y))
+	case 2:
+		return fmt.Sprintf("%s WHERE NOT EXISTS (SELECT 1 FROM %s WHERE %s AND %s)", start, b, g.link(x, y), g.equate(p, y))
+	case 3:
+		return fmt.Sprintf("SELECT * FROM (SELECT %s AS k FROM %s ORDER BY %s LIMIT 9) d WHERE %s",
+			pick(g.dice, ofKind(x, integer)...).name, a, g.order(x), g.equate(p, []column{{name: "k"}}))
+	case 4:
+		return fmt.Sprintf("SELECT * FROM (SELECT %s AS k, COUNT(*) OVER (PARTITION BY %s) AS n FROM %s) d WHERE %s",
+			pick(g.dice, ofKind(x, integer)...).name, shown.name, a, g.equate(p, []column{{name: "k"}}))
+	}
+	// With a parameter at each end, a look-up passes through a row that has moved on.
+	return fmt.Sprintf("SELECT %s FROM %s JOIN %s ON %s LEFT JOIN %s ON %s WHERE %s AND %s",
+		pick(g.dice, z...).name, a, b, g.link(x, y), c, g.link(y, z), g.equate(p, x), g.equate(g.bound[len(g.bound)-1], pick(g.dice, x, y, z)))
 }
 
 func ofKind(columns []column, k kind) []column {
@@ -323,6 +355,10 @@ func (g *grammar) source(depth int) (string, []column) {
 		r.name, r.columns = g.query(place{depth: depth + 1})
 		r.name = "(" + r.name + ")"
 	}
+	return g.aliased(r)
+}
+
+func (g *grammar) aliased(r relation) (string, []column) {
 	g.aliases++
 	alias, columns := fmt.Sprint("x", g.aliases), slices.Clone(r.columns)
 	if !g.oneIn(4) { // With so few values, it leaves most answers empty.
