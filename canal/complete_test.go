@@ -176,10 +176,13 @@ func TestASnapshotGivesWayToDDL(t *testing.T) {
 func TestTheFirstPartialImagesAreCompletedFromTodaysRows(t *testing.T) {
 	onEachServer(t, func(r *rig) {
 		r.exec(usersAndOrders + "; INSERT INTO users VALUES (1, 10, 0), (2, 20, 0), (3, 30, 0)")
+		r.exec(`INSERT INTO users WITH RECURSIVE s(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM s WHERE i < 59)
+			SELECT 100 + a.i * 60 + b.i, 0, 0 FROM s a, s b`)
 		f := r.followLive(watch("shop.users", "code"))
 		assert.Equal(r.t, []string{"10>10", "20>20", "20>21"}, f.run(`SET binlog_row_image = MINIMAL; UPDATE users SET n = 1 WHERE id < 3;
 			SET binlog_row_image = FULL; UPDATE users SET code = 21 WHERE id = 2; SET binlog_row_image = MINIMAL`))
-		f.warmUp("UPDATE users SET code = code + 1 WHERE id = 3")
+		// Each try takes a new row, which only a snapshot has.
+		f.warmUp("DELETE FROM users WHERE id >= 100 LIMIT 1")
 		assert.Equal(r.t, []string{"10>11", "11>", ">NULL"},
 			f.run("UPDATE users SET code = 11 WHERE id = 1; DELETE FROM users WHERE id = 1; INSERT INTO users (id) VALUES (4)"))
 	})
