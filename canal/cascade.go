@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/cachecanal/cachecanal/canal/internal/schema"
@@ -108,7 +109,7 @@ func (c *completer) cascade(n *note, befores []image) error {
 					visited[key], tuples = true, append(tuples, tuple)
 				}
 			}
-			if next.rows, err = c.children(via, tuples); err != nil {
+			if next.rows, err = c.children(from, via, tuples); err != nil {
 				return err
 			} else if len(next.rows) > 0 {
 				if err := c.apply(next, via, n.transaction); err != nil {
@@ -164,14 +165,14 @@ func storedAlike(parent, child *Column, copies bool) bool {
 }
 
 // children returns the rows that may refer to any of these parents' values.
-func (c *completer) children(via *link, tuples []Row) ([]image, error) {
+func (c *completer) children(from step, via *link, tuples []Row) ([]image, error) {
 	l := via.child
 	if len(tuples) == 0 {
 		return nil, nil
 	} else if err := c.record.gapAfter(c.snapshot, l); err != nil {
 		return nil, err
 	}
-	rows, err := c.readOld(l, via.childSlots, tuples)
+	rows, err := c.oldChildren(from, via, tuples)
 	if err != nil {
 		return nil, err
 	}
@@ -184,6 +185,55 @@ func (c *completer) children(via *link, tuples []Row) ([]image, error) {
 	}
 	recent, err := c.recentChildren(via, tuples)
 	return append(rows, recent...), err
+}
+
+// oldChildren returns the snapshot's rows that refer to the tuples. After a delete, it also asks for those of the rows
+// that the batch goes on to delete, so that a run of cascades shares its queries.
+func (c *completer) oldChildren(from step, via *link, tuples []Row) (rows []image, _ error) {
+	l := via.child
+	// Only the server knows which text a row refers to.
+	if from.set != nil || slices.ContainsFunc(via.childSlots, func(slot int) bool { return l.columns[slot].Column.Collation != "" }) {
+		return c.readOld(l, via.childSlots, tuples)
+	}
+	if c.referring[via] == nil {
+		c.referring[via] = map[string][]image{}
+	}
+	known, found := c.referring[via], map[string][]image{}
+	var asking []Row
+	ask := func(tuple Row) {
+		_, isKnown := known[textOf(tuple)]
+		if _, asked := found[textOf(tuple)]; !isKnown && !asked {
+			found[textOf(tuple)], asking = nil, append(asking, tuple)
+		}
+	}
+	for _, tuple := range tuples {
+		ask(tuple)
+	}
+	for doomed := c.doomed[from.table]; c.askedAhead[via] < len(doomed) && len(asking)%tuplesPerQuery != 0; c.askedAhead[via]++ {
+		tuple := valuesAt(doomed[c.askedAhead[via]], via.parentSlots)
+		if checkTuples(l, via.childSlots, []Row{tuple}) == nil {
+			ask(tuple)
+		}
+	}
+	read, err := c.readOld(l, via.childSlots, asking)
+	if err != nil {
+		return nil, err
+	}
+	for _, row := range read {
+		key := textOf(valuesAt(row, via.childSlots))
+		if _, asked := found[key]; !asked {
+			return nil, errNoText
+		}
+		found[key] = append(found[key], row)
+	}
+	maps.Copy(known, found)
+	if via.OnDelete == schema.ActionCascade {
+		c.doomed[l] = append(c.doomed[l], read...)
+	}
+	for _, tuple := range tuples {
+		rows = append(rows, known[textOf(tuple)]...)
+	}
+	return rows, nil
 }
 
 // childIndex has the rows that have changed since one snapshot, by one foreign key.

@@ -47,7 +47,12 @@ type work struct {
 	// snapshot is the last one taken, and fetched has the rows that were asked of it by their id.
 	snapshot *snapshot
 	fetched  map[*layout]map[string]image
-	today    map[*layout]*todaysRows
+	// referring has those that were asked by a foreign key, and doomed the rows that the batch is likely to delete.
+	referring map[*link]map[string][]image
+	doomed    map[*layout][]image
+	// askedAhead counts the doomed rows whose children have been asked for.
+	askedAhead map[*link]int
+	today      map[*layout]*todaysRows
 	// added has the changes that were made.
 	added       []Change
 	rows, bytes int
@@ -250,6 +255,12 @@ func (c *completer) takeSnapshot(n *note) error {
 		return c.record.gap.why
 	} else if err == nil && s != c.snapshot {
 		c.snapshot, c.fetched = s, map[*layout]map[string]image{}
+		c.referring, c.doomed, c.askedAhead = map[*link]map[string][]image{}, map[*layout][]image{}, map[*link]int{}
+		for _, later := range c.batch.notes {
+			if later.cascades && later.after == nil && later.transaction > n.transaction {
+				c.doomed[later.table] = append(c.doomed[later.table], later.before)
+			}
+		}
 	}
 	return err
 }
