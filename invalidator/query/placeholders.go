@@ -1,7 +1,6 @@
 package query
 
 import (
-	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -10,7 +9,7 @@ import (
 )
 
 // People copy a placeholder from the template with its filters.
-const placeholderSyntax = `\{\s*([\pL_$][\pL\pN_$ -]*?)\s*(?:\|[^{}]*)?\}`
+const placeholderSyntax = `\{\s*(\pN*[\pL_$][\pL\pN_$ -]*?)\s*(?:\|[^{}]*)?\}`
 
 var (
 	placeholder = regexp.MustCompile(placeholderSyntax)
@@ -28,10 +27,12 @@ type marked struct {
 	offsets []int
 	// foreign is the first thing that looks like a driver's placeholder. It may be valid SQL, as in n %d.
 	foreign string
+	// runsComment is set if it keeps a /*! comment, which some servers run.
+	runsComment bool
 }
 
-// Placeholders returns a statement with a ? for each {name}, and those names. It leaves out comments, locking clauses
-// and a last semicolon. The error starts with a verb, whose subject is the statement.
+// Placeholders returns a statement with a ? for each {name}, and those names. It leaves out plain comments, locking
+// clauses and a last semicolon. The error starts with a verb, whose subject is the statement.
 func Placeholders(statement string) (sql string, names []string, _ error) {
 	m, err := mark(statement)
 	return m.text, m.names, err
@@ -66,9 +67,10 @@ func mark(statement string) (m marked, _ error) {
 		case '`':
 		default:
 			if strings.HasPrefix(found, "/*!") || strings.HasPrefix(found, "/*M!") {
-				return marked{}, errors.New("has a /*! comment, which some servers run; fix: remove it, or write its text outside a comment")
+				m.runsComment = true
+			} else {
+				found = " "
 			}
-			found = " "
 		}
 		out.WriteString(found)
 	}

@@ -103,6 +103,8 @@ func (q *Query) add(sql string) []error {
 	marked, err := mark(sql)
 	if err != nil {
 		return []error{err}
+	} else if marked.runsComment {
+		return []error{errors.New("has a /*! comment, which some servers run; fix: remove it, or write its text outside a comment")}
 	}
 	tree, problems := parse(marked.text, q.Database)
 	if tree == nil && marked.foreign != "" {

@@ -152,3 +152,10 @@ func FuzzPlan(f *testing.F) {
 		}
 	})
 }
+
+func TestPlaceholdersKeepACommentThatTheServerRuns(t *testing.T) {
+	sql, names, err := Placeholders("SELECT /*!40001 SQL_NO_CACHE */ n /* plain */ FROM t WHERE `2fa` = {2fa} AND s REGEXP 'a{2}';")
+	require.NoError(t, err)
+	require.Equal(t, "SELECT /*!40001 SQL_NO_CACHE */ n   FROM t WHERE `2fa` = ? AND s REGEXP 'a{2}'", sql)
+	require.Equal(t, []string{"2fa"}, names)
+}
