@@ -76,7 +76,11 @@ func (m *Monitor) why(ctx context.Context, key string) *Story {
 	}
 	fine := false
 	if len(owners) == 0 {
-		story.Unmatched = explainNoMatch(p.config.Compiled, key, shapes != nil) + hintAtCase(ownersOf, key)
+		story.Unmatched = explainNoMatch(p.config.Compiled, key, shapes != nil)
+		if slices.ContainsFunc(ownersOf(strings.ToLower(key)), func(t *rules.Template) bool { return len(t.Collations(shapes)) > 0 }) {
+			story.Unmatched = "No rule matches this key, so no sweep takes it. A change deletes it if it finds the row and Redis allows key tracking."
+		}
+		story.Unmatched += hintAtCase(ownersOf, key)
 	} else if slices.ContainsFunc(owners, func(t *rules.Template) bool { return t.Kind == target.WholeKey }) {
 		story.Now, fine = m.look(ctx, p, key)
 	}

@@ -53,7 +53,7 @@ type Status struct {
 	LargeTags int
 	// LatePatterns is set while some have been unfinished for as long.
 	LatePatterns bool
-	// NamesErr says why the names of live keys are not all known, and AwaitsNames that wildcard keys cannot be deleted
+	// NamesErr says why the names of live keys are not all known, and AwaitsNames that patterns cannot be deleted
 	// until they are. Both are the driver's to fill in.
 	NamesErr    error
 	AwaitsNames bool
@@ -184,7 +184,7 @@ func (s Status) NotReady() error {
 	case s.LargeTags > 0:
 		return fmt.Errorf("still emptying %s; other keys are not delayed", text.Count(s.LargeTags, "large tag"))
 	case s.AwaitsNames:
-		return because("wildcard keys cannot be deleted yet; other keys are not delayed", s.NamesErr)
+		return because("the keys that fit patterns cannot be deleted yet; other keys are not delayed", s.NamesErr)
 	case s.LatePatterns:
 		return because("still deleting the keys that fit some patterns; other keys are not delayed", s.NamesErr)
 	case s.ReplicaStalled:

@@ -162,18 +162,19 @@ func (d *deletion) read(w *watch, r Rules, indexes []int32) (named, described []
 		var readings []*rules.Pattern
 		var err error
 		list := &named
-		if w != nil && w.isLearnt() && w.templates[code] != nil {
+		switch {
+		case w != nil && w.isLearnt() && w.templates[code] != nil:
 			readings, err = w.read(t)
 			if err == nil && w.templates[code].onlySpellings() && !readings[0].Mask.OnlySpellings() {
 				d.open(code)
 				readings, d.left = nil, append(d.left, index)
 			}
-		} else if r.Set != nil && len(r.Set.TemplatesOf(t)) > 0 {
+		case r.Set != nil && len(r.Set.TemplatesOf(t)) > 0:
 			if w == nil || w.templates[code] == nil {
 				d.open(code)
 			}
 			d.left = append(d.left, index)
-		} else {
+		default:
 			readings, err = descriptions.Read(t)
 			list = &described
 		}

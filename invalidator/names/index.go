@@ -164,7 +164,8 @@ type Status struct {
 	Masters []MasterStatus
 	// Scans counts those that have stood in for names.
 	Scans int64
-	// Err is why patterns are slow or wait, or nil. Waiting is set if wildcard keys cannot be deleted at all yet.
+	// Err is why patterns are slow or wait, or nil. Waiting is set while the collations are being learnt, or wildcard
+	// keys cannot be deleted at all.
 	Err     error
 	Waiting bool
 	// HasSpellings is set if there are rules, and all the names that their spellings need are known.
@@ -187,8 +188,8 @@ func (x *Index) Status() Status {
 	}
 	followers := w.listed()
 	if followers == nil {
-		status.Err, status.HasSpellings = cmp.Or(w.learning.Err(), errors.New("starting to follow the names of live keys")), false
-		status.Waiting = slices.ContainsFunc(slices.Collect(maps.Values(w.templates)), func(t *followedTemplate) bool { return !t.onlySpellings() })
+		status.Err, status.HasSpellings = cmp.Or(w.learning.Err(), errors.New("learning the collations and listing the masters")), false
+		status.Waiting = true
 	}
 	for _, f := range followers {
 		status.addMaster(w, f)

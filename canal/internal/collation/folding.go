@@ -33,7 +33,7 @@ type Folding struct {
 	replacer *strings.Replacer
 	// narrow is set if all characters past the basic plane are equal.
 	narrow bool
-	kept [256]bool
+	kept   [256]bool
 }
 
 // NewFolding returns a folding that replaces each of these texts with the one after it. The longest must come first.
