@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -40,24 +41,49 @@ func (l Lookup) where(zone *time.Location) string {
 	return "(" + l.byTuples(zone) + ") AND (" + l.Condition + "\n)"
 }
 
+// shortestRange keeps the ranges of one query few, since the server tests a row against each.
+const shortestRange = 64
+
 // byTuples uses IN where it can, which the server searches by halves, and not one term after the other.
 func (l Lookup) byTuples(zone *time.Location) string {
 	if len(l.By) == 0 {
 		return "TRUE"
 	}
 	terms, listed, name := []string{"FALSE"}, []string(nil), l.By[0]
+	isInteger := false
 	if column := l.Table.Column(name); column != nil {
-		name = column.Name
+		name, isInteger = column.Name, len(l.By) == 1 && strings.HasSuffix(column.Type, "int") && column.Kind() == KindInteger
 	}
 	name = l.qualifier + QuoteName(name)
 	equals := name + "="
+	var numbers []int64
 	for _, tuple := range l.Tuples {
+		if isInteger && tuple[0].State == Known {
+			if n, err := strconv.ParseInt(string(tuple[0].Text), 10, 64); err == nil && tuple[0].Text[0] != '+' {
+				numbers = append(numbers, n)
+				continue
+			}
+		}
 		term, ok := l.condition(tuple, zone)
 		if literal, plain := strings.CutPrefix(term, equals); ok && plain && len(l.By) == 1 {
 			listed = append(listed, literal)
 		} else if ok {
 			terms = append(terms, term)
 		}
+	}
+	// One statement often changes neighbours, which the server finds faster as a range.
+	slices.Sort(numbers)
+	for numbers = slices.Compact(numbers); len(numbers) > 0; {
+		run := 1
+		for run < len(numbers) && numbers[run] == numbers[run-1]+1 {
+			run++
+		}
+		if run < shortestRange {
+			run, listed = 1, append(listed, strconv.FormatInt(numbers[0], 10))
+		} else {
+			terms = append(terms, fmt.Sprintf("%s BETWEEN %d AND %d", name, numbers[0], numbers[run-1]))
+		}
+		numbers = numbers[run:]
 	}
 	if len(listed) > 0 {
 		terms[0] = name + " IN (" + strings.Join(listed, ",") + ")"

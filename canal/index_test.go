@@ -1,8 +1,10 @@
 package canal_test
 
 import (
+	"strconv"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/cachecanal/cachecanal/canal"
@@ -29,5 +31,31 @@ func TestIndexesAreTodays(t *testing.T) {
 		require.False(r.t, indexed("a"))
 		r.exec("DROP TABLE t")
 		require.False(r.t, indexed("id"))
+	})
+}
+
+func TestALookupFindsNeighboursAndStragglersAlike(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.exec(`CREATE TABLE n (id BIGINT UNSIGNED PRIMARY KEY); INSERT INTO n VALUES (18446744073709551615);
+			INSERT INTO n WITH RECURSIVE s(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM s WHERE i < 400) SELECT i FROM s`)
+		catalog, err := r.source.Describe(r.t.Context(), []canal.Watch{watch("shop.n", "id")})
+		require.NoError(r.t, err)
+		wanted := []string{"0", "18446744073709551615", "399"}
+		for i := 100; i < 300; i++ {
+			if i != 200 {
+				wanted = append(wanted, strconv.Itoa(i))
+			}
+		}
+		lookup := canal.Lookup{Table: catalog.Table(canal.TableName{Database: "shop", Table: "n"}), By: []string{"id"}, Select: []string{"id"}}
+		for _, id := range append(wanted, "150", "-1", "+5", "x") {
+			lookup.Tuples = append(lookup.Tuples, canal.Row{{State: canal.Known, Text: []byte(id)}})
+		}
+		rows, err := r.source.FindFirst(r.t.Context(), lookup, 1000)
+		require.NoError(r.t, err)
+		var found []string
+		for _, row := range rows {
+			found = append(found, string(row[0].Text))
+		}
+		assert.ElementsMatch(r.t, wanted, found)
 	})
 }
