@@ -2,6 +2,7 @@ package canal_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -144,9 +145,9 @@ const (
 
 func TestNoSnapshotIsOpenWhereNoWatchNeedsOne(t *testing.T) {
 	onEachServer(t, func(r *rig) {
-		r.exec(usersAndOrders)
-		f := r.followLive(watch("shop.users", "id", "code"), watch("shop.orders", "user_id"))
-		assert.Equal(r.t, []string{"0,NULL>", "0>", ">0", ">0,NULL"}, f.run(oneCascade))
+		r.exec(usersAndOrders + "; CREATE TABLE tags (user_id INT PRIMARY KEY, FOREIGN KEY (user_id) REFERENCES users (id) ON DELETE CASCADE)")
+		f := r.followLive(watch("shop.users", "id"), watch("shop.tags", "user_id"))
+		assert.Equal(r.t, []string{"0>", ">0"}, f.run(oneCascade))
 		for range 20 {
 			f.run("INSERT INTO users (id) VALUES (1); DELETE FROM users")
 			require.Zero(r.t, r.openSnapshots())
@@ -173,14 +174,33 @@ func TestASnapshotGivesWayToDDL(t *testing.T) {
 	})
 }
 
-func TestTheFirstPartialImagesAreCompletedFromTodaysRows(t *testing.T) {
+func TestASessionsFirstPartialImageIsExact(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.exec(usersAndOrders + "; INSERT INTO users VALUES (1, 10, 0), (2, 20, 0)")
+		f := r.followLive(watch("shop.users", "code"))
+		// A snapshot is rolled back once its successor is in place.
+		rollbacks := func() string { return string(r.query("SHOW GLOBAL STATUS LIKE 'Com_rollback'")[0][1].Text) }
+		before := rollbacks()
+		servertest.Eventually(r.t, func() error {
+			if rollbacks() == before {
+				return errors.New("no snapshot has been replaced yet")
+			}
+			return nil
+		})
+		assert.Equal(r.t, []string{"10>11", "11>12", "20>"}, f.run(`UPDATE users SET code = 11 WHERE id = 1;
+			SET binlog_row_image = MINIMAL; UPDATE users SET code = 12 WHERE id = 1; DELETE FROM users WHERE id = 2`))
+	})
+}
+
+func TestPartialImagesAfterABulkChangeAreCompletedFromTodaysRows(t *testing.T) {
 	onEachServer(t, func(r *rig) {
 		r.exec(usersAndOrders + "; INSERT INTO users VALUES (1, 10, 0), (2, 20, 0), (3, 30, 0)")
 		r.exec(`INSERT INTO users WITH RECURSIVE s(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM s WHERE i < 59)
 			SELECT 100 + a.i * 60 + b.i, 0, 0 FROM s a, s b`)
 		f := r.followLive(watch("shop.users", "code"))
-		assert.Equal(r.t, []string{"10>10", "20>20", "20>21"}, f.run(`SET binlog_row_image = MINIMAL; UPDATE users SET n = 1 WHERE id < 3;
-			SET binlog_row_image = FULL; UPDATE users SET code = 21 WHERE id = 2; SET binlog_row_image = MINIMAL`))
+		assert.Equal(r.t, []string{"0>0", "10>10", "20>20", "20>21"}, f.run(`BEGIN; UPDATE users SET n = 1 WHERE id >= 100;
+			SET binlog_row_image = MINIMAL; UPDATE users SET n = 1 WHERE id < 3;
+			SET binlog_row_image = FULL; UPDATE users SET code = 21 WHERE id = 2; COMMIT; SET binlog_row_image = MINIMAL`))
 		// Each try takes a new row, which only a snapshot has.
 		f.warmUp("DELETE FROM users WHERE id >= 100 LIMIT 1")
 		assert.Equal(r.t, []string{"10>11", "11>", ">NULL"},
@@ -200,7 +220,6 @@ func TestWhatNoSnapshotServesSaysWhy(t *testing.T) {
 			return changes[len(changes)-1].inexact
 		}
 		r.exec("SET binlog_row_image = MINIMAL")
-		assert.Contains(r.t, why("UPDATE old SET code = 2"), "first partial row image")
 		f.warmUp(oneCascade)
 		assert.Equal(r.t, "shop.old is not an InnoDB table", f.awaitReason("UPDATE old SET code = code + 1", "InnoDB"))
 

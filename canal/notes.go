@@ -16,7 +16,7 @@ var (
 	errBehind       = errors.New("the daemon was starting or catching up, with no snapshot from before the change")
 	errUnlogged     = errors.New("rows may have changed unlogged since the last snapshot")
 	errNewSchema    = errors.New("a table or the connection had just changed")
-	errFirstPartial = errors.New("snapshots are kept only from the first partial row image on, as binlog_row_image was FULL")
+	errFirstPartial = errors.New("it was the first partial row image, and the rows before it had not been kept, as binlog_row_image was FULL")
 )
 
 // note is a logged row as the completer needs it, or a gap.
@@ -37,7 +37,12 @@ type scope struct {
 	generation int
 	// cascades is set if some watch needs snapshots for those, and partial for partial row images.
 	cascades, partial bool
+	// standby is set if they are only kept in case a session leaves the server's FULL row images.
+	standby bool
 }
+
+// maxStandbyNotes is how many rows of a batch are noted on standby, so that bulk changes cost what they would without.
+const maxStandbyNotes = 256
 
 func (s *scope) covers(l *layout) bool {
 	return s.cascades && l.linked() || s.partial && (l.linked() || len(l.columns) > len(l.identity))
@@ -68,7 +73,8 @@ func (r *reader) updateScope() {
 	why := errFirstPartial
 	if n.widened = false; n.scope.generation != t.generation {
 		why = errNewSchema
-		n.scope = &scope{t.generation, !r.logsCascades && t.hasBlindCascade(), n.sawPartial.Load() || !r.fullRows && t.watchesBeyondIdentity()}
+		cascades := !r.logsCascades && t.hasBlindCascade()
+		n.scope = &scope{t.generation, cascades, n.sawPartial.Load() || t.watchesBeyondIdentity(), r.fullRows && !cascades}
 	}
 	needed := n.scope.cascades || n.scope.partial
 	n.snapshots.setNeeded(needed)
@@ -117,7 +123,7 @@ func (s *tableSet) watchesBeyondIdentity() bool {
 func (n *noter) expectPartial(into *Batch) {
 	if !n.scope.partial {
 		// Held rows have no transactions.
-		n.scope, n.widened = &scope{n.scope.generation, n.scope.cascades, true}, len(into.Transactions) == 0
+		n.scope, n.widened = &scope{n.scope.generation, n.scope.cascades, true, false}, len(into.Transactions) == 0
 		n.sawPartial.Store(true)
 		n.snapshots.setNeeded(true)
 		n.noteGap(into, errFirstPartial)
@@ -151,6 +157,15 @@ func (d *rowDecoder) note(into *Batch, table *binding, op wire.Operation, first 
 	} else if !d.scope.covers(l) {
 		return nil
 	}
+	inexact := slices.ContainsFunc(into.Changes[first:], func(c Change) bool { return c.Inexact != "" })
+	if d.scope.standby && !d.sawPartial.Load() {
+		if inexact {
+			d.sawPartial.Store(true)
+		} else if len(into.notes) >= maxStandbyNotes {
+			d.noteGap(into, errFirstPartial)
+			return nil
+		}
+	}
 	differs := func(slot int) bool {
 		if slot < 0 {
 			return true
@@ -167,7 +182,6 @@ func (d *rowDecoder) note(into *Batch, table *binding, op wire.Operation, first 
 	for slot := 0; !changed && slot < len(l.columns); slot++ {
 		changed = differs(slot)
 	}
-	inexact := slices.ContainsFunc(into.Changes[first:], func(c Change) bool { return c.Inexact != "" })
 	recorded := changed && (l.hasParents() || d.scope.partial)
 	if !recorded && !n.cascades && !inexact {
 		return nil
