@@ -44,7 +44,6 @@ func newSeededRule(s *site, prefix string) *seededRule {
 		for range pick(g.dice, 1, 1, 1, 1, 1, 1, 2) {
 			r.statements = append(r.statements, g.statement())
 		}
-		g.parameters = slices.DeleteFunc(g.parameters, func(p *parameter) bool { return !p.used })
 		r.config = map[string]any{"database": s.name, "query": r.statements}
 	}
 	template := prefix
@@ -61,7 +60,7 @@ func newSeededRule(s *site, prefix string) *seededRule {
 			value := i
 			if p.values > 0 {
 				value = g.IntN(p.values)
-			} else if n > 0 {
+			} else if n > 0 && g.oneIn(4) {
 				value = g.IntN(domain)
 			}
 			text := p.kind.spell(g.dice, value)
@@ -124,12 +123,16 @@ func (g *grammar) trap() string {
 	c, z := g.aliased(pick(g.dice, g.site.tables...))
 	p, shown := g.bound[0], pick(g.dice, x...)
 	start := "SELECT " + shown.name + " FROM " + a
+	// With a parameter at each end of a join, each table's look-up passes through a row that may have moved on.
+	if len(g.bound) > 1 {
+		return fmt.Sprintf("%s JOIN %s ON %s WHERE %s AND %s", start, b, g.link(x, y), g.equate(p, x), g.equate(g.bound[1], y))
+	}
 	switch g.IntN(6) {
 	case 0:
 		return fmt.Sprintf("%s LEFT JOIN %s ON %s WHERE %s AND %s IS NULL", start, b, g.link(x, y), g.equate(p, x), pick(g.dice, y...).name)
 	case 1:
 		return fmt.Sprintf("%s WHERE %s AND %s NOT IN (SELECT %s FROM %s WHERE %s)",
-			start, g.equate(p, x), pick(g.dice, ofKind(x, integer)...).name, pick(g.dice, ofKind(y, integer)...).name, b, g.link(x, y))
+			start, g.equate(p, x), pick(g.dice, ofKind(x, integer)...).name, pick(g.dice, ofKind(y[1:], integer)...).name, b, g.link(x, y))
 	case 2:
 		return fmt.Sprintf("%s WHERE NOT EXISTS (SELECT 1 FROM %s WHERE %s AND %s)", start, b, g.link(x, y), g.equate(p, y))
 	case 3:
@@ -139,9 +142,8 @@ func (g *grammar) trap() string {
 		return fmt.Sprintf("SELECT * FROM (SELECT %s AS k, COUNT(*) OVER (PARTITION BY %s) AS n FROM %s) d WHERE %s",
 			pick(g.dice, ofKind(x, integer)...).name, shown.name, a, g.equate(p, []column{{name: "k"}}))
 	}
-	// With a parameter at each end, a look-up passes through a row that has moved on.
-	return fmt.Sprintf("SELECT %s FROM %s JOIN %s ON %s LEFT JOIN %s ON %s WHERE %s AND %s",
-		pick(g.dice, z...).name, a, b, g.link(x, y), c, g.link(y, z), g.equate(p, x), g.equate(g.bound[len(g.bound)-1], pick(g.dice, x, y, z)))
+	return fmt.Sprintf("SELECT %s FROM %s JOIN %s ON %s LEFT JOIN %s ON %s WHERE %s",
+		pick(g.dice, z...).name, a, b, g.link(x, y), c, g.link(y, z), g.equate(p, x))
 }
 
 func ofKind(columns []column, k kind) []column {

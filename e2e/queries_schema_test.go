@@ -84,14 +84,16 @@ type column struct {
 	loose bool
 }
 
-func (c column) draw(d dice) string {
+func (s *site) value(c column) string {
 	switch {
 	case c.name == "part":
-		return strconv.Itoa(d.IntN(3))
-	case c.nullable && d.oneIn(8):
+		return strconv.Itoa(s.IntN(3))
+	case c.nullable && s.oneIn(6):
 		return "NULL"
+	case s.oneIn(2):
+		return c.kind.literal(c.kind.spell(s.dice, s.focus))
 	}
-	return c.kind.draw(d)
+	return c.kind.draw(s.dice)
 }
 
 // relation is a table, a view or a CTE. A table's primary key is id, with part if it has that.
@@ -111,6 +113,8 @@ type site struct {
 	// minimal is set if some of its sessions log MINIMAL row images.
 	minimal bool
 	rules   []*seededRule
+	// focus is the value that half of the draws take for now, so that rows join, and joined rows change together.
+	focus int
 	// burst has the statements of the latest round, and comments on what else happened in it.
 	burst []string
 }
@@ -182,8 +186,11 @@ func (s *site) addTable(kinds []kind, cascades bool) {
 func (s *site) rows(t relation, n int) string {
 	return several(n, ", ", func() string {
 		var values []string
+		if n > 1 {
+			s.focus = s.IntN(domain)
+		}
 		for _, c := range t.columns {
-			values = append(values, c.draw(s.dice))
+			values = append(values, s.value(c))
 		}
 		return "(" + strings.Join(values, ",") + ")"
 	})
@@ -191,18 +198,21 @@ func (s *site) rows(t relation, n int) string {
 
 // write returns a statement that cannot fail. Most change a row or two.
 func (s *site) write() string {
+	if s.oneIn(4) {
+		s.focus = s.IntN(domain)
+	}
 	t := pick(s.dice, s.tables...)
 	id, other := t.columns[0], pick(s.dice, t.columns...)
-	where := " WHERE id = " + id.draw(s.dice)
+	where := " WHERE id = " + s.value(id)
 	switch s.IntN(8) {
 	case 0:
-		where = " WHERE id IN (" + several(3, ", ", func() string { return id.draw(s.dice) }) + ")"
+		where = " WHERE id IN (" + several(3, ", ", func() string { return s.value(id) }) + ")"
 	case 1:
-		where = " WHERE " + other.name + " <=> " + other.draw(s.dice)
+		where = " WHERE " + other.name + " <=> " + s.value(other)
 	}
 	assign := func() string {
 		c := pick(s.dice, t.columns[1:]...)
-		return c.name + " = " + c.draw(s.dice)
+		return c.name + " = " + s.value(c)
 	}
 	switch n := s.IntN(20); {
 	case n < 2:
@@ -212,7 +222,7 @@ func (s *site) write() string {
 	case n < 7:
 		return "INSERT IGNORE INTO " + t.name + " VALUES " + s.rows(t, 1) + " ON DUPLICATE KEY UPDATE " + assign()
 	case n < 9:
-		return "UPDATE IGNORE " + t.name + " SET id = " + id.draw(s.dice) + where
+		return "UPDATE IGNORE " + t.name + " SET id = " + id.kind.draw(s.dice) + where
 	}
 	return "UPDATE IGNORE " + t.name + " SET " + several(pick(s.dice, 1, 1, 2), ", ", assign) + where
 }
