@@ -22,8 +22,8 @@ func (r *rig) showViews() {
 	})
 }
 
-func (f *follower) view(name string) string {
-	definition, ok := f.state.Catalog.View(canal.TableName{Database: "shop", Table: name})
+func (f *follower) view() string {
+	definition, ok := f.state.Catalog.View(canal.TableName{Database: "shop", Table: "v"})
 	if !ok {
 		return "none"
 	}
@@ -56,7 +56,7 @@ func TestTheCatalogFollowsViews(t *testing.T) {
 	onEachServer(t, func(r *rig) {
 		r.exec("CREATE TABLE t (a INT, b INT, c INT); CREATE VIEW v AS SELECT a FROM t")
 		f := r.follow(watch("shop.t*"), watch("shop.v"))
-		require.Empty(r.t, f.view("v"))
+		require.Empty(r.t, f.view())
 		r.showViews()
 		for _, step := range [][2]string{
 			{"DO 'the grant is found at the next connection'", "`shop`.`t`.`a`"},
@@ -74,14 +74,14 @@ func TestTheCatalogFollowsViews(t *testing.T) {
 			for _, doubt := range doubts {
 				require.Equal(r.t, canal.Doubt{Watch: 1, Cause: canal.CauseDDL, Detail: doubt.Detail}, doubt)
 			}
-			require.Contains(r.t, f.view("v"), step[1], step[0])
+			require.Contains(r.t, f.view(), step[1], step[0])
 			require.Empty(r.t, f.catchUp().doubts)
 		}
 		r.exec("DROP TABLE t")
-		require.Contains(r.t, r.follow(watch("shop.v")).view("v"), "`shop`.`t`", "a view that has lost its table")
+		require.Contains(r.t, r.follow(watch("shop.v")).view(), "`shop`.`t`", "a view that has lost its table")
 		r.exec("DROP DATABASE shop")
 		f.catchUp()
-		require.Equal(r.t, "none", f.view("v"))
+		require.Equal(r.t, "none", f.view())
 	})
 }
 

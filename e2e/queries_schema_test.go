@@ -15,10 +15,10 @@ func (d dice) oneIn(n int) bool { return d.IntN(n) == 0 }
 
 func pick[T any](d dice, from ...T) T { return from[d.IntN(len(from))] }
 
-func several(n int, separator string, make func() string) string {
+func several(n int, separator string, part func() string) string {
 	parts := slices.Repeat([]string{""}, n)
 	for i := range parts {
-		parts[i] = make()
+		parts[i] = part()
 	}
 	return strings.Join(parts, separator)
 }
