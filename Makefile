@@ -52,7 +52,7 @@ chaos:
 # Generated schemas, queries and writes under a lagging daemon, with the server's answers as the right ones.
 queries:
 	@scripts/install.sh mysql mariadb redis
-	CI=true go test ./e2e -v -count 1 -timeout 0 -run TestSeededQueries -writes $(or $(WRITES),1000000) -seed $(or $(SEED),1)
+	CI=true go test ./e2e -v -count 1 -timeout 0 -run TestSeededQueries -writes $(or $(WRITES),1000000) -keys $(or $(KEYS),6) -seed $(or $(SEED),1)
 
 # The tests that talk to servers, on each supported version of MySQL, MariaDB, Redis and Valkey.
 test-matrix:

@@ -23,7 +23,10 @@ import (
 	"github.com/cachecanal/cachecanal/internal/servers"
 )
 
-var seededWrites = flag.Int("writes", 0, "how many statements of TestSeededQueries must change rows, on both databases together")
+var (
+	seededWrites = flag.Int("writes", 0, "how many statements of TestSeededQueries must change rows, on both databases together")
+	seededKeys   = flag.Int("keys", domain, "how many keys it caches for each rule, up to the default; their answers take most of its time")
+)
 
 // A round has this many steps. Between two, the daemon may be held or let go, and keys are filled.
 const roundSteps = 4
@@ -101,6 +104,7 @@ func newSeededRun(t *testing.T, flavor servers.Flavor, seed uint64, sites int, t
 		r.sql(strings.Join(s.setup, ";\n"))
 		for _, rule := range s.rules {
 			r.addRule(rule.config)
+			rule.keys = rule.keys[:min(*seededKeys, domain)]
 		}
 		require.NoError(t, r.ask(s, s.keys()))
 		r.sites, r.rules = append(r.sites, s), r.rules+len(s.rules)
@@ -314,8 +318,9 @@ func (r *seededRun) explain(s *site, rule *seededRule, key *seededKey) {
 		verdict = "was deleted only after the mark had vouched for it"
 	}
 	r.daemon.Config["rules"] = []any{rule.config}
-	r.t.Fatalf("%q %s; repeat with: make queries SEED=%d\n\n%s\n\nthe key's queries:\n%s\nit holds:   %.2000s\nthe answer: %.2000s\n\n"+
-		"check says:\n%s\nthe round's writes:\n%s\n\nthe rows after them:\n%s", key.name, verdict, r.seed, s.describe(),
+	r.t.Fatalf("%q %s; repeat with: go test ./e2e -timeout 0 -run TestSeededQueries -seed %d -writes %d -keys %d\n\n%s\n\n"+
+		"the key's queries:\n%s\nit holds:   %.2000s\nthe answer: %.2000s\n\n"+
+		"check says:\n%s\nthe round's writes:\n%s\n\nthe rows after them:\n%s", key.name, verdict, r.seed, *seededWrites, *seededKeys, s.describe(),
 		strings.Join(key.queries, ";\n"), key.held, key.answer, r.daemon.Run("check").Output(), strings.Join(s.burst, ";\n"), tables)
 }
 
