@@ -44,6 +44,8 @@ type Query struct {
 	Parameters []Parameter
 
 	tables []canal.TableName
+	// switches are the parameters that stay free, whatever they are equated with.
+	switches []int
 }
 
 // Statement is one SELECT, ready to be run.
@@ -62,7 +64,7 @@ type Statement struct {
 // Parameter is a placeholder of a query.
 type Parameter struct {
 	Name string
-	// Free is set if no statement equates it with a column.
+	// Free is set if no statement equates it with a column, or if one tests it for NULL or against a constant.
 	Free bool
 	// Count is set if it is a LIMIT or an OFFSET, which the server takes only as a number.
 	Count bool
@@ -120,7 +122,10 @@ func (q *Query) add(sql string) []error {
 			q.Parameters = append(q.Parameters, Parameter{Name: name, Free: true})
 		}
 		p := &q.Parameters[at]
-		p.Free = p.Free && !tree.equated[marked.offsets[i]]
+		if tree.switches[marked.offsets[i]] {
+			q.switches = appendNew(q.switches, at)
+		}
+		p.Free = p.Free && !tree.equated[marked.offsets[i]] || slices.Contains(q.switches, at)
 		p.Count = p.Count || tree.counts[marked.offsets[i]]
 		statement.Parameters = append(statement.Parameters, at)
 	}

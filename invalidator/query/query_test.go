@@ -28,6 +28,22 @@ func TestParse(t *testing.T) {
 	assert.ErrorContains(t, err, "fix: add database to the rule")
 }
 
+func TestAnOptionalFilterTakesAnyText(t *testing.T) {
+	for where, free := range map[string]bool{
+		"{u} IS NULL OR user_id = {u}":                      true,
+		"user_id = {u} OR 'all' = {u}":                      true,
+		"{u} IN ('', 'any') OR user_id = {u}":               true,
+		"user_id = {u} OR COALESCE({u}, 0) = 0":             true,
+		"CASE {u} WHEN 'all' THEN 1 ELSE user_id = {u} END": true,
+		"user_id = {u} AND seller_id <> {u}":                false,
+		"user_id IN ({u}, 0)":                               false,
+	} {
+		plan, err := planOf("SELECT id FROM orders WHERE "+where, "SELECT name FROM users WHERE id = {u}")
+		require.NoError(t, err)
+		assert.Equal(t, []bool{free, free}, []bool{plan.parameters[0].Free, plan.Sources[0].Table == nil}, where)
+	}
+}
+
 func TestTables(t *testing.T) {
 	// The CTE hides the table only in its own subquery.
 	q, err := Parse("shop", []string{"SELECT (WITH users AS (SELECT 1 FROM teams), likes AS (SELECT 1) SELECT 1 FROM users, likes) FROM users, spent, other.t"})

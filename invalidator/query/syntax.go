@@ -34,7 +34,9 @@ type tree struct {
 	// ctes has the CTE that a name stands for, if any.
 	ctes map[*ast.TableName]*ast.CommonTableExpression
 	// equated and counts have the offsets of the placeholders that are equated with a column, and of those in a LIMIT.
-	equated, counts  map[int]bool
+	equated, counts map[int]bool
+	// switches has the offsets of those that are tested by themselves, as an optional filter's is.
+	switches         map[int]bool
 	limited, ordered bool
 	// timed and random have the functions that make its result change by itself.
 	timed, random []string
@@ -49,6 +51,7 @@ func parse(sql, database string) (_ *tree, problems []error) {
 	in := inspector{tree: &tree{
 		root: root, database: database,
 		ctes: map[*ast.TableName]*ast.CommonTableExpression{}, equated: map[int]bool{}, counts: map[int]bool{},
+		switches: map[int]bool{},
 	}}
 	root.Accept(&in)
 	_, order, limit := clauses(root)
@@ -129,6 +132,11 @@ func (in *inspector) Enter(node ast.Node) (_ ast.Node, skip bool) {
 	if len(in.entered) > maxDepth {
 		in.refuse(errTooDeep)
 		return node, true
+	}
+	for _, e := range testedAlone(node) {
+		if marker, ok := bare(e).(*driver.ParamMarkerExpr); ok {
+			in.switches[marker.Offset] = true
+		}
 	}
 	switch n := node.(type) {
 	case *ast.SelectStmt:
@@ -288,6 +296,34 @@ func equatedIn(node ast.Node) (pairs []equated) {
 		}
 	}
 	return pairs
+}
+
+// testedAlone returns the operands that a node tests for NULL or against a constant. A placeholder among them has a
+// meaning for a value that no column holds, as in {state} = 'all' OR state = {state}.
+func testedAlone(node ast.Node) []ast.ExprNode {
+	var operands []ast.ExprNode
+	switch n := node.(type) {
+	case *ast.IsNullExpr:
+		return []ast.ExprNode{n.Expr}
+	case *ast.FuncCallExpr:
+		if slices.Contains([]string{ast.Coalesce, ast.Ifnull, ast.IsNull, ast.Nullif}, n.FnName.L) {
+			return n.Args
+		}
+	case *ast.CaseExpr:
+		return []ast.ExprNode{n.Value}
+	case *ast.BinaryOperationExpr:
+		if n.Op == opcode.EQ || n.Op == opcode.NE || n.Op == opcode.NullEQ {
+			operands = []ast.ExprNode{n.L, n.R}
+		}
+	case *ast.PatternInExpr:
+		if slices.ContainsFunc(n.List, isConstant) {
+			return []ast.ExprNode{n.Expr}
+		}
+	}
+	if slices.ContainsFunc(operands, isConstant) {
+		return operands
+	}
+	return nil
 }
 
 // elements returns the values of a row, or else the one expression, with no parentheses around them.
