@@ -43,19 +43,24 @@ type shownChange struct {
 
 func (r *rig) followLive(watches ...canal.Watch) *liveFollower {
 	f := &liveFollower{rig: r}
+	f.start(f.handle, watches...)
+	f.take()
+	return f
+}
+
+// start returns once the stream is current.
+func (f *liveFollower) start(handle func(context.Context, *canal.Batch) error, watches ...canal.Watch) {
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	r.t.Cleanup(func() {
+	f.t.Cleanup(func() {
 		stop()
 		running.Wait()
 	})
 	running.Go(func() {
-		err := r.source.Follow(ctx, canal.Options{Watches: watches, ServerID: canal.NewServerID(), Handle: f.handle})
-		assert.ErrorIs(r.t, err, context.Canceled)
+		err := f.source.Follow(ctx, canal.Options{Watches: watches, ServerID: canal.NewServerID(), Handle: handle})
+		assert.ErrorIs(f.t, err, context.Canceled)
 	})
 	f.await("the stream is current", func() bool { return f.current })
-	f.take()
-	return f
 }
 
 func (f *liveFollower) handle(_ context.Context, batch *canal.Batch) error {
@@ -152,6 +157,22 @@ func TestNoSnapshotIsOpenWhereNoWatchNeedsOne(t *testing.T) {
 			f.run("INSERT INTO users (id) VALUES (1); DELETE FROM users")
 			require.Zero(r.t, r.openSnapshots())
 		}
+	})
+}
+
+func TestASnapshotIsOpenOnceTheStreamIsCurrent(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.skipIfCascadesAreLogged()
+		r.exec(usersAndOrders + "; INSERT INTO users (id) VALUES (1); INSERT INTO orders VALUES (10, 1)")
+		f := &liveFollower{rig: r}
+		f.start(func(ctx context.Context, batch *canal.Batch) error {
+			if !batch.ReadAsOf.IsZero() && !f.current {
+				_, err := r.server.Root.ExecContext(ctx, "DELETE FROM shop.users")
+				assert.NoError(r.t, err)
+			}
+			return f.handle(ctx, batch)
+		}, watch("shop.orders", "id"))
+		assert.Equal(r.t, []string{"10>"}, f.run("DO 0"))
 	})
 }
 

@@ -235,8 +235,8 @@ func (r *reader) readRows(kind replication.EventType, body []byte) error {
 	err = wire.ErrMalformed
 	if !table.blind {
 		r.updateScope()
-		r.rows.current = r.queue.current.Load()
 		err = r.add(func(batch *Batch) error {
+			r.rows.current = r.queue.current.Load()
 			if !table.needsRows(event.Operation(), &r.rows.noter) {
 				r.rows.skip(batch, table.layout)
 				return nil

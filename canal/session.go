@@ -203,6 +203,7 @@ func (s *session) deliver(ctx context.Context) error {
 			}
 		}
 		completer.complete(ctx, batch)
+		s.snapshots.awaitFirst(ctx)
 		batch.Through.readFrom = s.conn.node
 		if err := s.options.Handle(ctx, batch); err != nil {
 			if ctx.Err() != nil {

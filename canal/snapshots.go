@@ -94,6 +94,8 @@ type snapshots struct {
 	// currentAt is when the handler was last at the log's end.
 	currentAt time.Time
 	failedAt  time.Time
+	// tried is set once the first snapshot has been opened, or has failed to.
+	tried bool
 }
 
 func newSnapshots(server *conn) *snapshots {
@@ -123,6 +125,21 @@ func (k *snapshots) take(transaction Point) (*snapshot, error) {
 		return nil, fmt.Errorf("no snapshot could be opened: %w", err)
 	}
 	return nil, errBehind
+}
+
+// awaitFirst waits for the session's first snapshot, if that is due. Whoever then hears that the stream is current
+// can rely on the next change's being served.
+func (k *snapshots) awaitFirst(ctx context.Context) {
+	k.await(ctx, time.Second, func() bool { return k.tried })
+}
+
+// await waits while a snapshot can be opened and done, which is called with the mutex held, is false.
+func (k *snapshots) await(ctx context.Context, limit time.Duration, done func() bool) {
+	_ = poll(time.Now().Add(limit), func() (bool, error) { // Giving up only costs a sweep.
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		return done() || !k.mayOpen(), ctx.Err()
+	})
 }
 
 // lock notes that a snapshot is about to read a table.
@@ -259,12 +276,16 @@ func (k *snapshots) closeIdle() {
 	k.idle = nil
 }
 
+// mayOpen is called with the mutex held. A snapshot that the handler would not reach in its lifetime only costs.
+func (k *snapshots) mayOpen() bool {
+	return k.needed && len(k.open) < maxSnapshots && time.Since(k.currentAt) < maxSnapshotAge/2 && time.Since(k.failedAt) > renewalPeriod
+}
+
 // beginOpening reports whether a new snapshot is due, and which batch it will see.
 func (k *snapshots) beginOpening() (sees int, due bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	// A snapshot that the handler would not reach in its lifetime only costs.
-	due = k.needed && len(k.open) < maxSnapshots && time.Since(k.currentAt) < maxSnapshotAge/2 && time.Since(k.failedAt) > renewalPeriod
+	due = k.mayOpen()
 	if due && len(k.open) > 0 {
 		newest := k.open[len(k.open)-1]
 		due = newest.sees < k.lastGap || time.Since(newest.opened) > renewalPeriod || len(newest.locked) > 0 && time.Since(newest.lockedAt) > lockPeriod/2
@@ -290,7 +311,8 @@ func (k *snapshots) openOne(ctx context.Context, sees int) (err error) {
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.opening = 0; err != nil {
+	k.opening, k.tried = 0, true
+	if err != nil {
 		k.failedAt = time.Now()
 		return err
 	}
