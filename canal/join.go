@@ -152,7 +152,7 @@ func (c *Cursor) read(ctx context.Context, limit int, visit func(int, Row)) (mor
 		case c.result == nil && c.next == len(c.join.Groups):
 			return false, nil
 		case c.result == nil:
-			c.result, err = c.conn.sql.QueryContext(ctx, c.nextStatement())
+			c.result, err = c.conn.sql.QueryContext(ctx, c.nextStatement()) //nolint:rowserrcheck // A later turn of the loop checks it.
 		case c.result.Next():
 			limit, err = limit-1, c.scan(visit)
 		default:
