@@ -63,17 +63,19 @@ func (c *completer) complete(ctx context.Context, batch *Batch) {
 	c.record.batch++
 	c.work = work{ctx: ctx, batch: batch, deadline: time.Now().Add(maxCompletingTime)}
 	for i := 0; i < len(batch.notes); {
-		if why := batch.notes[i].gap; why != nil {
-			c.record.loseAll(why)
+		n, end := &batch.notes[i], i+1
+		switch {
+		case n.gapIn != nil:
+			c.record.lose(n.gapIn, n.gap)
+		case n.gap != nil:
+			c.record.loseAll(n.gap)
 			c.indexes = nil
-			i++
-			continue
+		default:
+			for end < len(batch.notes) && n.goesWith(&batch.notes[end]) {
+				end++
+			}
+			c.completeRows(i, end)
 		}
-		end := i + 1
-		for end < len(batch.notes) && batch.notes[i].goesWith(&batch.notes[end]) {
-			end++
-		}
-		c.completeRows(i, end)
 		i = end
 	}
 	if len(batch.notes) > 0 {

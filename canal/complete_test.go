@@ -253,6 +253,22 @@ func TestWhatNoSnapshotServesSaysWhy(t *testing.T) {
 	})
 }
 
+func TestABulkChangeIsNotRecordedAndAffectsOnlyItsTable(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.skipIfCascadesAreLogged()
+		r.exec(usersAndOrders + `; CREATE TABLE posts LIKE users; INSERT INTO posts (id) VALUES (1); INSERT INTO users (id) VALUES (1);
+			CREATE TABLE likes (id INT PRIMARY KEY, post_id INT, FOREIGN KEY (post_id) REFERENCES posts (id) ON DELETE CASCADE);
+			INSERT INTO likes VALUES (5, 1)`)
+		f := r.followLive(watch("shop.orders", "id"), watch("shop.likes", "id"))
+		r.exec(`BEGIN; INSERT INTO orders WITH RECURSIVE s(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM s WHERE i < 159)
+			SELECT a.i * 160 + b.i, 1 FROM s a, s b; DELETE FROM users; DELETE FROM posts; COMMIT`)
+		changes := f.take()[160*160:]
+		require.Len(r.t, changes, 2)
+		assert.Contains(r.t, changes[0].inexact, "more than 25000 rows")
+		assert.Equal(r.t, "5", changes[1].before)
+	})
+}
+
 func TestAnAccountWithFewConnectionsGetsNoSnapshots(t *testing.T) {
 	onEachServer(t, func(r *rig) {
 		r.skipIfCascadesAreLogged()

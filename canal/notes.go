@@ -3,6 +3,7 @@ package canal
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -16,12 +17,15 @@ var (
 	errBehind       = errors.New("the daemon was starting or catching up, with no snapshot from before the change")
 	errUnlogged     = errors.New("rows may have changed unlogged since the last snapshot")
 	errNewSchema    = errors.New("a table or the connection had just changed")
+	errBulk         = fmt.Errorf("a transaction had just changed more than %d rows", maxTransactionNotes)
 	errFirstPartial = errors.New("it was the first partial row image, and the rows before it had not been kept, as binlog_row_image was FULL")
 )
 
 // note is a logged row as the completer needs it, or a gap.
 type note struct {
-	gap   error
+	gap error
+	// gapIn is nil for a gap in all tables.
+	gapIn *layout
 	table *layout
 	// before is nil for an insert, and after for a delete.
 	before, after image
@@ -41,8 +45,9 @@ type scope struct {
 	standby bool
 }
 
-// maxStandbyNotes is how many rows of a batch are noted on standby, so that bulk changes cost what they would without.
-const maxStandbyNotes = 256
+// Bulk changes should cost what they would without snapshots. These bound the rows that are noted only for the record:
+// those of a batch on standby, and those of any transaction.
+const maxStandbyNotes, maxTransactionNotes = 256, 25_000
 
 func (s *scope) covers(l *layout) bool {
 	return s.cascades && l.linked() || s.partial && (l.linked() || len(l.columns) > len(l.identity))
@@ -55,7 +60,9 @@ type noter struct {
 	// widened is set while the gap for a wider scope has gone only among an XA transaction's held rows.
 	widened bool
 	// current is the queue's. Without it no rows are noted, so a catch-up pays nothing.
-	current    bool
+	current bool
+	// recorded counts the open transaction's rows that are only for the record.
+	recorded   int
 	sawPartial *atomic.Bool
 	snapshots  *snapshots
 }
@@ -130,10 +137,16 @@ func (n *noter) expectPartial(into *Batch) {
 	}
 }
 
-func (n *noter) noteGap(into *Batch, why error) {
-	if last := len(into.notes) - 1; (n.scope.cascades || n.scope.partial) && (last < 0 || into.notes[last].gap == nil) {
-		into.notes = append(into.notes, note{gap: why})
+func (n *noter) noteGap(into *Batch, why error) { n.noteGapIn(into, nil, why) }
+
+func (n *noter) noteGapIn(into *Batch, table *layout, why error) {
+	if last := len(into.notes) - 1; (n.scope.cascades || n.scope.partial) && (last < 0 || !into.notes[last].isGapIn(table)) {
+		into.notes = append(into.notes, note{gap: why, gapIn: table})
 	}
+}
+
+func (n *note) isGapIn(table *layout) bool {
+	return n.gap != nil && (n.gapIn == nil || n.gapIn == table)
 }
 
 // needsRows reports whether an event's rows make changes or notes.
@@ -183,8 +196,15 @@ func (d *rowDecoder) note(into *Batch, table *binding, op wire.Operation, first 
 		changed = differs(slot)
 	}
 	recorded := changed && (l.hasParents() || d.scope.partial)
-	if !recorded && !n.cascades && !inexact {
-		return nil
+	if !n.cascades && !inexact {
+		if !recorded {
+			return nil
+		}
+		d.recorded++
+		if d.recorded > maxTransactionNotes {
+			d.noteGapIn(into, l, errBulk)
+			return nil
+		}
 	}
 	if op != wire.Insert {
 		n.before, err = d.image(into, table, d.rows.Before)

@@ -115,7 +115,7 @@ func (c *completer) readToday(l *layout, first int) *todaysRows {
 		today.rows[id] = row
 	}
 	for at, n := range today.notes {
-		if n.gap != nil || n.cascades && l.hasParents() && slices.Contains(n.updates(), l) {
+		if n.isGapIn(l) || n.cascades && l.hasParents() && slices.Contains(n.updates(), l) {
 			today.lastUnlogged = at
 		}
 		if n.table == l {

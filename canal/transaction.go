@@ -22,7 +22,7 @@ type transaction struct {
 
 func (r *reader) begin(header *replication.EventHeader, start Point, body []byte) error {
 	r.tracker.beginTransaction()
-	r.txn = transaction{open: true, start: start}
+	r.txn, r.rows.recorded = transaction{open: true, start: start}, 0
 	err := r.txn.Parse(header, body)
 	if r.txn.PreparesXA {
 		r.txn.held = &Batch{}
