@@ -78,8 +78,8 @@ func (h *history) draw(since time.Time, count int) (keys []target.Target) {
 	records = slices.DeleteFunc(records, func(r *record) bool { return r.stage != stageFirst })
 	for i := 0; i < count && len(records) > 0; i++ {
 		r := records[rand.N(len(records))]
-		switch key := r.keys[rand.N(len(r.keys))]; {
-		case key.Kind != target.Pattern:
+		switch key := r.keys[rand.N(len(r.keys))].Exact(); {
+		case !key.Kind.NeedsNames():
 			keys = append(keys, key)
 		case len(r.found) > 0:
 			keys = append(keys, r.found[rand.N(len(r.found))])

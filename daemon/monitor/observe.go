@@ -65,7 +65,7 @@ func (m *Monitor) record(r *record) {
 	m.history.add(r)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.byStage[r.stage] += int64(len(r.keys) - len(r.failed))
+	m.byStage[r.stage] += int64(max(len(r.keys)-len(r.failed), 0))
 	m.foundKeys += int64(len(r.found))
 	m.failures += int64(len(r.failed))
 	switch r.stage {

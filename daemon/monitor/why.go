@@ -171,7 +171,7 @@ func (m *Monitor) tell(story *Story, key string, owners []*rules.Template, fine 
 			add(int(r.foundBy[i]), true)
 		}
 		for i, named := range slices.Backward(r.keys) {
-			if named.Key() != key || named.Kind == target.Pattern {
+			if named.Key() != key || named.Exact().Kind.NeedsNames() {
 				continue
 			}
 			add(i, false)
@@ -212,7 +212,10 @@ func (m *Monitor) sweepsOver(templates []*rules.Template, withSpared bool) (even
 
 // describe tells what was done to the i-th key or, with throughPattern, to a key that was found for it.
 func (r *record) describe(i int, throughPattern bool) string {
-	key := r.keys[i]
+	key := r.keys[i].Exact()
+	if throughPattern && key.Kind == target.WholeKey {
+		key = target.Like(key.Text, "")
+	}
 	outcome, failed := "deleted", slices.Contains(r.failed, key) && !throughPattern
 	switch {
 	case throughPattern && r.stage == stageTagEmptied:

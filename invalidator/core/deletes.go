@@ -38,8 +38,8 @@ type failure struct {
 	spreads bool
 	// patterns is set in the stage largeTag, where they may wait for names and must not keep tags waiting.
 	patterns bool
-	// tooLong targets do not fit the queue.
-	tooLong bool
+	// staysHere is set for targets that are too long for the queue, or that only this process can resolve.
+	staysHere bool
 }
 
 // grain returns that of a wait. The rule is as in a [work].
@@ -137,8 +137,8 @@ func (e Deleted) applyTo(c *Core) {
 	}
 }
 
-// withoutFailed leaves out the tags whose retry has failed on their first page. Going through all of one at each retry
-// would keep the daemon and Redis busy for as long as the fault lasts.
+// withoutFailed leaves out the tags and patterns whose retry has failed on their first page. Going through all of one
+// at each retry would keep the daemon and Redis busy for as long as the fault lasts.
 func withoutFailed(tags []target.Target, failures target.Failures) []target.Target {
 	if len(tags) == 0 {
 		return nil
@@ -146,7 +146,7 @@ func withoutFailed(tags []target.Target, failures target.Failures) []target.Targ
 	failed := slices.SortedFunc(slices.Values(failures.Targets()), target.Compare)
 	return slices.DeleteFunc(slices.Clone(tags), func(tag target.Target) bool {
 		_, found := slices.BinarySearchFunc(failed, tag, target.Compare)
-		return found
+		return found && tag.Kind.Spreads()
 	})
 }
 
@@ -174,10 +174,10 @@ func (c *Core) retryLater(w *work, failed target.Failure) {
 		c.setDown(failed.Master, failed.Err)
 	}
 	for _, kind.spreads = range [...]bool{false, true} {
-		for _, kind.tooLong = range [...]bool{false, true} {
+		for _, kind.staysHere = range [...]bool{false, true} {
 			var targets []target.Target
 			for _, t := range failed.Targets {
-				if t.Kind.Spreads() == kind.spreads && (len(t.Text) > MaxQueuedKey) == kind.tooLong {
+				if t.Kind.Spreads() == kind.spreads && (len(t.Text) > MaxQueuedKey || t.Kind == target.LateSpellings) == kind.staysHere {
 					targets = append(targets, t)
 				}
 			}
@@ -205,7 +205,7 @@ func (c *Core) sendRetries() {
 				c.send(w, Delete{Reason: Retry, Targets: w.targets, Shard: w.master})
 				w.targets = slices.Clone(w.targets) // The driver may keep the action's.
 			}
-		case w.id == 0 && !w.tooLong:
+		case w.id == 0 && !w.staysHere:
 			c.publish(w)
 		}
 	}
@@ -221,7 +221,7 @@ func (c *Core) emptyLater(w *work, tags []target.Target) {
 	for _, patterns := range [...]bool{false, true} {
 		groups := map[ID][]target.Target{}
 		for _, tag := range tags {
-			if (tag.Kind == target.Pattern) == patterns {
+			if tag.Kind.NeedsNames() == patterns {
 				id := c.emptying(tag)
 				groups[id] = append(groups[id], tag)
 			}

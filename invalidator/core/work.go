@@ -179,7 +179,7 @@ func (c *Core) templatesOf(targets []target.Target) map[*rules.Template]bool {
 	found := map[*rules.Template]bool{}
 	for _, t := range targets {
 		owners := c.config.Rules.TemplatesOf(t)
-		if t.Kind != target.Pattern {
+		if !t.Kind.NeedsNames() {
 			owners = slices.DeleteFunc(c.source.owners(t.Key()), func(template *rules.Template) bool { return template.Kind != t.Kind })
 		}
 		for _, template := range owners {

@@ -23,7 +23,7 @@ const (
 // Result is the outcome of a delete.
 type Result struct {
 	Failures target.Failures
-	// Unfinished has the large tags and the patterns that [redisstore.DeleteOptions.SkipLargeTags] has left.
+	// Unfinished has the large tags, the patterns and the spellings that [redisstore.DeleteOptions.SkipLargeTags] has left.
 	Unfinished []target.Target
 	// Found has keys that were deleted for a pattern, and FoundBy the index of that pattern among the targets.
 	Found   []target.Target
@@ -51,34 +51,35 @@ func (x *Index) RequestSweep(ctx context.Context, pipeline, reason string) error
 
 func isPattern(t target.Target) bool { return t.Kind == target.Pattern }
 
-// DeleteWith is [redisstore.Store.DeleteWith] for patterns too. With SkipLargeTags it waits for no scan, and stops
-// after a page of each pattern.
+// DeleteWith is [redisstore.Store.DeleteWith] for the kinds that need names too. With SkipLargeTags it waits for no
+// scan, and stops after a page of each pattern. A key in any spelling fails as the key itself, and as its template's
+// late spellings.
 func (x *Index) DeleteWith(ctx context.Context, targets []target.Target, options redisstore.DeleteOptions) (result Result) {
-	if !slices.ContainsFunc(targets, isPattern) {
+	if !slices.ContainsFunc(targets, func(t target.Target) bool { return t.Kind.NeedsNames() }) {
 		result.Failures, result.Unfinished = x.Cache.DeleteWith(ctx, targets, options)
 		return result
 	}
-	d := &deletion{Index: x, targets: targets, quick: options.SkipLargeTags, skipDown: options.SkipDown}
-	d.Failures, d.Unfinished = x.Cache.DeleteWith(ctx, slices.DeleteFunc(slices.Clone(targets), isPattern), options)
-	var left []int32
+	d := &deletion{Index: x, targets: targets, quick: options.SkipLargeTags, skipDown: options.SkipDown, spellings: map[int32]*spellings{}}
+	exact, left := make([]target.Target, 0, len(targets)), make([]int32, 0, len(targets))
 	for i, t := range targets {
-		if isPattern(t) {
+		if t.Kind.NeedsNames() {
 			left = append(left, int32(i))
 		}
-	}
-	left = d.try(ctx, left)
-	for len(left) > 0 && !d.quick {
-		if err := pause.For(ctx, waitPeriod); err != nil {
-			d.Failures = append(d.Failures, target.Failure{Targets: d.targetsAt(left), Err: err})
-			return d.Result
+		if t = t.Exact(); !t.Kind.NeedsNames() {
+			exact = append(exact, t)
 		}
-		failed := slices.SortedFunc(slices.Values(d.Failures.Targets()), target.Compare)
-		left = d.try(ctx, slices.DeleteFunc(left, func(index int32) bool {
-			_, found := slices.BinarySearchFunc(failed, targets[index], target.Compare)
-			return found
-		}))
+	}
+	d.Failures, d.Unfinished = x.Cache.DeleteWith(ctx, exact, options)
+	for len(left) > 0 {
+		if left = d.try(ctx, left); d.quick || len(left) == 0 {
+			break
+		}
+		if err := pause.For(ctx, waitPeriod); err != nil {
+			d.Failures, left = append(d.Failures, target.Failure{Targets: d.targetsAt(left), Err: err}), nil
+		}
 	}
 	d.Unfinished = append(d.Unfinished, d.targetsAt(left)...)
+	d.settle()
 	return d.Result
 }
 
@@ -87,6 +88,8 @@ type deletion struct {
 	*Index
 	targets         []target.Target
 	quick, skipDown bool
+	// spellings is by the index of their target. Those for keys in any spelling have one after the given targets.
+	spellings map[int32]*spellings
 
 	// mu guards the rest, since each master has a goroutine.
 	mu sync.Mutex
@@ -99,12 +102,18 @@ type deletion struct {
 type pattern struct {
 	*rules.Pattern
 	index int32
+	// origin is the target that its keys are said to be found by.
+	origin int32
 }
 
 func (d *deletion) targetsAt(indexes []int32) []target.Target {
 	targets := make([]target.Target, len(indexes))
 	for i, index := range indexes {
-		targets[i] = d.targets[index]
+		if s := d.spellings[index]; s != nil {
+			targets[i] = s.late
+		} else {
+			targets[i] = d.targets[index]
+		}
 	}
 	return targets
 }
@@ -136,9 +145,11 @@ func (d *deletion) fail(failure target.Failure, patterns []pattern) {
 func (d *deletion) try(ctx context.Context, indexes []int32) []int32 {
 	d.left = nil
 	w, r := d.current()
+	indexes = d.fold(ctx, w, indexes)
 	if w != nil && !d.quick && w.mustWait() {
 		return indexes
 	}
+	earlier := len(d.Failures)
 	named, described := d.read(w, r, indexes)
 	var scanned []pattern
 	if len(named) > 0 {
@@ -147,30 +158,51 @@ func (d *deletion) try(ctx context.Context, indexes []int32) []int32 {
 	if scanned = append(scanned, described...); d.quick {
 		d.leave(scanned...)
 	} else if len(scanned) > 0 {
-		d.deleteFolded(ctx, described)
 		d.scanFor(ctx, scanned)
 	}
 	slices.Sort(d.left)
-	return slices.Compact(d.left)
+	d.left = slices.Compact(d.left)
+	if !d.quick {
+		d.dropFailuresOfLeft(earlier)
+	}
+	return d.left
+}
+
+// dropFailuresOfLeft drops this try's failures of the targets that get another. A master that is down must not end the
+// work on the others.
+func (d *deletion) dropFailuresOfLeft(earlier int) {
+	left, failures := slices.SortedFunc(slices.Values(d.targetsAt(d.left)), target.Compare), d.Failures[earlier:]
+	d.Failures = d.Failures[:earlier]
+	for _, failure := range failures {
+		failure.Targets = slices.DeleteFunc(failure.Targets, func(t target.Target) bool {
+			_, found := slices.BinarySearchFunc(left, t, target.Compare)
+			return found
+		})
+		if len(failure.Targets) > 0 {
+			d.Failures = append(d.Failures, failure)
+		}
+	}
 }
 
 // read returns the patterns that the watch has names for, and those that only their description explains.
 func (d *deletion) read(w *watch, r Rules, indexes []int32) (named, described []pattern) {
 	descriptions, named := rules.Described{}, make([]pattern, 0, len(indexes))
-	for _, index := range indexes {
-		t, code := d.targets[index], rules.CodeOf(d.targets[index])
+	for i, t := range d.targetsAt(indexes) {
+		index, code := indexes[i], rules.CodeOf(t)
 		var readings []*rules.Pattern
 		var err error
 		list := &named
-		switch {
-		case w != nil && w.isLearnt() && w.templates[code] != nil:
-			readings, err = w.read(t)
-			if err == nil && w.templates[code].onlySpellings() && !readings[0].Mask.OnlySpellings() {
-				d.open(code)
-				readings, d.left = nil, append(d.left, index)
+		switch followed := w.template(code); {
+		case followed != nil && t.Kind == target.LateSpellings:
+			for _, resolver := range followed.resolvers {
+				readings = append(readings, resolver.Spellings(0))
 			}
+		case followed != nil && t.Kind == target.AnySpelling: // The collations have just been learnt.
+			d.left = append(d.left, index)
+		case followed != nil && !followed.onlySpellings():
+			readings, err = followed.read(t)
 		case r.Set != nil && len(r.Set.TemplatesOf(t)) > 0:
-			if w == nil || w.templates[code] == nil {
+			if t.Kind == target.Pattern || w == nil || w.templates[code] == nil {
 				d.open(code)
 			}
 			d.left = append(d.left, index)
@@ -182,15 +214,15 @@ func (d *deletion) read(w *watch, r Rules, indexes []int32) (named, described []
 			d.fail(target.Failure{Refused: true, Err: err}, []pattern{{index: index}})
 		}
 		for _, reading := range readings {
-			*list = append(*list, pattern{reading, index})
+			*list = append(*list, pattern{reading, index, index})
 		}
 	}
 	return named, described
 }
 
-// read returns what each of its template's resolvers makes of a pattern.
-func (w *watch) read(t target.Target) (readings []*rules.Pattern, _ error) {
-	for _, resolver := range w.templates[rules.CodeOf(t)].resolvers {
+// read returns what each of the template's resolvers makes of a pattern.
+func (f *followedTemplate) read(t target.Target) (readings []*rules.Pattern, _ error) {
+	for _, resolver := range f.resolvers {
 		reading, err := resolver.Read(t)
 		if err != nil {
 			return nil, err
@@ -211,10 +243,11 @@ func (x *Index) Describe(targets []target.Target) ([]target.Target, error) {
 		if !isPattern(t) {
 			continue
 		}
-		if w == nil || !w.isLearnt() || w.templates[rules.CodeOf(t)] == nil {
+		followed := w.template(rules.CodeOf(t))
+		if followed == nil {
 			return nil, errors.New("the collations of a pattern's keys are not known yet")
 		}
-		readings, err := w.read(t)
+		readings, err := followed.read(t)
 		if err != nil {
 			return nil, err
 		}
@@ -255,24 +288,10 @@ func (d *deletion) unlink(ctx context.Context, f found, master string) (failed m
 	defer d.mu.Unlock()
 	for i, key := range f.keys {
 		if !failed[key.Text] && len(d.Found) < maxFound {
-			d.Found, d.FoundBy = append(d.Found, key), append(d.FoundBy, f.by[i].index)
+			d.Found, d.FoundBy = append(d.Found, key), append(d.FoundBy, f.by[i].origin)
 		}
 	}
 	return failed
-}
-
-// deleteFolded deletes the spellings that need no names.
-func (d *deletion) deleteFolded(ctx context.Context, patterns []pattern) {
-	var f found
-	for _, p := range patterns {
-		for _, key := range p.FoldedKeys() {
-			// The row's own key, which is the outline, is a target of its own.
-			if key.Text != d.targets[p.index].Key() {
-				f.add(key.Text, p)
-			}
-		}
-	}
-	d.unlink(ctx, f, "")
 }
 
 // judge sorts a key for a pattern into those that fit it, or those that do if they have a row.

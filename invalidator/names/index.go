@@ -13,6 +13,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/time/rate"
 
@@ -65,6 +66,7 @@ type Index struct {
 	skipped  atomic.Bool
 	foldings sync.Map
 	scanner  scanner
+	owed     owed
 	asking   *trouble.Log
 
 	mu    sync.Mutex
@@ -79,6 +81,7 @@ type Index struct {
 func New(config Config) *Index {
 	config.MaxBytes, config.Logger = cmp.Or(config.MaxBytes, DefaultMaxBytes), cmp.Or(config.Logger, slog.Default())
 	x := &Index{Config: config, pace: redisstore.Pace(config.ScanRate, redisstore.ScanStep), opened: map[string]bool{}}
+	x.owed.sums = map[string]map[rules.Sum]uint64{}
 	x.asking = trouble.New(x.Logger, "cannot ask MySQL which keys have a row; their patterns wait", "MySQL tells which keys have a row again")
 	x.ctx, x.close = context.WithCancel(context.Background())
 	return x
@@ -126,7 +129,7 @@ func (x *Index) updateWatch() {
 	}
 	ctx, stop := context.WithCancel(x.ctx)
 	w := &watch{
-		Index: x, templates: templates, shapes: r.Shapes, stop: stop, learnt: make(chan struct{}),
+		Index: x, templates: templates, shapes: r.Shapes, stop: stop, began: time.Now(), learnt: make(chan struct{}),
 		learning: trouble.New(x.Logger, "cannot learn which spellings find a row; their deletes wait", "the collations are known"),
 	}
 	x.watch = w
@@ -137,8 +140,10 @@ func (x *Index) updateWatch() {
 func (x *Index) open(code string) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.opened[code] = true
-	x.updateWatch()
+	if !x.opened[code] {
+		x.opened[code] = true
+		x.updateWatch()
+	}
 }
 
 func (x *Index) current() (*watch, Rules) {

@@ -3,6 +3,7 @@ package names_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -98,6 +99,35 @@ func TestAQuickDeleteWaitsForNoScanAndNoLargePattern(t *testing.T) {
 	assert.NotEmpty(t, r.cached(keys...))
 	fast.delete("1")
 	assert.Empty(t, r.cached(keys...))
+}
+
+func TestSpellingsThatMustWaitAreOneTarget(t *testing.T) {
+	t.Parallel()
+	server := servertest.Redis(t)
+	link := servertest.Link(t, server.Addr)
+	r := newRig(t, server.Client, redisstore.Config{Addrs: []string{link.Addr}}, names.Config{})
+	r.use("login:{name}")
+	r.awaitState(names.Complete)
+	link.Cut()
+	r.awaitState(names.Connecting)
+	keys := append(numbered("login:ANN%d", 51), "login:ANN0:session")
+	r.put(keys...)
+	var waiting []target.Target
+	for _, name := range numbered("Ann%d", 50) {
+		result := r.DeleteWith(t.Context(), r.change(name), quick)
+		failed := result.Failures.Targets()
+		require.Subset(t, failed, target.Keys("login:"+name, "login:"+strings.ToLower(name)))
+		waiting = slices.Concat(waiting, result.Unfinished, slices.DeleteFunc(failed, func(t target.Target) bool { return t.Kind == target.WholeKey }))
+	}
+	waiting = slices.Compact(waiting)
+	require.Equal(t, []target.Target{r.rules.Set.Templates[0].LateSpellings()}, waiting)
+
+	link.Mend()
+	servertest.Eventually(t, func() error { return r.Delete(t.Context(), waiting).Err() })
+	assert.Equal(t, "login:ANN50 login:ANN0:session", r.cached(keys...))
+	r.put(keys[0])
+	require.Empty(t, r.Delete(t.Context(), waiting))
+	assert.NotEmpty(t, r.cached(keys[0]), "what is done is not owed again")
 }
 
 func TestNamesOfKeysThatAreGoneDoNotPileUp(t *testing.T) {
@@ -200,16 +230,16 @@ func TestWhereTrackingIsRefusedOnlyWildcardsScan(t *testing.T) {
 
 func TestAConsumerWithNoRulesScansForADescribedPattern(t *testing.T) {
 	r, server := standalone(t, names.Config{})
-	r.use("feed:{id}:{*}", "login:{name}")
+	r.use("feed:{id}:{*}", "login:{name}:{*}")
 	r.awaitState(names.Complete)
 	described, err := r.Describe(r.change("1", "Ann"))
 	require.NoError(t, err)
 	consumer := newRig(t, server, redisstore.Config{Addrs: []string{server.Options().Addr}}, names.Config{})
-	keys := []string{"feed:1:a", "feed:2:a", "login:ann", "login:ANN ", "login:ANNA"}
+	keys := []string{"feed:1:a", "feed:2:a", "login:ann:1", "login:ANN :1", "login:ANNA:1"}
 	for scans, index := range []*rig{r, consumer} {
 		r.put(keys...)
 		require.Empty(t, index.Delete(t.Context(), described))
-		assert.Equal(t, "feed:2:a login:ANNA", r.cached(keys...))
+		assert.Equal(t, "feed:2:a login:ANNA:1", r.cached(keys...))
 		assert.EqualValues(t, scans, index.Status().Scans)
 	}
 	assert.ErrorContains(t, consumer.Delete(t.Context(), []target.Target{target.Like("feed:", "cut short")}).Err(), "damaged")

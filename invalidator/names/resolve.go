@@ -46,7 +46,6 @@ func (d *deletion) deleteNamed(ctx context.Context, w *watch, patterns []pattern
 		d.leave(patterns...)
 		return nil
 	}
-	d.deleteFolded(ctx, patterns)
 	shares := make([]share, len(followers))
 	var group sync.WaitGroup
 	for i, f := range followers {
@@ -114,7 +113,11 @@ func (s *share) run(ctx context.Context, patterns []pattern) {
 		return
 	}
 	for _, p := range patterns {
-		if !s.resolve(ctx, p) {
+		resolve := s.resolve
+		if p.Mask.OnlySpellings() {
+			resolve = s.resolveSpellings
+		}
+		if !resolve(ctx, p) {
 			s.leave(p)
 		}
 	}

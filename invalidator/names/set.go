@@ -111,6 +111,11 @@ func (s *set) replace(from, to int, pages ...[]byte) {
 	s.pages = slices.Replace(s.pages, from, to, copies...)
 }
 
+func (s *set) hasPrefix(prefix string) bool {
+	_, next := s.list(prefix, "", 0)
+	return next != ""
+}
+
 // list returns up to limit of the texts with a prefix, in order, beginning at from. With more, it returns the next too.
 func (s *set) list(prefix, from string, limit int) (texts []string, next string) {
 	i, at, _ := s.find(max(prefix, from))

@@ -35,6 +35,7 @@ type watch struct {
 	templates map[string]*followedTemplate
 	shapes    rules.Shapes
 	stop      context.CancelFunc
+	began     time.Time
 	// learnt is closed once the resolvers are there, with byPrefix and lengths.
 	learnt   chan struct{}
 	learning *trouble.Log
@@ -63,6 +64,14 @@ func (w *watch) isLearnt() bool {
 	default:
 		return false
 	}
+}
+
+// template returns the one with a code once it has its resolvers, and otherwise nil. The watch may be nil.
+func (w *watch) template(code string) *followedTemplate {
+	if w == nil || !w.isLearnt() {
+		return nil
+	}
+	return w.templates[code]
 }
 
 func (w *watch) run(ctx context.Context) {

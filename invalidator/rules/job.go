@@ -126,8 +126,12 @@ func (e *Expander) reset() {
 // addChange takes a change whose rows start with the rule's KeyColumns.
 func (e *Expander) addChange(job *Job, rule *CompiledRule, change *canal.Change) {
 	for _, template := range rule.Templates {
-		before, after := e.addKey(template, change, change.Before), e.addKey(template, change, change.After)
-		spelled := !e.spellers[template.index].varies || e.addSpellings(template, change)
+		old, row := change.Before, change.After
+		if row != nil && template.isSameIn(old, row) { // Most updates keep their key.
+			row = nil
+		}
+		before, after := e.addKey(template, change, old), e.addKey(template, change, row)
+		spelled := !e.spellers[template.index].varies || e.addSpellings(template, change, old, row)
 		if !before || !after || !spelled {
 			job.Sweeps.addChange(template, change)
 		}
@@ -160,7 +164,10 @@ func (e *Expander) addKey(template *Template, change *canal.Change, row canal.Ro
 	if state != canal.Known {
 		return state == canal.Null
 	}
-	// Most updates keep their key, and a list's key comes again with each of its rows.
+	if end.kind == target.WholeKey && e.spellers[template.index].loose {
+		text, end = template.appendField(text, row, target.AnySpelling)
+	}
+	// A list's key comes again with each of its rows.
 	e.text = text[:start]
 	if end.fieldLength != latest.fieldLength || !bytes.Equal(text[start:], text[latest.start:latest.end]) {
 		e.text, e.ends, *latest = text, append(e.ends, end), span{start, end}
@@ -169,11 +176,11 @@ func (e *Expander) addKey(template *Template, change *canal.Change, row canal.Ro
 	return true
 }
 
-// addSpellings adds the other keys of both rows, and reports whether that is all of them.
-func (e *Expander) addSpellings(template *Template, change *canal.Change) bool {
+// addSpellings adds the other keys of the rows, and reports whether that is all of them.
+func (e *Expander) addSpellings(template *Template, change *canal.Change, rows ...canal.Row) bool {
 	var added []target.Target
-	for i, row := range [...]canal.Row{change.Before, change.After} {
-		if row == nil || i > 0 && template.isSameIn(change.Before, row) {
+	for _, row := range rows {
+		if row == nil {
 			continue
 		}
 		keys, ok := e.spellers[template.index].others(row)

@@ -132,33 +132,45 @@ func (m Mask) OnlySpellings() bool { return !strings.Contains(string(m), string(
 type Group uint32
 
 const (
-	// tangled is the group of the keys with too many readings to list. Every pattern has it.
-	tangled Group = iota
+	// Tangled is the group of the keys with too many readings to list. Every pattern has it.
+	Tangled Group = iota
 	// NoGroup is one that no pattern has.
 	NoGroup
 )
 
-// groupSum is a hash of some placeholders' texts.
-type groupSum uint64
+// Sum is a hash of some placeholders' folded texts. It is long enough to stand for them.
+type Sum uint64
 
-func (s groupSum) add(text string) groupSum { return 31*s + groupSum(xxhash.Sum64String(text)) }
+func (s Sum) add(text string) Sum { return 31*s + Sum(xxhash.Sum64String(text)) }
 
-func (s groupSum) group() Group { return max(Group(s>>32), NoGroup+1) }
+// Group returns that of the texts.
+func (s Sum) Group() Group { return max(Group(s>>32), NoGroup+1) }
 
-func groupOf(texts []string) Group {
-	var sum groupSum
+func sumOf(texts []string) (sum Sum) {
 	for _, text := range texts {
 		sum = sum.add(text)
 	}
-	return sum.group()
+	return sum
 }
 
-// Groups returns those of a key under a mask. It has none if it is not the template's, or if patterns with that mask
-// give it among their [Pattern.FoldedKeys].
+// Groups returns those of a key under a mask. It has none if it is not the template's, or if the mask is only for
+// spellings and the key is in its folded form.
 func (r *Resolver) Groups(key string, mask Mask) (groups []Group) {
+	sums, whole := r.sums(key, mask)
+	if !whole {
+		return []Group{Tangled}
+	}
+	for _, sum := range sums {
+		groups = append(groups, sum.Group())
+	}
+	return groups
+}
+
+// sums returns those of the key's readings, unless there are too many.
+func (r *Resolver) sums(key string, mask Mask) (sums []Sum, whole bool) {
 	t := r.Template
-	if !strings.HasPrefix(key, t.Prefix) || t.Rule.Excludes(key) {
-		return nil
+	if !strings.HasPrefix(key, t.Prefix) || mask.OnlySpellings() && r.isFolded(key[len(t.Prefix):]) || t.Rule.Excludes(key) {
+		return nil, true
 	}
 	s, texts := t.newSearch(r.shapes), make([]string, len(mask))
 	s.takeDoubtful = true
@@ -176,15 +188,13 @@ func (r *Resolver) Groups(key string, mask Mask) (groups []Group) {
 			texts[i] = r.fold(i, text)
 			folded = folded && string(r.inKey(i, texts[i])) == string(text)
 		}
-		if group := groupOf(texts); !folded && !slices.Contains(groups, group) {
-			groups = append(groups, group)
+		if sum := sumOf(texts); !folded && !slices.Contains(sums, sum) {
+			sums = append(sums, sum)
 		}
-		return len(groups) < maxMatches
+		return len(sums) < maxMatches
 	}
-	if !s.run(key) && t.hasLiteralsOf(key) {
-		return []Group{tangled}
-	}
-	return groups
+	whole = s.run(key) || !t.hasLiteralsOf(key)
+	return sums, whole
 }
 
 // Pattern is what one resolver makes of a pattern target.
@@ -194,8 +204,8 @@ type Pattern struct {
 	// texts has the folded texts that each placeholder can have, and none for one that is not given.
 	texts [][]string
 	// A plain pattern has one text for each placeholder that is not free, which is its value. Most patterns are plain
-	// and have no key, so one has only its group and its values at first.
-	group  Group
+	// and have no key, so one has only its sum and its values at first. One for spellings never has more than its sum.
+	sum    Sum
 	values string
 	read   sync.Once
 }
@@ -205,31 +215,40 @@ func (r *Resolver) Read(pattern target.Target) (*Pattern, error) {
 	if CodeOf(pattern) == "" {
 		return nil, errDamagedPattern
 	}
-	values, sum, plain := pattern.Field()[codeLength:], groupSum(0), true
+	values, sum, plain := pattern.Field()[codeLength:], Sum(0), true
 	for i, rest := 0, values; i < len(r.shapes); i++ {
 		state, text, after, ok := cutValue(rest)
 		if !ok {
 			return nil, errDamagedPattern
 		}
+		if !r.Template.Placeholders[i].free {
+			text, ok = r.foldPlain(i, text)
+			plain = plain && ok && state == canal.Known
+		}
 		rest, sum = after, sum.add(text)
-		plain = plain && (r.Template.Placeholders[i].free || state == canal.Known && r.isPlain(i, text))
 	}
 	if plain {
-		return &Pattern{Resolver: r, Mask: r.closed, group: sum.group(), values: values}, nil
+		return &Pattern{Resolver: r, Mask: r.closed, sum: sum, values: values}, nil
 	}
 	return r.pattern(r.textsOf(values)), nil
 }
 
-// isPlain reports whether the value is the i-th placeholder's only folded text, and is in its key as it is.
-func (r *Resolver) isPlain(i int, value string) bool {
+// foldPlain returns the i-th placeholder's folded text for a value, if that is certainly its only one and is in its
+// folded key as it is.
+func (r *Resolver) foldPlain(i int, value string) (folded string, ok bool) {
+	if !isASCII(value) || slices.ContainsFunc(r.shapes[i], func(shape Shape) bool { return shape.Width > 0 }) {
+		return "", false
+	}
+	folded = value
+	if r.foldings[i] != nil {
+		folded = r.foldings[i].Fold(value)
+	}
 	for _, f := range r.Template.Placeholders[i].filters {
-		if f != filters["lower"] || strings.ToLower(value) != value {
-			return false
+		if f != filters["lower"] || strings.ToLower(value) != folded {
+			return "", false
 		}
 	}
-	return !slices.ContainsFunc(r.shapes[i], func(shape Shape) bool { return shape.Width > 0 }) &&
-		!strings.ContainsFunc(value, func(c rune) bool { return c >= utf8.RuneSelf }) &&
-		(r.foldings[i] == nil || r.foldings[i].Fold(value) == value)
+	return folded, true
 }
 
 func (r *Resolver) textsOf(values string) [][]string {
@@ -277,32 +296,14 @@ func (r *Resolver) pattern(texts [][]string) *Pattern {
 
 // Groups returns those in which the pattern's keys are, among others.
 func (p *Pattern) Groups() []Group {
-	if p.values != "" {
-		return []Group{tangled, p.group}
+	if p.values != "" || p.Mask.OnlySpellings() {
+		return []Group{Tangled, p.sum.Group()}
 	}
-	groups := []Group{tangled}
+	groups := []Group{Tangled}
 	for _, texts := range combine(p.texts) {
-		groups = append(groups, groupOf(texts))
+		groups = append(groups, sumOf(texts).Group())
 	}
 	return groups
-}
-
-// FoldedKeys returns, where the pattern is only for spellings, those that are in their folded form. They are deleted
-// whether or not they exist, so nobody has to remember them. It may leave the row's own key out.
-func (p *Pattern) FoldedKeys() (keys []target.Target) {
-	if !p.Mask.OnlySpellings() || p.values != "" {
-		return nil
-	}
-	for _, folded := range combine(p.texts) {
-		texts := make([][]byte, len(folded))
-		for i := range texts {
-			texts[i] = p.inKey(i, folded[i])
-		}
-		if key, ok := p.Template.targetOfTexts(texts); ok && !p.Template.Rule.Excludes(key.Text) {
-			keys = append(keys, key)
-		}
-	}
-	return keys
 }
 
 // Fit says whether a key is one of a pattern's.
@@ -318,6 +319,12 @@ const (
 
 // Fit takes a key of one of the pattern's groups.
 func (p *Pattern) Fit(key string) (fit Fit) {
+	if p.Mask.OnlySpellings() {
+		if sums, whole := p.sums(key, p.Mask); whole && !slices.Contains(sums, p.sum) {
+			return DoesNotFit
+		}
+		return Fits
+	}
 	s := p.Template.newSearch(p.shapes)
 	s.known = func(i int, text []byte) (_, same bool) {
 		return p.Mask[i] == given, p.Mask[i] == given && (p.cannotFold(i, text) || slices.Contains(p.allTexts()[i], p.fold(i, text)))

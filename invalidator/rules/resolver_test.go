@@ -57,9 +57,6 @@ func readings(t *testing.T, set *rules.Set, column canal.Column, values ...strin
 
 // fit goes the way that a delete does.
 func fit(p *rules.Pattern, key string) rules.Fit {
-	if slices.Contains(p.FoldedKeys(), target.Key(key)) {
-		return rules.Fits
-	}
 	if !slices.ContainsFunc(p.Resolver.Groups(key, p.Mask), func(g rules.Group) bool { return slices.Contains(p.Groups(), g) }) {
 		return rules.DoesNotFit
 	}
@@ -79,9 +76,6 @@ func TestAPatternTakesItsKeysAndNoOthers(t *testing.T) {
 		{"feed:{a|md5}:{*}", integer, "1", "feed:c4ca4238a0b923820dcc509a6f75849b:a", "", "feed:1:a"},
 		{"feed:{a}:{*}", utf8Text, "x:y", "feed:x:y:1", "", "feed:x:1|feed:X:y:1"},
 		{"feed:{a}:{*}", looseText, "José", "feed:José:1|feed:jose:1|feed:JOSE  :1", "", "feed:joses:1"},
-		{"login:{a}", looseText, "José", "login:jose|login:JOSÉ|login:Jose ", "", "login:joses|login: jose|login:jose:1"},
-		{"login:{a|lower}", looseText, "jose", "login:JOSE|login:jose ", "", "login:joses"},
-		{"login:{a|upper}", looseText, "José", "login:JOSE|login:JOSE |login:jose", "", "login:JOSES"},
 		{"k:{a}:{b}", integer, "?|2", "k:1:2|k:-5:2", "", "k:1:3|k:session:2|k::2"},
 		{"k:{a|null:none}", integer, "?", "k:1|k:none", "", "k:next_id"},
 		{"user:{a}", utf8Text, "?", "user:ann|user:", "user:session:abc", "users:ann"},
@@ -100,10 +94,34 @@ func TestAPatternTakesItsKeysAndNoOthers(t *testing.T) {
 	}
 }
 
-func TestOnlyKeysThatAreNotFoldedAreRemembered(t *testing.T) {
-	p, _ := readings(t, setOf(t, rules.Rule{Keys: []string{"login:{a}"}}), looseText, "José")
-	assert.Empty(t, p.Resolver.Groups("login:jose", p.Mask))
-	assert.Len(t, p.Resolver.Groups("login:Jose", p.Mask), 1)
+func TestAKeyInAnySpellingTakesThoseAndNoOthers(t *testing.T) {
+	// The lists have a bar between their items.
+	for _, c := range []struct{ template, values, unnamed, named, others string }{
+		{"login:{a}", "jose", "login:jose", "login:JOSÉ|login:jose ", "login:joses|login:JOSES"},
+		{"login:{a}", "Jose", "login:Jose|login:jose", "login:JOSÉ|login:Jose ", "login: jose|login:JOSE:1"},
+		{"login:{a}:x", "José", "login:José:x|login:jose:x", "login:JOSÉ:x|login:jose :x", "login:JOSE"},
+		{"login:{a}", "A:Private:a", "login:A:Private:a|login:a:Private:a", "login:A:PrivatE:A", "login:A:private:A"},
+		{"login:{a|lower}", "Jose", "login:jose", "login:JOSE|login:jose ", "login:JOSES"},
+		{"login:{a|upper}", "Jose", "login:JOSE", "login:JOSE |login:jose", "login:JOSES"},
+		{"login:{a|null:None}", "NULL", "login:None", "login:NonE", "login:Nona"},
+		{"k:{a}:{b}", "A|o", "k:A:o|k:a:o", "k:a:O|k:a :o", "k:O:A|k:A:A"},
+	} {
+		set := setOf(t, rules.Rule{Keys: []string{c.template}, Exclude: []string{"*:private:*"}})
+		targets := expandWith(set, looseText, strings.Split(c.values, "|")...).Targets
+		require.Len(t, targets, 1)
+		require.Equal(t, targets, target.Unpack(target.Pack(nil, targets)))
+		resolver := set.Templates[0].Resolvers(shapesWith(set, looseText), foldingsOf)[0]
+		sums, keys, ok := resolver.Fold(targets[0], nil, []target.Target{targets[0].Exact()})
+		require.True(t, ok)
+		assert.Subset(t, keys, target.Keys(strings.Split(c.unnamed, "|")...), c.template)
+		for want, list := range map[bool]string{true: c.named, false: c.others} {
+			for key := range strings.SplitSeq(list, "|") {
+				named := slices.ContainsFunc(sums, func(sum rules.Sum) bool { return fit(resolver.Spellings(sum), key) == rules.Fits })
+				assert.Equal(t, want, named || slices.Contains(keys, target.Key(key)), "%q under %s", key, c.template)
+			}
+		}
+		assert.Empty(t, resolver.Groups(keys[len(keys)-1].Text, set.Templates[0].Mask(false)), "a folded key is not remembered")
+	}
 }
 
 func TestPatternsSweepsAndFormsAgreeWithARegularExpression(t *testing.T) {

@@ -17,18 +17,15 @@ type speller struct {
 	template *Template
 	// shapes has, for each placeholder, those of its shapes that give other spellings.
 	shapes [][]Shape
-	// varies is false if no row has more than one key.
+	// varies is false if no row has more than one key that can be listed.
 	varies bool
 	// loose is set if a key can find its row under spellings that only the names of live keys show.
 	loose bool
-	// text is used again for each row.
-	text []byte
 }
 
 // speller returns the template's speller, for columns of these shapes.
 func (t *Template) speller(shapes Shapes) speller {
 	s := speller{template: t, shapes: shapes.of(t), loose: len(t.Collations(shapes)) > 0}
-	s.varies = s.loose
 	for i, p := range t.Placeholders {
 		s.shapes[i] = slices.DeleteFunc(slices.Clone(s.shapes[i]), func(shape Shape) bool { return shape.Width == 0 && shape.Charset == "" })
 		s.varies = s.varies || len(s.shapes[i]) > 0 || p.changesCase()
@@ -36,21 +33,11 @@ func (t *Template) speller(shapes Shapes) speller {
 	return s
 }
 
-// others returns the row's other keys, and a pattern for those that it cannot list. It fails if there are too many.
+// others returns the row's other keys that can be listed. It fails if there are too many.
 func (s *speller) others(row canal.Row) (keys []target.Target, ok bool) {
 	// A pattern stands for all spellings.
-	if !s.varies || s.template.isOpenIn(row) {
+	if !s.varies || s.template.isOpenIn(row) || s.isPlain(row) {
 		return nil, true
-	}
-	if s.loose {
-		if text, _, state := s.template.appendTarget(s.text[:0], row); state == canal.Known {
-			var end targetEnd
-			s.text, end = s.template.appendPattern(text[:0], row)
-			keys = append(keys, target.Target{Text: string(s.text), FieldLength: end.fieldLength, Kind: end.kind})
-		}
-	}
-	if s.isPlain(row) {
-		return keys, true
 	}
 	// Render's own text is the first of each placeholder's, so its key is the first combination.
 	combinations := [][][]byte{nil}
@@ -80,10 +67,15 @@ func (s *speller) others(row canal.Row) (keys []target.Target, ok bool) {
 
 // isSameIn reports whether the rows have the same values for the template. The first may be nil.
 func (t *Template) isSameIn(first, second canal.Row) bool {
-	return first != nil && !slices.ContainsFunc(t.Placeholders, func(p Placeholder) bool {
-		a, b := p.valueIn(first), p.valueIn(second)
-		return a.State != b.State || !bytes.Equal(a.Text, b.Text)
-	})
+	if first == nil {
+		return false
+	}
+	for i := range t.Placeholders {
+		if a, b := t.Placeholders[i].valueIn(first), t.Placeholders[i].valueIn(second); a.State != b.State || !bytes.Equal(a.Text, b.Text) {
+			return false
+		}
+	}
+	return true
 }
 
 // isPlain reports whether the row certainly has one key, without building any.

@@ -12,6 +12,7 @@ import (
 
 // A pattern is the target for keys that a row does not spell out. Its field is its template's code, and then for each
 // placeholder the value's state, and its text after that text's length. A [Resolver] tells which keys fit.
+// A key in any spelling has the same field. It leaves the value out if that is all of the key but its literal text.
 
 const codeLength = 8
 
@@ -31,7 +32,7 @@ func (t *Template) Code() string { return t.code }
 
 // CodeOf returns that of a pattern's template.
 func CodeOf(pattern target.Target) string {
-	if pattern.Kind != target.Pattern || pattern.FieldLength < codeLength {
+	if !pattern.Kind.NeedsNames() || pattern.FieldLength < codeLength {
 		return ""
 	}
 	return pattern.Field()[:codeLength]
@@ -58,13 +59,31 @@ func (t *Template) appendPattern(dst []byte, row canal.Row) ([]byte, targetEnd) 
 		}
 		dst = append(append(dst, text...), p.suffix...)
 	}
+	return t.appendField(dst, row, target.Pattern)
+}
+
+// appendField appends the field of a target whose key ends dst.
+func (t *Template) appendField(dst []byte, row canal.Row, kind target.Kind) ([]byte, targetEnd) {
 	outlined := len(dst)
 	dst = append(dst, t.code...)
+	if kind == target.AnySpelling && t.showsValue() {
+		return dst, targetEnd{len(dst), codeLength, kind}
+	}
 	for i := range t.Placeholders {
 		value := t.Placeholders[i].valueIn(row)
 		dst = appendValue(dst, value.State, value.Text)
 	}
-	return dst, targetEnd{len(dst), uint32(len(dst) - outlined), target.Pattern}
+	return dst, targetEnd{len(dst), uint32(len(dst) - outlined), kind}
+}
+
+// showsValue reports whether the template has one placeholder, whose text is always its value.
+func (t *Template) showsValue() bool {
+	return len(t.Placeholders) == 1 && len(t.Placeholders[0].filters) == 0 && t.Placeholders[0].null == nil
+}
+
+// LateSpellings returns the template's target of that kind.
+func (t *Template) LateSpellings() target.Target {
+	return target.Target{Text: t.Text + t.code, FieldLength: codeLength, Kind: target.LateSpellings}
 }
 
 // cutValue reads the value at the start of a pattern's field. The pattern may have come from the retry queue.

@@ -9,7 +9,7 @@ import (
 func Pack(packed []byte, targets []Target) []byte {
 	packed = slices.Grow(packed, Bytes(targets)-len(targets)*(Overhead-1))
 	for _, t := range targets {
-		packed = binary.AppendUvarint(packed, uint64(len(t.Text))<<2|uint64(t.Kind))
+		packed = binary.AppendUvarint(packed, uint64(len(t.Text))<<3|uint64(t.Kind))
 		if t.Kind.hasField() {
 			packed = binary.AppendUvarint(packed, uint64(t.FieldLength))
 		}
@@ -32,15 +32,15 @@ func Unpack(packed []byte) []Target {
 	return targets
 }
 
-func (k Kind) hasField() bool { return k == HashField || k == Pattern }
+func (k Kind) hasField() bool { return k == HashField || k.NeedsNames() }
 
 // next returns the target that is packed at an offset, without its text, and where that text lies.
 func next(packed []byte, at int) (t Target, start, end int) {
 	head, size := binary.Uvarint(packed[at:])
-	t.Kind, start = Kind(head&3), at+size
+	t.Kind, start = Kind(head&7), at+size
 	if t.Kind.hasField() {
 		length, size := binary.Uvarint(packed[start:])
 		t.FieldLength, start = uint32(length), start+size
 	}
-	return t, start, start + int(head>>2)
+	return t, start, start + int(head>>3)
 }

@@ -14,18 +14,20 @@ type Kind uint8
 
 // The kinds.
 const (
-	WholeKey  Kind = iota // unlinks a key
-	HashField             // removes one field of a hash
-	TagSet                // unlinks every key that a set lists
-	Pattern               // unlinks every key that fits a template with free or open parts, or is another spelling of one key
+	WholeKey      Kind = iota // unlinks a key
+	HashField                 // removes one field of a hash
+	TagSet                    // unlinks every key that a set lists
+	Pattern                   // unlinks every key that fits a template with free or open parts
+	AnySpelling               // unlinks a key, and each other spelling of it that finds the same row
+	LateSpellings             // unlinks the spellings of one template's keys that this process has had to leave
 )
 
 // Target is one thing to delete. It is comparable.
 type Target struct {
 	// Text is the key, followed by the field if there is one. One string keeps a batch of a million targets small.
 	Text string
-	// FieldLength is how much of Text is the field. A pattern has an outline for people as its key, and a field that
-	// only package rules reads.
+	// FieldLength is how much of Text is the field. A pattern has an outline for people as its key. Only
+	// package rules reads the field of a kind that needs names.
 	FieldLength uint32
 	Kind        Kind
 }
@@ -69,11 +71,25 @@ func (t Target) String() string {
 		return "the keys tagged " + text.Key(t.Text)
 	case Pattern:
 		return "the keys like " + text.Key(t.Key())
+	case LateSpellings:
+		return "the other spellings of changed keys like " + text.Key(t.Key())
 	}
-	return text.Key(t.Text)
+	return text.Key(t.Key())
 }
 
-// Spreads reports whether deleting a target of this kind takes keys on every master.
+// Exact returns the target without its other spellings.
+func (t Target) Exact() Target {
+	if t.Kind == AnySpelling {
+		return Key(t.Key())
+	}
+	return t
+}
+
+// NeedsNames reports whether a target of this kind is resolved from the names of live keys.
+func (k Kind) NeedsNames() bool { return k >= Pattern }
+
+// Spreads reports whether deleting a target of this kind takes keys on every master, which its failure on one
+// says nothing about.
 func (k Kind) Spreads() bool { return k == TagSet || k == Pattern }
 
 // Compare orders targets.

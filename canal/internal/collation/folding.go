@@ -30,7 +30,8 @@ type Folding struct {
 	// ASCII lists printable characters and runs of them, each followed by its folded text.
 	ASCII []string
 
-	replacer *strings.Replacer
+	// asciiReplacer has only the pairs of ASCII, and is many times faster.
+	replacer, asciiReplacer *strings.Replacer
 	// narrow is set if all characters past the basic plane are equal.
 	narrow bool
 	kept   [256]bool
@@ -47,6 +48,7 @@ func NewFolding(pads bool, pairs []string) *Folding {
 			f.ASCII = append(f.ASCII, pair...)
 		}
 	}
+	f.asciiReplacer = strings.NewReplacer(f.ASCII...)
 	// Leaving one character of a run out is enough, and the shortest come last.
 	for i := len(f.ASCII) - 2; i >= 0; i -= 2 {
 		if f.keepsAll(f.ASCII[i]) {
@@ -81,8 +83,12 @@ func (f *Folding) Fold(text string) string {
 			return r
 		}, text)
 	}
+	replacer := f.asciiReplacer
+	if strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
+		replacer = f.replacer
+	}
 	// Composing again keeps ordinary text, such as Korean, as it is.
-	text = norm.NFC.String(f.replacer.Replace(text))
+	text = norm.NFC.String(replacer.Replace(text))
 	if f.Pads {
 		return strings.TrimRight(text, " ")
 	}

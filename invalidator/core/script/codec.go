@@ -1,6 +1,7 @@
 package script
 
 import (
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"errors"
@@ -101,8 +102,10 @@ func fieldsOf(t reflect.Type) []reflect.StructField {
 type otherTarget struct {
 	Hash, Field, Tag *string
 	// Like is a template, for its pattern in which every column is open.
-	Like   *string
-	Filler int
+	Like *string
+	// Spellings is a template, for its late spellings.
+	Spellings *string
+	Filler    int
 }
 
 func (c codec) encode(v reflect.Value) node {
@@ -171,6 +174,8 @@ func (c codec) shortForm(value any) (short node, ok bool) {
 			return c.encode(reflect.ValueOf(otherTarget{Hash: new(v.Key()), Field: new(v.Field())})), true
 		case target.Pattern:
 			return c.encode(reflect.ValueOf(otherTarget{Like: new(v.Key())})), true
+		case target.LateSpellings:
+			return c.encode(reflect.ValueOf(otherTarget{Spellings: new(v.Key())})), true
 		case target.TagSet:
 			return c.encode(reflect.ValueOf(otherTarget{Tag: &v.Text})), true
 		}
@@ -298,19 +303,22 @@ func (c codec) decodeTarget(n node, to *target.Target) error {
 	}
 	var other otherTarget
 	err := c.decode(n, reflect.ValueOf(&other).Elem())
-	isLike := func(t *rules.Template) bool { return t.Text == *other.Like }
+	text := cmp.Or(other.Like, other.Spellings)
+	i := slices.IndexFunc(c.rules.Templates, func(t *rules.Template) bool { return text != nil && t.Text == *text })
 	switch {
 	case other.Filler > 0:
 		*to = target.Key(strings.Repeat("x", other.Filler))
-	case other.Like != nil && slices.ContainsFunc(c.rules.Templates, isLike):
-		template := c.rules.Templates[slices.IndexFunc(c.rules.Templates, isLike)]
+	case i >= 0 && other.Like == nil:
+		*to = c.rules.Templates[i].LateSpellings()
+	case i >= 0:
+		template := c.rules.Templates[i]
 		*to, _ = template.TargetOf(slices.Repeat(canal.Row{{State: rules.Open}}, len(template.Rule.KeyColumns)))
 	case other.Tag != nil:
 		*to = target.Tag(*other.Tag)
 	case other.Hash != nil && other.Field != nil:
 		*to = target.Field(*other.Hash, *other.Field)
 	default:
-		return fmt.Errorf("%s is no target; fix: write KEY, (tag=KEY), (like=TEMPLATE) or (hash=KEY field=FIELD)", n)
+		return fmt.Errorf("%s is no target; fix: write KEY, (tag=KEY), (like=TEMPLATE), (spellings=TEMPLATE) or (hash=KEY field=FIELD)", n)
 	}
 	return err
 }
