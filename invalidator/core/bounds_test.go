@@ -155,6 +155,32 @@ func TestTheStreamWaitsWhileSecondDeletesFillTheirMemory(t *testing.T) {
 	d.requireDone(t)
 }
 
+func TestPatternsThatWaitForNamesDoNotPauseTheStream(t *testing.T) {
+	const batches = 1000
+	d := newDriver(t, Config{})
+	var waiting []Event
+	d.answer = func(action Action) (Event, bool) {
+		a, ok := action.(Delete)
+		if ok && a.Reason == LargeTag {
+			waiting = append(waiting, Deleted{ID: a.ID})
+			return nil, true
+		}
+		return Deleted{ID: a.ID, LargeTags: a.Targets}, ok
+	}
+	long := strings.Repeat("1", 100_000)
+	d.run(batches, time.Millisecond, func(i int) []target.Target { return []target.Target{target.Like(long, strconv.Itoa(i))} })
+	require.Equal(t, batches, d.deleted[First], "the stream was held up")
+	require.Less(t, d.mostBytes, maxWaitingBytes+2*maxGroupBytes)
+
+	d.answer = func(Action) (Event, bool) { return nil, false }
+	for _, reply := range waiting {
+		d.step(reply)
+	}
+	d.run(10, time.Second, noKeys)
+	require.NotZero(t, d.sweeps)
+	d.requireDone(t)
+}
+
 func TestADeadReplicaTakesBoundedMemory(t *testing.T) {
 	const batches = 60 * 60 * 10
 	d := newDriver(t, Config{Settings: Settings{Replicas: []string{"replica"}}})

@@ -73,6 +73,7 @@ func (c *Core) Step(now time.Time, event Event) []Action {
 
 	c.markStalled()
 	c.limitLookUps()
+	c.limitPatterns()
 	full := c.limitMemory()
 	if c.shutdown.phase < lastMarks {
 		c.sendLookUps(full)

@@ -60,6 +60,20 @@ func (c *Core) hasOwnFault(w *work) bool {
 		slices.ContainsFunc(c.cache.masters, func(m *master) bool { return m.listed && m.err == nil && m.addr != w.master })
 }
 
+// limitPatterns replaces patterns that are over their bound with sweeps. They can wait for a whole scan, which must
+// not pause the stream.
+func (c *Core) limitPatterns() {
+	isPatterns := func(w *work) bool { return w.stage == largeTag && w.patterns }
+	for c.bytesOf(isPatterns) >= maxWaitingBytes {
+		w := c.last(func(w *work) bool { return isPatterns(w) && w.id == 0 && w.bytes >= maxWaitingBytes/maxLargeTags })
+		if w == nil {
+			return
+		}
+		c.log(slog.LevelWarn, "too many patterns wait; sweeping their templates instead")
+		c.replaceWithSweeps(w, CauseStalled, "too many patterns waited for their keys to be found")
+	}
+}
+
 // limitMemory replaces failed targets that are over their bound with sweeps. It reports whether the rest are, so
 // that no more may be added.
 func (c *Core) limitMemory() (full bool) {
@@ -69,7 +83,7 @@ func (c *Core) limitMemory() (full bool) {
 		for _, w := range c.unfinished {
 			if w.stage == failedDelete && w.refused {
 				refused += w.bytes
-			} else if w.stage == failedDelete || w.stage == largeTag {
+			} else if w.stage == failedDelete || w.stage == largeTag && !w.patterns {
 				total += w.bytes
 			}
 		}
