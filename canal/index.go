@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/cachecanal/cachecanal/internal/text"
 )
@@ -57,4 +59,23 @@ func (s *Source) FindsQuickly(ctx context.Context, table *Table, columns []strin
 	err := s.db.QueryRowContext(ctx, fmt.Sprintf("SELECT NOT EXISTS (SELECT 1 FROM (SELECT 1 FROM %s LIMIT %d, 1) AS beyond)",
 		table.Name.Quoted(), smallTable)).Scan(&small)
 	return small, err
+}
+
+// Narrows reports whether an index on start, which is some of the columns, finds few more rows than one on them all
+// would. A tenant's id alone does not. It judges by the table's first rows, and trusts the index if it cannot read them.
+func (s *Source) Narrows(ctx context.Context, table TableName, start, columns []string) bool {
+	const sample, mostWaste = 10_000, 100
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	quoted := func(names []string) string {
+		parts := make([]string, len(names))
+		for i, name := range names {
+			parts[i] = QuoteName(name)
+		}
+		return strings.Join(parts, ",")
+	}
+	var wasteful bool
+	err := s.db.QueryRowContext(ctx, fmt.Sprintf("SELECT COUNT(*) = %d AND COUNT(DISTINCT %s) > %d * COUNT(DISTINCT %s) "+
+		"FROM (SELECT %[2]s FROM %[5]s LIMIT %[1]d) AS sample", sample, quoted(columns), mostWaste, quoted(start), table.Quoted())).Scan(&wasteful)
+	return err != nil || !wasteful
 }

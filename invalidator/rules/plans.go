@@ -50,16 +50,29 @@ func (r *Set) Unplanned(catalog *canal.Catalog) *Plans {
 // Indexer lists a table's indexes, as a [canal.Source] does.
 type Indexer interface {
 	Indexes(ctx context.Context, table canal.TableName) ([][]string, error)
+	Narrows(ctx context.Context, table canal.TableName, start, columns []string) bool
 }
 
 // PlanWith is [Set.Plan] with the server's present indexes.
 func (r *Set) PlanWith(ctx context.Context, source Indexer, catalog *canal.Catalog) (_ *Plans, err error) {
-	known := map[canal.TableName][][]string{}
+	known, narrows := map[canal.TableName][][]string{}, map[string]bool{}
 	plans := r.Plan(catalog, func(table canal.TableName, columns []string) bool {
 		if _, ok := known[table]; !ok && err == nil {
 			known[table], err = source.Indexes(ctx, table)
 		}
-		return slices.ContainsFunc(known[table], func(index []string) bool { return text.ContainsFold(columns, index[0]) })
+		usable := slices.DeleteFunc(slices.Clone(known[table]), func(index []string) bool {
+			return slices.ContainsFunc(index, func(name string) bool { return !text.ContainsFold(columns, name) })
+		})
+		if slices.ContainsFunc(usable, func(index []string) bool { return len(index) == len(columns) }) {
+			return true
+		}
+		return slices.ContainsFunc(usable, func(index []string) bool {
+			question := fmt.Sprintf("%s %q %q", table.Quoted(), index, columns)
+			if _, asked := narrows[question]; !asked {
+				narrows[question] = source.Narrows(ctx, table, index, columns)
+			}
+			return narrows[question]
+		})
 	})
 	return plans, err
 }
