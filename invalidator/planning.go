@@ -71,16 +71,29 @@ func FollowRules(
 
 // planner keeps the plans in step with the stream's tables and the server's indexes.
 type planner struct {
-	source *canal.Source
+	source rules.Indexer
 	set    *rules.Set
 	plans  *rules.Plans
 	// catalog is the latest that the plans are known to fit.
 	catalog *canal.Catalog
+	// checked is when the indexes were last read.
+	checked time.Time
+}
+
+// indexesDiffer notices an index that came or went with no trace in the log, as in a rolling migration or with a grant.
+func (p *planner) indexesDiffer(ctx context.Context) bool {
+	if time.Since(p.checked) < time.Minute {
+		return false
+	}
+	p.checked = time.Now()
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	return p.plans.IndexesDiffer(ctx, p.source)
 }
 
 func (p *planner) update(ctx context.Context, batch *canal.Batch, report func(error)) error {
 	catalog := batch.State.Catalog
-	if !batch.Altered && p.catalog != nil && (catalog == p.catalog || sameTables(catalog, p.catalog)) {
+	if !batch.Altered && p.catalog != nil && (catalog == p.catalog || sameTables(catalog, p.catalog)) && !p.indexesDiffer(ctx) {
 		p.catalog = catalog
 		return nil
 	}
@@ -90,7 +103,7 @@ func (p *planner) update(ctx context.Context, batch *canal.Batch, report func(er
 			report(err)
 		}
 		if err == nil {
-			p.plans, p.catalog = plans, catalog
+			p.plans, p.catalog, p.checked = plans, catalog, time.Now()
 			return nil
 		}
 		if err := pause.For(ctx, time.Second); err != nil {

@@ -24,6 +24,8 @@ type Plans struct {
 	// meanings are fingerprints that no index changes.
 	meanings map[*CompiledRule]string
 	open     map[*Template]bool
+	// indexes are those of each table that a look-up could use.
+	indexes map[canal.TableName][][]string
 }
 
 // use is what a watch's changes are for.
@@ -74,7 +76,18 @@ func (r *Set) PlanWith(ctx context.Context, source Indexer, catalog *canal.Catal
 			return narrows[question]
 		})
 	})
+	plans.indexes = known
 	return plans, err
+}
+
+// IndexesDiffer reports whether the server is known to have other indexes than those that the plans were made with.
+func (p *Plans) IndexesDiffer(ctx context.Context, source Indexer) bool {
+	for table, had := range p.indexes {
+		if now, err := source.Indexes(ctx, table); err == nil && !slices.EqualFunc(now, had, slices.Equal) {
+			return true
+		}
+	}
+	return false
 }
 
 // Plan returns the plans for a catalog.
