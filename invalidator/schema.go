@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -81,6 +82,7 @@ func (inv *Invalidator) updateSchema(catalog *canal.Catalog, plans *rules.Plans)
 	if catalog == old.catalog && plans == old.plans {
 		return nil
 	}
+	inv.logNewNotes(old.plans, plans)
 	if old.catalog != nil && sameTables(old.catalog, catalog) {
 		next := *old
 		next.catalog, next.plans = catalog, plans
@@ -128,4 +130,22 @@ func (inv *Invalidator) updateSchema(catalog *canal.Catalog, plans *rules.Plans)
 	}
 	inv.useSchema(next)
 	return next.shapes
+}
+
+// logNewNotes tells what a migration has cost a query rule, such as an index. The notes of the first plans have been told.
+func (inv *Invalidator) logNewNotes(old, plans *rules.Plans) {
+	if old == nil || old == plans {
+		return
+	}
+	for _, rule := range inv.Rules.List {
+		was, now := old.Of(rule), plans.Of(rule)
+		if was == nil || now == nil {
+			continue
+		}
+		for _, note := range now.Notes {
+			if !slices.Contains(was.Notes, note) {
+				inv.Logger.Warn(note, "rule", rule.Name)
+			}
+		}
+	}
 }
