@@ -166,6 +166,17 @@ func (s *Source) ExplainMissing(ctx context.Context, pattern Pattern) error {
 	return problem
 }
 
+// ExplainHidden gives the grant for a view that has no definition in the catalog.
+func (s *Source) ExplainHidden(ctx context.Context, view TableName) error {
+	problem, err := withConn(ctx, s, func(c *conn) (error, error) {
+		return c.missingGrant("SELECT, SHOW VIEW ON "+view.Quoted(), "read the definition of the view "+view.String()), nil
+	})
+	if err != nil {
+		return err
+	}
+	return problem
+}
+
 // selectOn is the grant to read a pattern's databases. In a GRANT, their name is a pattern as for LIKE.
 func selectOn(pattern Pattern) string {
 	if pattern.name.Database == "*" {

@@ -52,6 +52,20 @@ func TestAViewsSelectGivesItsRows(t *testing.T) {
 	})
 }
 
+func TestTheGrantForAViewWorksWhenPasted(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.exec("CREATE VIEW v AS SELECT 1 AS one")
+		source, accounts := r.stranger()
+		r.exec("GRANT SELECT ON shop.* TO " + accounts)
+		view := canal.TableName{Database: "shop", Table: "v"}
+		r.paste(source.ExplainHidden(r.t.Context(), view))
+		catalog, err := source.Describe(r.t.Context(), []canal.Watch{watch("shop.v")})
+		require.NoError(r.t, err)
+		definition, _ := catalog.View(view)
+		assert.Contains(r.t, definition, "`one`")
+	})
+}
+
 func TestTheCatalogFollowsViews(t *testing.T) {
 	onEachServer(t, func(r *rig) {
 		r.exec("CREATE TABLE t (a INT, b INT, c INT); CREATE VIEW v AS SELECT a FROM t")

@@ -71,8 +71,7 @@ type MissingTableError struct {
 }
 
 func (e *MissingTableError) Error() string {
-	return fmt.Sprintf("reads %s, which is no table or view that the account can see; fix: correct the name, or GRANT SELECT ON %s TO the account",
-		e.Table, e.Table.Quoted())
+	return fmt.Sprintf("reads %s, which is no table or view that the account can see; fix: correct the name, or run cachecanal check for the grant", e.Table)
 }
 
 // planner is the state of one call of Plan.

@@ -137,8 +137,8 @@ func (p *planner) table(table *canal.Table, name canal.TableName) (r relation) {
 
 func (p *planner) view(name canal.TableName, definition string) relation {
 	if definition == "" {
-		p.fail(fmt.Errorf("reads the view %s, whose definition the account cannot read; fix: GRANT SHOW VIEW ON %s TO the account, "+
-			"or write the view's SELECT in its place", name, name.Quoted()))
+		p.fail(fmt.Errorf("reads the view %s, whose definition the account cannot read; "+
+			"fix: run cachecanal check for the grant of SHOW VIEW, or write the view's SELECT in its place", name))
 		return nothing
 	}
 	tree, problems := parse(definition, name.Database)

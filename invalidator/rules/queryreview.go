@@ -49,7 +49,10 @@ func (r *CompiledRule) ExplainMissing(ctx context.Context, source Sampler, catal
 		return source.ExplainMissing(ctx, r.Tables)
 	}
 	for _, name := range r.Parsed.Tables(catalog) {
-		if _, isView := catalog.View(name); !isView && catalog.Table(name) == nil {
+		switch definition, isView := catalog.View(name); {
+		case isView && definition == "":
+			return source.ExplainHidden(ctx, name)
+		case !isView && catalog.Table(name) == nil:
 			return source.ExplainMissing(ctx, canal.Only(name))
 		}
 	}

@@ -22,6 +22,7 @@ const (
 type Sampler interface {
 	Sample(ctx context.Context, table *canal.Table, columns []string, limit int) ([]canal.Row, error)
 	ExplainMissing(ctx context.Context, pattern canal.Pattern) error
+	ExplainHidden(ctx context.Context, view canal.TableName) error
 	Reach(ctx context.Context, table canal.TableName, column string) (found, from string, err error)
 }
 
