@@ -29,6 +29,8 @@ type marked struct {
 	foreign string
 	// runsComment is set if it keeps a /*! comment, which some servers run.
 	runsComment bool
+	// commented is the first placeholder in a comment that runs to the end of a line.
+	commented string
 }
 
 // Placeholders returns a statement with a ? for each {name}, and those names. It leaves out plain comments, locking
@@ -68,9 +70,12 @@ func mark(statement string) (m marked, _ error) {
 		default:
 			if strings.HasPrefix(found, "/*!") || strings.HasPrefix(found, "/*M!") {
 				m.runsComment = true
-			} else {
-				found = " "
+				break
 			}
+			if m.commented == "" && (found[0] == '-' || found[0] == '#') {
+				m.commented = placeholder.FindString(found)
+			}
+			found = " "
 		}
 		out.WriteString(found)
 	}

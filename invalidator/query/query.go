@@ -108,6 +108,10 @@ func (q *Query) add(sql string) []error {
 	} else if marked.runsComment {
 		return []error{errors.New("has a /*! comment, which some servers run; fix: remove it, or write its text outside a comment")}
 	}
+	// YAML joins lines, unless they follow a |, and then a comment hides the rest of the statement.
+	if marked.commented != "" && len(marked.names) == 0 {
+		return []error{fmt.Errorf("has %s only in a comment; fix: remove the -- or # comment, or keep the lines apart with query: |", marked.commented)}
+	}
 	tree, problems := parse(marked.text, q.Database)
 	if tree == nil && marked.foreign != "" {
 		return []error{foreignPlaceholder(marked.foreign)}
