@@ -13,6 +13,10 @@ import (
 
 // parse returns the file's one document.
 func parse(path string, text []byte) (*yaml.Node, error) {
+	// YAML takes this ! for a tag, and leaves no trace of it.
+	if at := negatedWhere.FindIndex(text); at != nil {
+		return nil, fmt.Errorf("%s:%d: YAML drops the ! that where starts with; fix: write NOT", path, 1+bytes.Count(text[:at[0]], []byte("\n")))
+	}
 	var root *yaml.Node
 	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
@@ -38,6 +42,8 @@ func isBlank(node *yaml.Node) bool {
 }
 
 var (
+	negatedWhere = regexp.MustCompile(`(?m)^[^#\n]*\bwhere: +! `)
+	sqlLine      = regexp.MustCompile(`(?im)^[ -]*(?:where:|(?:query:|-) +SELECT\b)`)
 	errorLine    = regexp.MustCompile(`^line (\d+): `)
 	oddSpace     = regexp.MustCompile(`(?m)^[ \w-]*:?[\x{a0}\x{202f}]`)
 	tabbedIndent = regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`)
@@ -66,6 +72,8 @@ func syntaxError(path string, text []byte, err error) error {
 		fix = "put quotes around a value that starts with @, % or `"
 	case strings.Contains(message, "escape"):
 		fix = "put a value that holds a backslash in single quotes"
+	case sqlLine.Match(text):
+		fix += `; SQL needs no quotes on the lines below "query: |" or "where: |"`
 	}
 	return fmt.Errorf("%s: %s; fix: %s", path, message, fix)
 }
