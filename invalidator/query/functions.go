@@ -41,11 +41,19 @@ var (
 		json_equals json_exists json_extract json_insert json_keys json_length json_loose json_merge json_merge_patch
 		json_merge_preserve json_normalize json_object json_overlaps json_pretty json_query json_quote json_remove
 		json_replace json_schema_valid json_search json_set json_type json_unquote json_valid json_value
+		json_schema_validation_report
 
 		linestring mbrcontains mbrcoveredby mbrcovers mbrdisjoint mbrequals mbrintersects mbroverlaps mbrtouches mbrwithin
 		point polygon st_area st_asbinary st_asgeojson st_astext st_aswkb st_aswkt st_buffer st_centroid st_contains
 		st_crosses st_disjoint st_distance st_distance_sphere st_envelope st_equals st_geohash st_geometryfromtext
 		st_geomfromgeojson st_geomfromtext st_geomfromwkb st_intersection st_intersects st_latitude st_length st_longitude
-		st_makeenvelope st_overlaps st_pointfromtext st_srid st_touches st_transform st_union st_within st_x st_y`),
+		st_makeenvelope st_overlaps st_pointfromtext st_srid st_touches st_transform st_union st_within st_x st_y
+		geomcollection geometrycollection multilinestring multipoint multipolygon st_buffer_strategy st_convexhull
+		st_difference st_dimension st_endpoint st_exteriorring st_frechetdistance st_geomcollfromtext st_geomcollfromwkb
+		st_geometryn st_geometrytype st_hausdorffdistance st_interiorringn st_isclosed st_isempty st_issimple st_isvalid
+		st_latfromgeohash st_linefromtext st_linefromwkb st_lineinterpolatepoint st_lineinterpolatepoints st_longfromgeohash
+		st_mlinefromtext st_mlinefromwkb st_mpointfromtext st_mpointfromwkb st_mpolyfromtext st_mpolyfromwkb
+		st_numgeometries st_numinteriorrings st_numpoints st_pointatdistance st_pointfromgeohash st_pointfromwkb st_pointn
+		st_polyfromtext st_polyfromwkb st_polygonfromtext st_simplify st_startpoint st_swapxy st_symdifference st_validate`),
 		ast.CharFunc, ast.InsertFunc, ast.JSONMemberOf, ast.DateLiteral, ast.TimeLiteral, ast.TimestampLiteral)
 )

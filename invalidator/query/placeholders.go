@@ -13,6 +13,8 @@ const placeholderSyntax = `\{\s*(\pN*[\pL_$][\pL\pN_$ -]*?)\s*(?:\|[^{}]*)?\}`
 
 var (
 	placeholder = regexp.MustCompile(placeholderSyntax)
+	// unicodeClass is part of a regular expression, as in \p{L}.
+	unicodeClass = regexp.MustCompile(`\\[pPxN]\{[^{}]*\}`)
 	// token finds the parts of a statement that mark treats specially, and those that hide such parts.
 	token = regexp.MustCompile(`(?is)'(?:[^'\\]|\\.|'')*'|"(?:[^"\\]|\\.|"")*"|` + "`[^`]*`" +
 		`|/\*.*?\*/|(?:--(?:[ \t\r]|(?m:$))|#)[^\n]*|\{[^{}]*\}|\?|%(?:\(\w+\))?[sd]\b|:\w+` +
@@ -89,7 +91,7 @@ func placeholderIn(found string) (string, error) {
 	if found[0] != '{' {
 		inner = found[1 : len(found)-1]
 	}
-	match := placeholder.FindStringSubmatch(inner)
+	match := placeholder.FindStringSubmatch(unicodeClass.ReplaceAllString(inner, " "))
 	switch {
 	case match == nil && found[0] == '{':
 		return "", fmt.Errorf("has %s, which is no placeholder; fix: give it a name, as in {id}", text.Key(found))

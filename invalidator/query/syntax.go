@@ -69,7 +69,7 @@ func parseSelect(sql string) (_ ast.Node, err error) {
 			err = errors.New("has a constant that cannot be parsed; fix: put very long numbers in quotes")
 		}
 	}()
-	statements, _, err := parser.New().ParseSQL(sql)
+	statements, _, err := parser.New().ParseSQL(respelled(sql))
 	if err != nil {
 		place := ": " + text.Key(err.Error())
 		if match := syntaxErrorPlace.FindStringSubmatch(err.Error()); match != nil && match[1] == "" {
