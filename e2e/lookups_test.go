@@ -197,3 +197,22 @@ func TestOneLookUpKeepsEachRowsOwnParameter(t *testing.T) {
 		w.expect()
 	})
 }
+
+func TestARuleIsCalledBrokenOnlyWhenItIs(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, servers.MariaDB, "own")
+	w.createFilms(2, "")
+	w.sql("CREATE VIEW v AS SELECT id FROM actors; GRANT SHOW VIEW ON *.* TO cachecanal@localhost, cachecanal@'127.0.0.1'")
+	w.addQuery("v:{id}", "SELECT * FROM v WHERE id = {id}")
+	w.daemon.Start("--from-now")
+	w.goes("v:1")
+	w.sql("ALTER VIEW v AS SELECT film_id AS id FROM roles")
+	w.expect()
+	require.NotContains(t, w.daemon.Output(), "no longer fits")
+
+	w.sql("ALTER VIEW v AS SELECT id AS renamed FROM actors")
+	w.daemon.AwaitLog("no longer fits")
+	w.expect()
+	w.sql("DELETE FROM actors")
+	w.daemon.AwaitLog("a row changed while a rule's query does not fit")
+}

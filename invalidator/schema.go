@@ -28,6 +28,8 @@ type schema struct {
 	expanders *sync.Pool
 	// broken has the rules that a migration has taken a table or a column from.
 	broken map[*rules.CompiledRule]error
+	// early is set if a view has begun to read a table that the catalog has yet to be asked for.
+	early bool
 	// dropped has the last tables of the rules that have none any more.
 	dropped map[*rules.CompiledRule][]*canal.Table
 	// packedForms is nil until there is a catalog. With many rules it is slow, so no delete waits for it.
@@ -83,7 +85,7 @@ func (inv *Invalidator) updateSchema(catalog *canal.Catalog, plans *rules.Plans)
 		return nil
 	}
 	inv.logNewNotes(old.plans, plans)
-	if old.catalog != nil && sameTables(old.catalog, catalog) {
+	if old.catalog != nil && !old.early && sameTables(old.catalog, catalog) {
 		next := *old
 		next.catalog, next.plans = catalog, plans
 		inv.schema.Store(&next)
@@ -119,6 +121,8 @@ func (inv *Invalidator) updateSchema(catalog *canal.Catalog, plans *rules.Plans)
 			}
 		}
 		switch was := old.broken[rule]; {
+		case err != nil && !plans.WatchesAll(rule.Reads(catalog)):
+			next.early = true
 		case err != nil:
 			next.broken[rule] = err
 			if was == nil || was.Error() != err.Error() {

@@ -98,7 +98,7 @@ func (e *Expander) Expand(batch *canal.Batch) Job {
 				e.follow(&job, u.route, change, change.After)
 			}
 		case u.unplanned:
-			job.sweepFor(u.rule, change)
+			job.Sweeps.Merge(FullSweeps(u.rule.Templates, CauseUnknownValue, "a row changed while a rule's query does not fit its tables"))
 		case u.rule.Parsed != nil:
 		case u.where == nil, e.passesWhere(u.where, change.Before), e.passesWhere(u.where, change.After):
 			e.addChange(&job, u.rule, change)

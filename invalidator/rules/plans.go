@@ -179,6 +179,13 @@ func (p *Plans) Of(rule *CompiledRule) *query.Plan { return p.queries[rule] }
 // Open reports whether some route leaves one of the template's placeholders open.
 func (p *Plans) Open(template *Template) bool { return p.open[template] }
 
+// WatchesAll reports whether there is a watch for each of these patterns.
+func (p *Plans) WatchesAll(patterns []canal.Pattern) bool {
+	return !slices.ContainsFunc(patterns, func(tables canal.Pattern) bool {
+		return !slices.ContainsFunc(p.Watches, func(w canal.Watch) bool { return w.Tables == tables })
+	})
+}
+
 // SameWatches reports whether changes that were read for one can be expanded by the other.
 func (p *Plans) SameWatches(other *Plans) bool {
 	return p == other || reflect.DeepEqual(p.Watches, other.Watches)
