@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/cachecanal/cachecanal/canal"
@@ -27,8 +25,6 @@ type master struct {
 	*redisstore.Master
 	unmarked *trouble.Log
 	tidiedAt time.Time
-	// hadRecords is set if the last visit found a mark or a stamp.
-	hadRecords *atomic.Bool
 }
 
 func (l *loop) listMasters() {
@@ -54,9 +50,9 @@ func (l *loop) takeListing(listed core.MastersListed, masters []*redisstore.Mast
 	known := l.masters
 	l.masters = make(map[string]*master, len(masters))
 	for _, m := range masters {
-		next := &master{Master: m, hadRecords: new(atomic.Bool)}
+		next := &master{Master: m}
 		if old := known[m.Addr]; old != nil {
-			next.unmarked, next.tidiedAt, next.hadRecords = old.unmarked, old.tidiedAt, old.hadRecords
+			next.unmarked, next.tidiedAt = old.unmarked, old.tidiedAt
 		} else {
 			next.unmarked = trouble.New(l.Logger, "cannot write this daemon's mark; readers with MaxStaleness will go to the database",
 				"the mark is written again")
@@ -84,11 +80,7 @@ func (l *loop) visit(m *master) {
 		} else if tidy {
 			visit.RemoveAbandoned(l.working)
 		}
-		// SWAPDB brings keys with no notice, and takes all of the daemon's own away.
-		hasRecords := slices.ContainsFunc(visit.Records, func(r redisstore.Record) bool { return !r.Missing })
-		if visit.ReadErr == nil && m.hadRecords.Swap(hasRecords) && !hasRecords {
-			l.Names.Forget(m.Addr)
-		}
+		l.Names.ForgetIfSwapped(l.working, m.Addr)
 		if !l.send(message{event: visited(m.Addr, visit), visit: visit}) {
 			visit.Close()
 		}

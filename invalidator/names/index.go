@@ -155,13 +155,33 @@ func (x *Index) current() (*watch, Rules) {
 // Forget drops a master's names and has it scanned again. Another server may have its address, or it may have got keys
 // that no notice named.
 func (x *Index) Forget(addr string) {
+	if f := x.follower(addr); f != nil {
+		f.forget()
+	}
+}
+
+// ForgetIfSwapped is Forget for a master that has run SWAPDB, which brings keys with no notice.
+func (x *Index) ForgetIfSwapped(ctx context.Context, addr string) {
+	f := x.follower(addr)
+	if f == nil {
+		return
+	}
+	if s, _ := f.current(); s != nil {
+		if swaps, err := f.master.Swaps(ctx); err == nil && swaps != s.swaps {
+			f.forget()
+		}
+	}
+}
+
+func (x *Index) follower(addr string) *follower {
 	if w, _ := x.current(); w != nil {
 		for _, f := range w.listed() {
 			if f.master.Addr == addr {
-				f.forget()
+				return f
 			}
 		}
 	}
+	return nil
 }
 
 // Status is an index's state at one moment.

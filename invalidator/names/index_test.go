@@ -153,6 +153,20 @@ func TestNamesOfKeysThatAreGoneDoNotPileUp(t *testing.T) {
 	assert.Equal(t, scans, calls(t, server, "scan"), "a flush does not end the connection")
 }
 
+func TestKeysThatSwapDBBringsAreFound(t *testing.T) {
+	r, server := standalone(t, names.Config{})
+	r.put("feed:1:a")
+	require.NoError(t, server.Move(t.Context(), "feed:1:a", 1).Err())
+	r.use("feed:{id}:{*}")
+	r.awaitNames(0)
+	r.ForgetIfSwapped(t.Context(), server.Options().Addr)
+	require.Equal(t, names.Complete, r.Status().Masters[0].State)
+	require.NoError(t, server.Do(t.Context(), "swapdb", 0, 1).Err())
+	r.ForgetIfSwapped(t.Context(), server.Options().Addr)
+	r.delete("1")
+	assert.Empty(t, r.cached("feed:1:a"))
+}
+
 func TestKeysWrittenWhileTheConnectionWasLostAreFound(t *testing.T) {
 	t.Parallel()
 	server := servertest.Redis(t)

@@ -33,6 +33,8 @@ type session struct {
 	watch   *watch
 	master  *redisstore.Master
 	tracker *redisstore.Tracker
+	// swaps is what [redisstore.Master.Swaps] gave before the first scan.
+	swaps string
 	// tables is never modified.
 	tables map[*rules.Resolver]*table
 

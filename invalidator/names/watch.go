@@ -225,6 +225,7 @@ func (f *follower) track(ctx context.Context, w *watch, refusals *trouble.Log) e
 	if err == nil {
 		defer tracker.Close()
 		s := w.newSession(f.master, tracker)
+		s.swaps, _ = f.master.Swaps(ctx) // A failure only costs another scan.
 		f.mu.Lock()
 		if ctx.Err() == nil {
 			f.session, f.err = s, nil
@@ -239,6 +240,12 @@ func (f *follower) track(ctx context.Context, w *watch, refusals *trouble.Log) e
 		f.err = err
 	}
 	return err
+}
+
+func (f *follower) current() (*session, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.session, f.err
 }
 
 // forget ends the session at once.
@@ -266,9 +273,7 @@ var States = []State{Complete, Overflowed, Refused, Scanning, Connecting}
 
 // state returns that of one resolver's names, with the session that has them or the reason why there is none.
 func (f *follower) state(resolver *rules.Resolver) (State, *session, error) {
-	f.mu.Lock()
-	s, err := f.session, f.err
-	f.mu.Unlock()
+	s, err := f.current()
 	if errors.Is(err, redisstore.ErrNoTracking) {
 		return Refused, nil, err
 	} else if s == nil {

@@ -207,6 +207,16 @@ func (s *Store) CheckTracking(ctx context.Context) error {
 	return nil
 }
 
+// Swaps returns text that changes whenever the master runs SWAPDB.
+func (m *Master) Swaps(ctx context.Context) (string, error) {
+	if m.store.topology.Load().cluster != nil { // It has one database.
+		return "", nil
+	}
+	info := m.Client.InfoMap(ctx, "commandstats")
+	calls, _, _ := strings.Cut(info.Item("Commandstats", "cmdstat_swapdb"), ",")
+	return calls, info.Err()
+}
+
 // Missing returns those of the keys that do not exist. In a cluster it follows keys that have moved.
 func (m *Master) Missing(ctx context.Context, keys []string) (missing []string) {
 	pipeline := m.Client.Pipeline()
