@@ -156,10 +156,12 @@ func (s *session) fill(ctx context.Context) error {
 	var templates []*rules.Template
 	s.mu.Lock()
 	for _, t := range s.tables {
+		// A table that has overflowed during a scan must stay empty until that ends, or it would pass for complete.
+		if t.complete || t.scanning {
+			continue
+		}
 		if t.groupings == nil {
 			t.begin()
-		} else if t.complete || t.scanning {
-			continue
 		}
 		t.scanning, tables, templates = true, append(tables, t), append(templates, t.Template)
 	}
