@@ -155,7 +155,10 @@ func (d *deletion) try(ctx context.Context, indexes []int32) []int32 {
 	if len(named) > 0 {
 		scanned = d.deleteNamed(ctx, w, named)
 	}
-	if scanned = append(scanned, described...); d.quick {
+	if len(described) > 0 && d.reachesAll(ctx, described) {
+		scanned = append(scanned, described...)
+	}
+	if d.quick {
 		d.leave(scanned...)
 	} else if len(scanned) > 0 {
 		d.scanFor(ctx, scanned)

@@ -259,6 +259,19 @@ func TestAConsumerWithNoRulesScansForADescribedPattern(t *testing.T) {
 	assert.ErrorContains(t, consumer.Delete(t.Context(), []target.Target{target.Like("feed:", "cut short")}).Err(), "damaged")
 }
 
+func TestAConsumerDoesNotScanWhileAMasterIsDown(t *testing.T) {
+	r, server := standalone(t, names.Config{})
+	r.use("feed:{id}:{*}", "login:{name}:{*}")
+	r.awaitState(names.Complete)
+	described, err := r.Describe(r.change("1", "Ann"))
+	require.NoError(t, err)
+	down := servertest.Link(t, server.Options().Addr)
+	down.Cut()
+	consumer := newRig(t, server, redisstore.Config{Addrs: []string{server.Options().Addr, down.Addr}, Mode: redisstore.Ring}, names.Config{})
+	assert.Equal(t, described, consumer.Delete(t.Context(), described).Targets())
+	assert.Zero(t, consumer.Status().Scans)
+}
+
 func TestEveryShardOfARingIsFollowed(t *testing.T) {
 	t.Parallel()
 	shards := []*servers.Redis{servertest.Redis(t), servertest.Redis(t)}

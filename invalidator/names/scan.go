@@ -30,6 +30,21 @@ type request struct {
 	done     chan struct{}
 }
 
+// reachesAll fails the patterns unless every master answers. A consumer tries its jobs again and again while one is
+// down, and would scan the others each time.
+func (d *deletion) reachesAll(ctx context.Context, patterns []pattern) bool {
+	masters, err := d.Cache.Masters(ctx)
+	failure := target.Failure{Err: err}
+	for i := 0; i < len(masters) && failure.Err == nil; i++ {
+		failure.Master = masters[i].Addr
+		failure.Err = d.Cache.Explain(failure.Master, masters[i].Client.Ping(ctx).Err())
+	}
+	if failure.Err != nil {
+		d.fail(failure, patterns)
+	}
+	return failure.Err == nil
+}
+
 // scanFor returns once a pass that began after the call has ended.
 func (d *deletion) scanFor(ctx context.Context, patterns []pattern) {
 	// The pass has a result of its own, since it may outlast this call.
