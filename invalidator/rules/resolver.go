@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 	"sync"
@@ -156,7 +157,7 @@ func sumOf(texts []string) (sum Sum) {
 // Groups returns those of a key under a mask. It has none if it is not the template's, or if the mask is only for
 // spellings and the key is in its folded form.
 func (r *Resolver) Groups(key string, mask Mask) (groups []Group) {
-	sums, whole := r.sums(key, mask)
+	sums, whole := r.sums(key, mask, maxMatches)
 	if !whole {
 		return []Group{Tangled}
 	}
@@ -167,7 +168,7 @@ func (r *Resolver) Groups(key string, mask Mask) (groups []Group) {
 }
 
 // sums returns those of the key's readings, unless there are too many.
-func (r *Resolver) sums(key string, mask Mask) (sums []Sum, whole bool) {
+func (r *Resolver) sums(key string, mask Mask, limit int) (sums []Sum, whole bool) {
 	t := r.Template
 	if !strings.HasPrefix(key, t.Prefix) || mask.OnlySpellings() && r.isFolded(key[len(t.Prefix):]) || t.Rule.Excludes(key) {
 		return nil, true
@@ -191,7 +192,7 @@ func (r *Resolver) sums(key string, mask Mask) (sums []Sum, whole bool) {
 		if sum := sumOf(texts); !folded && !slices.Contains(sums, sum) {
 			sums = append(sums, sum)
 		}
-		return len(sums) < maxMatches
+		return len(sums) < limit
 	}
 	whole = s.run(key) || !t.hasLiteralsOf(key)
 	return sums, whole
@@ -320,14 +321,14 @@ const (
 // Fit takes a key of one of the pattern's groups.
 func (p *Pattern) Fit(key string) (fit Fit) {
 	if p.Mask.OnlySpellings() {
-		if sums, whole := p.sums(key, p.Mask); whole && !slices.Contains(sums, p.sum) {
+		if sums, whole := p.sums(key, p.Mask, maxMatchSteps); whole && !slices.Contains(sums, p.sum) {
 			return DoesNotFit
 		}
 		return Fits
 	}
 	s := p.Template.newSearch(p.shapes)
 	s.known = func(i int, text []byte) (_, same bool) {
-		return p.Mask[i] == given, p.Mask[i] == given && (p.cannotFold(i, text) || slices.Contains(p.allTexts()[i], p.fold(i, text)))
+		return p.Mask[i] == given, p.Mask[i] == given && p.mayEqual(i, text)
 	}
 	s.takeDoubtful = true
 	s.found = func(doubtful bool) bool {
@@ -341,6 +342,17 @@ func (p *Pattern) Fit(key string) (fit Fit) {
 		return Fits
 	}
 	return fit
+}
+
+// mayEqual reports whether the text may be one of those that the pattern gives for the i-th placeholder.
+func (p *Pattern) mayEqual(i int, text []byte) bool {
+	texts := p.allTexts()[i]
+	if !p.cannotFold(i, text) {
+		return slices.Contains(texts, p.fold(i, text))
+	}
+	// A text with a separator that the value lacks is the rest of someone else's key.
+	separator := []byte{p.Template.separator}
+	return !bytes.Contains(text, separator) || slices.ContainsFunc(texts, func(own string) bool { return strings.Contains(own, p.fold(i, separator)) })
 }
 
 // Matches returns the ways in which the key is the template's.

@@ -76,6 +76,7 @@ func TestAPatternTakesItsKeysAndNoOthers(t *testing.T) {
 		{"feed:{a|md5}:{*}", integer, "1", "feed:c4ca4238a0b923820dcc509a6f75849b:a", "", "feed:1:a"},
 		{"feed:{a}:{*}", utf8Text, "x:y", "feed:x:y:1", "", "feed:x:1|feed:X:y:1"},
 		{"feed:{a}:{*}", looseText, "José", "feed:José:1|feed:jose:1|feed:JOSE  :1", "", "feed:joses:1"},
+		{"k:{a}:{b}:x", looseText, "José|?", "k:JOSÉ:a:x", "k:JOSÉ:a:b:x", "k:session:é:a:x"},
 		{"k:{a}:{b}", integer, "?|2", "k:1:2|k:-5:2", "", "k:1:3|k:session:2|k::2"},
 		{"k:{a|null:none}", integer, "?", "k:1|k:none", "", "k:next_id"},
 		{"user:{a}", utf8Text, "?", "user:ann|user:", "user:session:abc", "users:ann"},
@@ -104,7 +105,7 @@ func TestAKeyInAnySpellingTakesThoseAndNoOthers(t *testing.T) {
 		{"login:{a|lower}", "Jose", "login:jose", "login:JOSE|login:jose ", "login:JOSES"},
 		{"login:{a|upper}", "Jose", "login:JOSE", "login:JOSE |login:jose", "login:JOSES"},
 		{"login:{a|null:None}", "NULL", "login:None", "login:NonE", "login:Nona"},
-		{"k:{a}:{b}", "A|o", "k:A:o|k:a:o", "k:a:O|k:a :o", "k:O:A|k:A:A"},
+		{"k:{a}:{b}", "A|o", "k:A:o|k:a:o", "k:a:O|k:a :o", "k:O:A|k:A:A|k" + strings.Repeat(":A", 30)},
 	} {
 		set := setOf(t, rules.Rule{Keys: []string{c.template}, Exclude: []string{"*:private:*"}})
 		targets := expandWith(set, looseText, strings.Split(c.values, "|")...).Targets
