@@ -41,6 +41,9 @@ func (c *completer) completeCascade(notes []note, befores []image, failure error
 	}
 	added, err := len(c.added), failure
 	if err == nil {
+		err = c.takeSnapshot(n)
+	}
+	if err == nil {
 		err = c.cascade(n, befores)
 	}
 	for _, change := range standIns {
@@ -50,12 +53,34 @@ func (c *completer) completeCascade(notes []note, befores []image, failure error
 			change.Inexact = err.Error()
 		}
 	}
-	if err != nil {
-		c.added = c.added[:added]
+	if err == nil {
+		return
+	}
+	if len(updated) > 0 && (failure != nil || !c.recordAhead(n, befores)) {
 		for _, table := range updated {
 			c.record.lose(table, err)
 		}
 	}
+	c.added = c.added[:added]
+}
+
+// recordAhead brings the record past a cascade that came between a gap and the snapshot after it, and reports whether
+// it could. Otherwise the cascade is a gap itself, and under steady cascades no snapshot would ever serve again.
+//
+// If the snapshot has not seen the cascade, following it there is right as always. If it has, it has the new rows.
+func (c *completer) recordAhead(n *note, befores []image) bool {
+	reached := n.table.descendants()
+	s := c.snapshots.takeOldest(c.ctx, func(s *snapshot) bool {
+		return !slices.ContainsFunc(reached, func(l *layout) bool { return c.record.gapAfter(s, l) != nil })
+	})
+	if s == nil || s.isBlindTo(c.startOf(n)) {
+		return false
+	}
+	c.switchTo(s, n)
+	for _, table := range reached {
+		c.record.followAhead(table, s)
+	}
+	return c.cascade(n, befores) == nil
 }
 
 // updates returns the tables in which the row's cascade may have updated rows.
@@ -68,9 +93,6 @@ func (n *note) updates() []*layout {
 
 // cascade follows the foreign keys from a logged row, a level at a time.
 func (c *completer) cascade(n *note, befores []image) error {
-	if err := c.takeSnapshot(n); err != nil {
-		return err
-	}
 	steps := []step{{n.table, befores, nil}}
 	if n.after != nil {
 		steps = nil
@@ -179,8 +201,8 @@ func (c *completer) children(from step, via *link, tuples []Row) ([]image, error
 	if l.identity != nil {
 		rows = slices.DeleteFunc(rows, func(row image) bool {
 			id, _ := l.id(row)
-			_, recorded := c.record.versions(l, id, c.snapshot.sees)
-			return recorded
+			_, all := c.record.versions(l, id, c.snapshot.sees)
+			return all
 		})
 	}
 	recent, err := c.recentChildren(via, tuples)
@@ -367,16 +389,16 @@ func (c *completer) recordVersion(l *layout, old, row image) {
 		c.record.lose(l, errNoText)
 		return
 	}
-	versions, recorded := c.record.versions(l, id, 0)
-	if was, _ := l.id(old); !recorded && was == id {
+	versions, all := c.record.versions(l, id, 0)
+	if was, _ := l.id(old); !all && len(versions) == 0 && was == id {
 		versions = []image{old}
-	} else if !recorded && l.identity != nil {
+	} else if !all && l.identity != nil {
 		// Unless the row did move here, the snapshot has what is here.
 		unchanged := l.blank(omitted)
 		for _, slot := range l.identity {
 			unchanged[slot] = row[slot]
 		}
-		versions = []image{unchanged}
+		versions = append(versions, unchanged)
 	}
 	c.record.put(l, id, append(versions, row))
 }

@@ -136,6 +136,9 @@ func (c *completer) completeRow(at int) (befores []image, err error) {
 		if befores, err = c.fromSnapshot(at); err == nil {
 			break
 		}
+		if c.record.isAhead(l, c.startOf(n)) {
+			c.record.lose(l, err)
+		}
 		known := n.before
 		if n.after != nil {
 			known, _ = c.fromToday(at) // The snapshot's failure is the one to tell.
@@ -200,9 +203,9 @@ func (c *completer) project(l *layout, watch *layoutWatch, row image) Row {
 // fromRecord adds what the record has of a row.
 func (c *completer) fromRecord(l *layout, known image) []image {
 	id, _ := l.id(known)
-	versions, _ := c.record.versions(l, id, 0)
-	if len(versions) == 0 {
-		return []image{known}
+	versions, all := c.record.versions(l, id, 0)
+	if !all || len(versions) == 0 {
+		versions = append(versions, known)
 	}
 	return overlaidEach(versions, known)
 }
@@ -228,9 +231,9 @@ func (c *completer) fromSnapshot(at int) ([]image, error) {
 	if err := c.record.gapAfter(c.snapshot, l); err != nil {
 		return nil, err
 	}
-	versions, recorded := c.record.versions(l, id, c.snapshot.sees)
-	if !recorded {
-		versions = []image{n.before}
+	versions, all := c.record.versions(l, id, c.snapshot.sees)
+	if !all {
+		versions = append(versions, n.before)
 	}
 	if _, asked := c.fetched[l][id]; !asked && slices.ContainsFunc(versions, isPartial) {
 		// A statement's rows come one after the other.
@@ -251,20 +254,30 @@ func (c *completer) fromSnapshot(at int) ([]image, error) {
 	return overlaidEach(versions, n.before), nil
 }
 
+func (c *completer) startOf(n *note) Point { return c.batch.Transactions[n.transaction].Start }
+
 func (c *completer) takeSnapshot(n *note) error {
-	s, err := c.snapshots.take(c.batch.Transactions[n.transaction].Start)
+	s, err := c.snapshots.take(c.startOf(n))
 	if errors.Is(err, errBehind) && c.record.gap.batch == c.record.batch {
 		return c.record.gap.why
-	} else if err == nil && s != c.snapshot {
-		c.snapshot, c.fetched = s, map[*layout]map[string]image{}
-		c.referring, c.doomed, c.askedAhead = map[*link]map[string][]image{}, map[*layout][]image{}, map[*link]int{}
-		for _, later := range c.batch.notes {
-			if later.cascades && later.after == nil && later.transaction > n.transaction {
-				c.doomed[later.table] = append(c.doomed[later.table], later.before)
-			}
-		}
+	} else if err == nil {
+		c.switchTo(s, n)
 	}
 	return err
+}
+
+// switchTo makes a snapshot the one that is read, from this note on.
+func (c *completer) switchTo(s *snapshot, n *note) {
+	if s == c.snapshot {
+		return
+	}
+	c.snapshot, c.fetched = s, map[*layout]map[string]image{}
+	c.referring, c.doomed, c.askedAhead = map[*link]map[string][]image{}, map[*layout][]image{}, map[*link]int{}
+	for _, later := range c.batch.notes {
+		if later.cascades && later.after == nil && later.transaction > n.transaction {
+			c.doomed[later.table] = append(c.doomed[later.table], later.before)
+		}
+	}
 }
 
 // fetch asks the snapshot for the rows with these images' identities.

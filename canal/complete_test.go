@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -192,6 +193,51 @@ func TestASnapshotGivesWayToDDL(t *testing.T) {
 		f.hold.Unlock()
 		require.NoError(r.t, err)
 		f.warmUp(oneCascade)
+	})
+}
+
+// The first snapshot after the DDL has seen the cascade that follows it, which sets an item's order to NULL.
+func TestACascadeThatNoSnapshotServesDoesNotSpoilTheNext(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.skipIfCascadesAreLogged()
+		r.exec(usersAndOrders + `; CREATE TABLE pad (id INT PRIMARY KEY); CREATE TABLE products (id INT PRIMARY KEY);
+			CREATE TABLE items (id INT PRIMARY KEY, order_id INT, product_id INT,
+				FOREIGN KEY (order_id) REFERENCES orders (id) ON DELETE SET NULL, FOREIGN KEY (product_id) REFERENCES products (id) ON DELETE CASCADE)`)
+		f := &liveFollower{rig: r}
+		var handling atomic.Bool
+		f.start(func(ctx context.Context, batch *canal.Batch) error {
+			handling.Store(true)
+			defer handling.Store(false)
+			if batch.Altered {
+				time.Sleep(30 * time.Millisecond) // If no snapshot opens meanwhile, the test tries again.
+				_, err := r.server.Root.ExecContext(ctx, "DELETE FROM shop.products")
+				assert.NoError(r.t, err)
+			}
+			return f.handle(ctx, batch)
+		}, watch("shop.items", "id", "order_id"), watch("shop.pad", "id"))
+		servertest.Eventually(r.t, func() error {
+			f.run("DELETE FROM pad; INSERT INTO users (id) VALUES (1); INSERT INTO orders VALUES (10, 1); INSERT INTO products VALUES (5)")
+			f.hold.Lock()
+			assert.Eventually(r.t, handling.Load, servertest.Patience, time.Millisecond)
+			// The padding fills the DDL's batch.
+			_, err := r.session.ExecContext(r.t.Context(), `ALTER TABLE pad COMMENT 'gap';
+				INSERT INTO pad WITH RECURSIVE s(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM s WHERE i < 119) SELECT a.i * 120 + b.i FROM s a, s b;
+				INSERT IGNORE INTO items VALUES (7, 10, 5); DELETE FROM users`)
+			userGone := r.logEnd()
+			f.hold.Unlock()
+			require.NoError(r.t, err)
+			var befores []string
+			for _, c := range slices.Concat(f.take(), f.take()) {
+				if c.watch == 0 && c.start.Compare(userGone) >= 0 {
+					befores = append(befores, c.before)
+				}
+			}
+			if len(befores) == 0 || strings.Contains(befores[0], "?") {
+				return fmt.Errorf("the next cascade gave %q", befores)
+			}
+			assert.Contains(r.t, befores, "7,NULL")
+			return nil
+		})
 	})
 }
 

@@ -118,6 +118,19 @@ func (l *layout) linked() bool { return len(l.links) > 0 || l.hasParents() }
 
 func (l *layout) hasParents() bool { return len(l.table.ForeignKeys) > 0 }
 
+// descendants returns the tables that a cascade from this one can reach.
+func (l *layout) descendants() []*layout {
+	tables := []*layout{l}
+	for i := 0; i < len(tables); i++ {
+		for _, via := range tables[i].links {
+			if !slices.Contains(tables[1:], via.child) {
+				tables = append(tables, via.child)
+			}
+		}
+	}
+	return tables[1:]
+}
+
 // updatedBy returns the tables in which deleting or updating a row of this one may update rows.
 func (l *layout) updatedBy(deleted bool) (updated []*layout) {
 	type visit struct {

@@ -2,6 +2,7 @@ package canal
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 )
@@ -9,7 +10,10 @@ import (
 // maxRecordBytes bounds the record. It is about 100,000 rows of a few short columns.
 const maxRecordBytes = 32 << 20
 
-var errRecordFull = fmt.Errorf("more than %d MiB of rows had changed since the last snapshot", maxRecordBytes>>20)
+var (
+	errRecordFull = fmt.Errorf("more than %d MiB of rows had changed since the last snapshot", maxRecordBytes>>20)
+	errNewer      = errors.New("a cascade just before had no snapshot, and the next one is from after this change")
+)
 
 // record has the rows that have changed since the oldest snapshot. With a snapshot, it gives each row as it was at
 // the place in the log that is being handled.
@@ -39,6 +43,10 @@ type tableRecord struct {
 	// entries is in order of batch, and includes those that have been replaced.
 	entries []*entry
 	gap     gap
+	// ahead, unless nil, is a snapshot in which a cascade was followed that it may have seen already. The rows whose
+	// entries have a serial up to unsure may therefore also be as it, or a newer one, has them.
+	ahead  *snapshot
+	unsure int
 }
 
 // entry is what one row may be. It has no versions if the row is gone. An omitted value is as any snapshot has it.
@@ -75,7 +83,21 @@ func (r *record) gapAfter(s *snapshot, table *layout) error {
 			return g.why
 		}
 	}
+	if ahead := r.of(table).ahead; ahead != nil && s.opened.Before(ahead.opened) {
+		return errNewer
+	}
 	return nil
+}
+
+// followAhead is called before a cascade into the table is followed in a snapshot that may have seen it.
+func (r *record) followAhead(table *layout, s *snapshot) {
+	r.of(table).ahead, r.of(table).unsure = s, r.serial
+}
+
+// isAhead reports whether the table's entries may be from after the transaction.
+func (r *record) isAhead(table *layout, transaction Point) bool {
+	ahead := r.of(table).ahead
+	return ahead != nil && !ahead.isBlindTo(transaction)
 }
 
 // put copies the versions.
@@ -111,10 +133,12 @@ func sizeOf(row Row) int {
 	return size
 }
 
-// versions returns what a row may be, given that the batches up to seen are to be read from a snapshot.
-func (r *record) versions(table *layout, id string, seen int) (_ []image, recorded bool) {
-	if e := r.of(table).byID[id]; e != nil && e.batch > seen {
-		return slices.Clone(e.versions), true
+// versions returns what a row may be, given that the batches up to seen are to be read from a snapshot. Unless
+// those are all, it may also be as the snapshot has it.
+func (r *record) versions(table *layout, id string, seen int) (_ []image, all bool) {
+	t := r.of(table)
+	if e := t.byID[id]; e != nil && e.batch > seen {
+		return slices.Clone(e.versions), e.serial > t.unsure
 	}
 	return nil, false
 }
@@ -128,7 +152,8 @@ func (t *tableRecord) after(batch int) []*entry {
 // forget drops the batches that every snapshot sees.
 func (r *record) forget(seen int) {
 	for table, t := range r.tables {
-		if r.drop(t, len(t.entries)-len(t.after(seen))); len(t.entries) == 0 && t.gap.batch <= seen {
+		r.drop(t, len(t.entries)-len(t.after(seen)))
+		if len(t.entries) == 0 && t.gap.batch <= seen && (t.ahead == nil || t.ahead.sees < seen) {
 			delete(r.tables, table)
 		}
 	}

@@ -54,6 +54,8 @@ type snapshot struct {
 	lockedAt time.Time
 }
 
+func (s *snapshot) isBlindTo(transaction Point) bool { return s.blindFrom.Compare(transaction) <= 0 }
+
 // use runs queries in the snapshot. An error ends it, since the server may have rolled it back.
 func (s *snapshot) use(queries func(context.Context, *conn) error) error {
 	s.mu.Lock()
@@ -116,7 +118,7 @@ func (k *snapshots) take(transaction Point) (*snapshot, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, s := range slices.Backward(k.open) {
-		if s.blindFrom.Compare(transaction) <= 0 && s.ctx.Err() == nil {
+		if s.isBlindTo(transaction) && s.ctx.Err() == nil {
 			s.taken = true
 			return s, nil
 		}
@@ -125,6 +127,17 @@ func (k *snapshots) take(transaction Point) (*snapshot, error) {
 		return nil, fmt.Errorf("no snapshot could be opened: %w", err)
 	}
 	return nil, errBehind
+}
+
+// takeOldest returns the oldest snapshot that serves, or nil. It waits for the one that the last gap has asked for.
+func (k *snapshots) takeOldest(ctx context.Context, serves func(*snapshot) bool) (oldest *snapshot) {
+	k.await(ctx, lockPeriod, func() bool {
+		if i := slices.IndexFunc(k.open, func(s *snapshot) bool { return s.ctx.Err() == nil && serves(s) }); i >= 0 {
+			oldest, k.open[i].taken = k.open[i], true
+		}
+		return oldest != nil || len(k.open) > 0 && k.open[len(k.open)-1].sees >= k.lastGap
+	})
+	return oldest
 }
 
 // awaitFirst waits for the session's first snapshot, if that is due. Whoever then hears that the stream is current
@@ -235,7 +248,7 @@ func (k *snapshots) tend(ctx context.Context, s *snapshot) {
 // isSpent is called with the mutex held.
 func (k *snapshots) isSpent(i int) bool {
 	s := k.open[i]
-	replaced := i+1 < len(k.open) && k.open[i+1].blindFrom.Compare(k.readTo) <= 0
+	replaced := i+1 < len(k.open) && k.open[i+1].isBlindTo(k.readTo)
 	return s.ctx.Err() != nil || !s.taken && (replaced || !k.needed)
 }
 
