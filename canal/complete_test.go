@@ -161,6 +161,17 @@ func TestNoSnapshotIsOpenWhereNoWatchNeedsOne(t *testing.T) {
 	})
 }
 
+func TestACascadeWhoseParentGivesTheValuesIsNotLookedUp(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.skipIfCascadesAreLogged()
+		r.exec(usersAndOrders + "; INSERT INTO users (id) VALUES (1); INSERT INTO orders VALUES (10, 1), (11, 1)")
+		f := r.followLive(watch("shop.orders", "user_id"))
+		r.exec("UPDATE users SET id = 2")
+		assert.Len(r.t, f.take(), 1, "one change stands for both orders")
+		assert.Equal(r.t, []string{"2>2"}, f.run("SET binlog_row_image = MINIMAL; UPDATE orders SET id = 12 WHERE id = 11"))
+	})
+}
+
 func TestASnapshotIsOpenOnceTheStreamIsCurrent(t *testing.T) {
 	onEachServer(t, func(r *rig) {
 		r.skipIfCascadesAreLogged()

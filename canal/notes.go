@@ -191,6 +191,11 @@ func (d *rowDecoder) note(into *Batch, table *binding, op wire.Operation, first 
 	n.cascades = d.rows.Cascades && op != wire.Insert && slices.ContainsFunc(l.links, func(via link) bool {
 		return l.table.Versioned || via.action(op == wire.Delete) != "" && (op == wire.Delete || slices.ContainsFunc(via.parentSlots, differs))
 	})
+	// Following it would read and lock the children, only for the record.
+	if n.cascades && d.scope.standby && !d.sawPartial.Load() && len(l.updatedBy(op == wire.Delete)) > 0 {
+		d.noteGap(into, errFirstPartial)
+		return nil
+	}
 	changed := op != wire.Update
 	for slot := 0; !changed && slot < len(l.columns); slot++ {
 		changed = differs(slot)
