@@ -209,12 +209,29 @@ func (c *completer) children(from step, via *link, tuples []Row) ([]image, error
 	return append(rows, recent...), err
 }
 
-// oldChildren returns the snapshot's rows that refer to the tuples. After a delete, it also asks for those of the rows
-// that the batch goes on to delete, so that a run of cascades shares its queries.
+// linkUse is a foreign key, as followed from deleted parents or from updated ones.
+type linkUse struct {
+	*link
+	deleted bool
+}
+
+// expect notes that the batch is likely to cascade from a row, whose after is nil if it is deleted.
+func (c *completer) expect(l *layout, before, after image) {
+	for i := range l.links {
+		use := linkUse{&l.links[i], after == nil}
+		tuple := valuesAt(before, use.parentSlots)
+		if use.action(use.deleted) != "" && (use.deleted || textOf(tuple) != textOf(valuesAt(overlaid(before, after), use.parentSlots))) {
+			c.expected[use] = append(c.expected[use], tuple)
+		}
+	}
+}
+
+// oldChildren returns the snapshot's rows that refer to the tuples. It also asks for those that are expected, so that
+// a run of cascades shares its queries.
 func (c *completer) oldChildren(from step, via *link, tuples []Row) (rows []image, _ error) {
 	l := via.child
 	// Only the server knows which text a row refers to.
-	if from.set != nil || slices.ContainsFunc(via.childSlots, func(slot int) bool { return l.columns[slot].Column.Collation != "" }) {
+	if slices.ContainsFunc(via.childSlots, func(slot int) bool { return l.columns[slot].Column.Collation != "" }) {
 		return c.readOld(l, via.childSlots, tuples)
 	}
 	if c.referring[via] == nil {
@@ -231,10 +248,10 @@ func (c *completer) oldChildren(from step, via *link, tuples []Row) (rows []imag
 	for _, tuple := range tuples {
 		ask(tuple)
 	}
-	for doomed := c.doomed[from.table]; c.askedAhead[via] < len(doomed) && len(asking)%tuplesPerQuery != 0; c.askedAhead[via]++ {
-		tuple := valuesAt(doomed[c.askedAhead[via]], via.parentSlots)
-		if checkTuples(l, via.childSlots, []Row{tuple}) == nil {
-			ask(tuple)
+	use := linkUse{via, from.set == nil}
+	for ; len(c.expected[use]) > 0 && len(asking)%tuplesPerQuery != 0; c.expected[use] = c.expected[use][1:] {
+		if next := c.expected[use][:1]; checkTuples(l, via.childSlots, next) == nil {
+			ask(next[0])
 		}
 	}
 	read, err := c.readOld(l, via.childSlots, asking)
@@ -249,8 +266,10 @@ func (c *completer) oldChildren(from step, via *link, tuples []Row) (rows []imag
 		found[key] = append(found[key], row)
 	}
 	maps.Copy(known, found)
-	if via.OnDelete == schema.ActionCascade {
-		c.doomed[l] = append(c.doomed[l], read...)
+	if use.deleted && via.OnDelete == schema.ActionCascade {
+		for _, row := range read {
+			c.expect(l, row, nil)
+		}
 	}
 	for _, tuple := range tuples {
 		rows = append(rows, known[textOf(tuple)]...)

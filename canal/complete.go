@@ -47,12 +47,10 @@ type work struct {
 	// snapshot is the last one taken, and fetched has the rows that were asked of it by their id.
 	snapshot *snapshot
 	fetched  map[*layout]map[string]image
-	// referring has those that were asked by a foreign key, and doomed the rows that the batch is likely to delete.
+	// referring has those that were asked by a foreign key, and expected the values that it is likely to be asked by.
 	referring map[*link]map[string][]image
-	doomed    map[*layout][]image
-	// askedAhead counts the doomed rows whose children have been asked for.
-	askedAhead map[*link]int
-	today      map[*layout]*todaysRows
+	expected  map[linkUse][]Row
+	today     map[*layout]*todaysRows
 	// added has the changes that were made.
 	added       []Change
 	rows, bytes int
@@ -272,10 +270,10 @@ func (c *completer) switchTo(s *snapshot, n *note) {
 		return
 	}
 	c.snapshot, c.fetched = s, map[*layout]map[string]image{}
-	c.referring, c.doomed, c.askedAhead = map[*link]map[string][]image{}, map[*layout][]image{}, map[*link]int{}
+	c.referring, c.expected = map[*link]map[string][]image{}, map[linkUse][]Row{}
 	for _, later := range c.batch.notes {
-		if later.cascades && later.after == nil && later.transaction > n.transaction {
-			c.doomed[later.table] = append(c.doomed[later.table], later.before)
+		if later.cascades && later.transaction >= n.transaction {
+			c.expect(later.table, later.before, later.after)
 		}
 	}
 }

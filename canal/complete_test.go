@@ -310,6 +310,23 @@ func TestWhatNoSnapshotServesSaysWhy(t *testing.T) {
 	})
 }
 
+func TestCascadingUpdatesShareTheirQueries(t *testing.T) {
+	onEachServer(t, func(r *rig) {
+		r.skipIfCascadesAreLogged()
+		r.exec(usersAndOrders + `; INSERT INTO users (id) WITH RECURSIVE s(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM s WHERE i < 900) SELECT i FROM s;
+			INSERT INTO orders SELECT id, id FROM users`)
+		f := r.followLive(watch("shop.orders", "id"))
+		selects := func() int {
+			count, err := strconv.Atoi(string(r.query("SHOW GLOBAL STATUS LIKE 'Com_select'")[0][1].Text))
+			require.NoError(r.t, err)
+			return count
+		}
+		before := selects()
+		assert.Len(r.t, f.run("UPDATE users SET id = -id"), 900)
+		assert.Less(r.t, selects()-before, 450)
+	})
+}
+
 func TestABulkChangeIsNotRecordedAndAffectsOnlyItsTable(t *testing.T) {
 	onEachServer(t, func(r *rig) {
 		r.skipIfCascadesAreLogged()
