@@ -12,8 +12,8 @@ import (
 
 // What completing one batch may take. Other changes wait for it, so past any of these the rest sweeps.
 const (
-	maxCompletedRows  = 200_000
-	maxCompletedBytes = 64 << 20
+	maxCompletedRows  = 120_000
+	maxCompletedBytes = 48 << 20
 	maxCompletingTime = 2 * time.Second
 )
 

@@ -303,10 +303,10 @@ func TestWhatNoSnapshotServesSaysWhy(t *testing.T) {
 
 		// The rows are not logged, to spare the time.
 		r.exec(`SET sql_log_bin = 0; INSERT INTO users (id) VALUES (1); INSERT INTO orders
-			SELECT ROW_NUMBER() OVER (), 1 FROM digits a, digits b, digits c, digits d, digits e, digits f LIMIT 200001; SET sql_log_bin = 1`)
+			SELECT ROW_NUMBER() OVER (), 1 FROM digits a, digits b, digits c, digits d, digits e, digits f LIMIT 120001; SET sql_log_bin = 1`)
 		r.exec("ALTER TABLE orders COMMENT 'full'")
 		f.warmUp(oneCascade)
-		assert.Regexp(r.t, "more than (200000 rows|2s)|catching up", why("DELETE FROM users"))
+		assert.Regexp(r.t, "more than (120000 rows|2s)|catching up", why("DELETE FROM users"))
 	})
 }
 
