@@ -129,6 +129,12 @@ func TestMistakesNameTheirLineAndFix(t *testing.T) {
 	}
 }
 
+func TestEachProblemOfAQueryNamesItsLine(t *testing.T) {
+	_, err := load(t, clean+"  - {keys: all, query: SELECT 1 FROM a JOIN b}")
+	require.ErrorContains(t, err, ":10: the query does not say which database has a")
+	require.ErrorContains(t, err, ":10: the query does not say which database has b")
+}
+
 func TestASlipThatWouldNameNoRealKeyIsRefused(t *testing.T) {
 	for keys, want := range map[string]string{
 		"a:{id}, b:{id}":               "write several as",

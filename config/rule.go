@@ -61,12 +61,24 @@ func (d *decoder) compileRules(c *Config) {
 			d.compileVerify(c, field, rule, r.Verify)
 			d.compileBloom(c, field+".bloom", rule, r.Bloom)
 		} else if !d.failedWithin(field) {
-			for _, problem := range err.(interface{ Unwrap() []error }).Unwrap() {
+			for _, problem := range unjoined(err) {
 				d.failAt(d.lines[field], "%v", problem)
 			}
 		}
 	}
 	c.Compiled = rules.NewSet(compiled...)
+}
+
+// unjoined returns the errors that were joined into one, at any depth.
+func unjoined(err error) (all []error) {
+	joined, ok := err.(interface{ Unwrap() []error })
+	if !ok {
+		return []error{err}
+	}
+	for _, part := range joined.Unwrap() {
+		all = append(all, unjoined(part)...)
+	}
+	return all
 }
 
 // failedWithin reports whether a problem has been reported that would explain a further one.
