@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/cachecanal/cachecanal/canal"
+	"github.com/cachecanal/cachecanal/internal/suggest"
 	"github.com/cachecanal/cachecanal/invalidator/target"
 )
 
@@ -20,10 +21,15 @@ func (r *CompiledRule) reviewQuery(ctx context.Context, source Sampler, found *c
 	}
 	plan, parameters := plans.Of(r), r.TablesIn(catalog)
 	review.Plan, review.Notes = plan.Explain(), slices.Clone(plan.Notes)
+	var names []string
+	for _, parameter := range r.Parsed.Parameters {
+		names = append(names, parameter.Name)
+	}
 	for _, template := range r.Templates {
 		for _, p := range template.Placeholders {
 			if p.Column != "*" && r.parameter(p.Column) < 0 {
-				review.note("%s: no query uses {%s}, so it stands for any text, as {*} does", template.Text, p.Column)
+				review.note("%s: no query uses {%s}%s, so it stands for any text, as {*} does",
+					template.Text, p.Column, suggest.Clause(p.Column, names))
 			} else if err := p.problem(template, parameters[0]); err != nil && !p.free {
 				review.refuse(!known.has(template), err)
 			}
