@@ -14,6 +14,7 @@ var respellings = []struct {
 	{regexp.MustCompile("(?i)\\bCOLLATE\\s+(`?\\w+_uca1400_\\w+`?)"), "binary"},
 	{regexp.MustCompile(`(?i)\b(USING\s+\w+)\s*\)`), "USING gbk"},
 	{regexp.MustCompile(`(?i)\bAS\s+(VARCHAR|NCHAR)\s*[()]`), "CHAR"},
+	{regexp.MustCompile(`(?i)\b(JSON_ARRAYAGG)\(`), "GROUP_CONCAT"},
 	{regexp.MustCompile(`(?i)\bAS\s+(INTEGER)\s*\)`), "SIGNED"},
 	{regexp.MustCompile(`(?i)(\bRETURNING\s+(?:SIGNED|UNSIGNED|CHAR|DECIMAL|DOUBLE|FLOAT|DATE|DATETIME|TIME|YEAR|JSON)(?:\s*\([\d, ]+\))?)\s*\)`), ""},
 }
@@ -29,7 +30,7 @@ func respelled(sql string) string {
 			}
 			inQuotes := next < len(quoted) && quoted[next][0] <= at[0]
 			if spare := at[3] - at[2] - len(r.with); !inQuotes && spare >= 0 {
-				copy(out[at[2]:], r.with+strings.Repeat(" ", spare))
+				copy(out[at[2]:], strings.Repeat(" ", spare)+r.with)
 			}
 		}
 	}
