@@ -86,12 +86,11 @@ func (d *deletion) fold(ctx context.Context, w *watch, indexes []int32) []int32 
 	var followed *followedTemplate
 	var s *spellings
 	for i, index := range indexes {
-		if d.spellings[index] != nil {
-			rest = append(rest, index)
-			continue
+		var t target.Target
+		if int(index) < len(d.targets) {
+			t = d.targets[index]
 		}
-		t := d.targets[index]
-		if t.Kind == target.LateSpellings {
+		if t.Kind == target.LateSpellings && d.spellings[index] == nil {
 			d.spellings[index] = d.owed.list(t)
 		} else if t.Kind == target.AnySpelling && rules.CodeOf(t) != code {
 			w.awaitLearnt(ctx)
@@ -113,12 +112,15 @@ func (d *deletion) fold(ctx context.Context, w *watch, indexes []int32) []int32 
 			s.sums, keys, ok = resolver.Fold(t, s.sums, keys)
 			d.SkippedSpellings = d.SkippedSpellings || !ok
 		}
+		if len(keys) > 0 && origins == nil { // Where one row is not folded, most are not.
+			keys, origins = slices.Grow(keys, len(indexes)-i), make([]int32, 0, len(indexes)-i)
+		}
 		s.origins, origins = extend(s.origins, len(s.sums), index), extend(origins, len(keys), index)
 	}
 	failures, _ := d.Cache.DeleteWith(ctx, keys, redisstore.DeleteOptions{SkipDown: d.skipDown})
 	d.Failures = append(d.Failures, failures...)
-	if len(failures) == 0 {
-		d.Found, d.FoundBy = append(d.Found, keys...), append(d.FoundBy, origins...)
+	if len(failures) == 0 && len(keys) > 0 {
+		d.Found, d.FoundBy = append(keys, d.Found...), append(origins, d.FoundBy...)
 	}
 	return rest
 }

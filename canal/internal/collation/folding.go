@@ -44,7 +44,7 @@ func NewFolding(pads bool, pairs []string) *Folding {
 		f.kept[c] = true
 	}
 	for pair := range slices.Chunk(pairs, 2) {
-		if strings.Trim(pair[0], printable) == "" {
+		if isPrintable(pair[0]) {
 			f.ASCII = append(f.ASCII, pair...)
 		}
 	}
@@ -70,6 +70,15 @@ func (f *Folding) keepsAll(text string) bool {
 	return true
 }
 
+func isPrintable(text string) bool {
+	for i := range len(text) {
+		if text[i] < ' ' || text[i] > '~' {
+			return false
+		}
+	}
+	return true
+}
+
 // Fold returns the folded text, which is in lower case and has no accents wherever the collation ignores those.
 func (f *Folding) Fold(text string) string {
 	if f.keepsAll(text) && !strings.HasSuffix(text, " ") {
@@ -83,12 +92,13 @@ func (f *Folding) Fold(text string) string {
 			return r
 		}, text)
 	}
-	replacer := f.asciiReplacer
-	if strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
-		replacer = f.replacer
+	if isPrintable(text) {
+		text = f.asciiReplacer.Replace(text)
+	} else {
+		text = f.replacer.Replace(text)
 	}
 	// Composing again keeps ordinary text, such as Korean, as it is.
-	text = norm.NFC.String(replacer.Replace(text))
+	text = norm.NFC.String(text)
 	if f.Pads {
 		return strings.TrimRight(text, " ")
 	}
