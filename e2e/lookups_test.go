@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -132,7 +133,7 @@ func TestALockedTableHoldsBackOnlyItsOwnRule(t *testing.T) {
 	w.sql("UPDATE actors SET name='anna' WHERE id=1")
 	servertest.Eventually(t, func() error {
 		if err := w.daemon.Ready(); err == nil || !strings.Contains(err.Error(), "one of its tables is locked") {
-			return fmt.Errorf("/readyz gives %v", err)
+			return errors.Join(errors.New("/readyz does not name the lock"), err)
 		}
 		return nil
 	})
