@@ -28,3 +28,24 @@ func TestReportAndWhySayWhatTheyCannotSee(t *testing.T) {
 		require.NotContains(t, result.Stderr, "retried", command)
 	}
 }
+
+func TestASweepThatCannotSpareSaysSo(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, servers.MariaDB)
+	w.sql("CREATE TABLE users (id INT PRIMARY KEY, code INT UNIQUE); INSERT INTO users SELECT seq, seq FROM seq_1_to_10002")
+	w.daemon.Rule("shop.users", "code:{code}")
+	w.daemon.Start()
+	require.Zero(t, w.daemon.Stop())
+	w.goes("code:1", "code:10002")
+	w.sql("SET binlog_row_image=MINIMAL; UPDATE users SET code=-code WHERE id<=10001")
+
+	// With Redis away, the requests of all the batches end up in one sweep.
+	w.links["redis"].Cut()
+	w.daemon.Launch("run")
+	w.awaitSeries(`rows_total{rule="shop.users"}`, 10001, plenty)
+	w.awaitSeries("sweep_failures_total", 4, plenty)
+	w.awaitSeries("sweeps_pending", 1, 1)
+	w.links["redis"].Mend()
+	w.expect()
+	w.daemon.AwaitLog("more than 10000 rows are in question")
+}
