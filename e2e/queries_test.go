@@ -101,6 +101,12 @@ func newSeededRun(t *testing.T, flavor servers.Flavor, seed uint64, sites int, t
 	}
 	for i := range sites {
 		s := newSite(seed, i, collations)
+		// Where only one side of a join pads, MariaDB's own answer depends on whether it uses an index.
+		if strings.Contains(s.setup[0], "nopad") {
+			for i := range s.setup {
+				s.setup[i] = strings.ReplaceAll(s.setup[i], "utf8mb4_bin", "utf8mb4_nopad_bin")
+			}
+		}
 		r.sql(strings.Join(s.setup, ";\n"))
 		for _, rule := range s.rules {
 			r.addRule(rule.config)
