@@ -1,7 +1,6 @@
 package rules
 
 import (
-	"encoding/binary"
 	"slices"
 	"time"
 
@@ -47,14 +46,13 @@ func (e *Expander) addStart(job *Job, route *Route, change *canal.Change, row ca
 }
 
 // cutValues reads count values that appendValue wrote.
-func cutValues(text []byte, count int) (values canal.Row, rest []byte) {
+func cutValues(start string, count int) (values canal.Row, rest string) {
 	values = make(canal.Row, count)
 	for i := range values {
-		length, size := binary.Uvarint(text[1:])
-		end := 1 + size + int(length)
-		values[i], text = canal.Value{State: canal.ValueState(text[0]), Text: text[1+size : end]}, text[end:]
+		state, text, after, _ := cutValue(start) // A start is never stored, so it is whole.
+		values[i], start = canal.Value{State: state, Text: []byte(text)}, after
 	}
-	return values, text
+	return values, start
 }
 
 // maxRemembered bounds the results by which a look-up notices that many rows lead to one key.
@@ -77,11 +75,11 @@ func (e *Expander) Results(l LookUp) *Results {
 	r := &Results{Join: canal.Join{Hops: l.Route.hops}, route: l.Route, expander: e, seen: map[string]struct{}{}}
 	groups := map[string]int{}
 	for _, start := range slices.Compact(slices.Sorted(slices.Values(l.Starts))) {
-		links, rest := cutValues([]byte(start), len(l.Route.links))
-		group, ok := groups[string(rest)]
+		links, rest := cutValues(start, len(l.Route.links))
+		group, ok := groups[rest]
 		if !ok {
 			own, _ := cutValues(rest, len(l.Route.start.binds))
-			group, groups[string(rest)] = len(r.own), len(r.own)
+			group, groups[rest] = len(r.own), len(r.own)
 			r.own, r.Join.Groups = append(r.own, own), append(r.Join.Groups, nil)
 		}
 		r.Join.Groups[group] = append(r.Join.Groups[group], links)

@@ -27,7 +27,7 @@ func (r *CompiledRule) reviewQuery(ctx context.Context, source Sampler, found *c
 	}
 	for _, template := range r.Templates {
 		for _, p := range template.Placeholders {
-			if p.Column != "*" && r.parameter(p.Column) < 0 {
+			if !p.IsWildcard() && r.parameter(p.Column) < 0 {
 				review.note("%s: no query uses {%s}%s, so it stands for any text, as {*} does",
 					template.Text, p.Column, suggest.Clause(p.Column, names))
 			} else if err := p.problem(template, parameters[0]); err != nil && !p.free {

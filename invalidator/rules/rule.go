@@ -134,10 +134,7 @@ func (r *CompiledRule) adopt(template *Template) {
 			p.slot = -1
 			continue
 		}
-		p.slot = slices.IndexFunc(r.KeyColumns, func(name string) bool { return strings.EqualFold(name, p.Column) })
-		if p.slot < 0 {
-			p.slot, r.KeyColumns = len(r.KeyColumns), append(r.KeyColumns, p.Column)
-		}
+		p.slot = placeOf(&r.KeyColumns, p.Column)
 	}
 }
 

@@ -86,7 +86,7 @@ func (t *Template) LateSpellings() target.Target {
 	return target.Target{Text: t.Text + t.code, FieldLength: codeLength, Kind: target.LateSpellings}
 }
 
-// cutValue reads the value at the start of a pattern's field. The pattern may have come from the retry queue.
+// cutValue reads the value that appendValue wrote at the start of a text, which may have come from the retry queue.
 func cutValue(field string) (state canal.ValueState, text, rest string, ok bool) {
 	if field == "" {
 		return 0, "", "", false
