@@ -210,7 +210,11 @@ func TestJobsThatLandBeforeTheCommitCauseASweep(t *testing.T) {
 			stop := r.consume()
 			r.awaitDrained()
 			stop()
-			servertest.Eventually(t, func() error { return r.commit(t.Context(), r.Topic(), noGeneration, 0, commit{Next: 1 + c.lost}) })
+			// Neither a dead letter nor a failed write may fix the commits that a later job is compared with.
+			r.publishRaw(r.DeadTopic(), []byte("junk"))
+			broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.NotEnoughReplicas, Count: 1})
+			require.ErrorIs(t, r.Publish(t.Context(), target.Keys("refused")), kafka.NotEnoughReplicas)
+			r.moveCommit(1 + c.lost)
 			r = c.publish(r, broker)
 			r.publish("b")
 			r.consume()
@@ -222,10 +226,19 @@ func TestJobsThatLandBeforeTheCommitCauseASweep(t *testing.T) {
 	}
 }
 
+func TestADeadLetterNeedsNoCommits(t *testing.T) {
+	r, broker := onFakeBroker(t)
+	broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetFetch}, Err: kerr.CoordinatorLoadInProgress, Count: -1})
+	r.publishRaw(r.DeadTopic(), []byte("junk"))
+	letters, err := r.fetch(t.Context(), r.DeadTopic(), 0, 0, fetchBytes, fetchWait)
+	require.NoError(t, err)
+	require.Len(t, letters, 1)
+}
+
 func TestBacklogDoesNotHideALossFromPublish(t *testing.T) {
 	r, _ := onFakeBroker(t)
 	r.publish("a")
-	servertest.Eventually(t, func() error { return r.commit(t.Context(), r.Topic(), noGeneration, 0, commit{Next: 1e9}) })
+	r.moveCommit(1e9)
 	r.Forget()
 	ctx, cancel := context.WithCancel(t.Context())
 	var asking sync.WaitGroup
@@ -244,7 +257,7 @@ func TestBacklogDoesNotHideALossFromPublish(t *testing.T) {
 func TestARefusedGroupsLastCommitsGoWithTheirTopic(t *testing.T) {
 	r, broker := onFakeBroker(t)
 	r.publish("a")
-	servertest.Eventually(t, func() error { return r.commit(t.Context(), r.Topic(), noGeneration, 0, commit{Next: 1e9}) })
+	r.moveCommit(1e9)
 	_, err := r.offsets(t.Context(), r.Topic())
 	require.NoError(t, err)
 	broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetFetch}, Err: kerr.GroupAuthorizationFailed, Count: -1})

@@ -86,9 +86,15 @@ func (r *receipts) takeLoss() bool {
 		// The job that asks for the sweep stands for all earlier ones.
 		r.lost = false
 		clear(r.offsets)
-		r.commits = nil
 	}
 	return lost
+}
+
+// hasCommits is false while no job waits, since the group moves on meanwhile.
+func (r *receipts) hasCommits() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.commits != nil && len(r.offsets) > 0
 }
 
 func (r *receipts) hasLoss() bool {
@@ -125,25 +131,25 @@ func (q *Queue) Forget() {
 	q.receipts.mu.Lock()
 	defer q.receipts.mu.Unlock()
 	clear(q.receipts.offsets)
-	q.receipts.commits, q.receipts.onlyOwn = nil, true
+	q.receipts.onlyOwn = true
 }
 
-// noteCommits comes before a write, which must not be made if it fails. A group that is refused keeps no job out of Kafka.
-func (q *Queue) noteCommits(ctx context.Context) error {
-	q.receipts.mu.Lock()
-	known := q.receipts.commits != nil
-	q.receipts.mu.Unlock()
-	if known {
-		return nil
-	}
-	_, commits, err := q.groupCommits(ctx, q.Topic())
-	if err != nil && !errors.Is(err, kafka.GroupAuthorizationFailed) {
+// writeJobs first learns the commits that the jobs must land past. A group that is refused keeps no job out of Kafka.
+// It needs q.publishing.
+func (q *Queue) writeJobs(ctx context.Context, jobs ...kafka.Message) error {
+	if err := q.createTopics(ctx); err != nil {
 		return err
 	}
-	q.receipts.mu.Lock()
-	defer q.receipts.mu.Unlock()
-	q.receipts.commits = commits
-	return nil
+	if !q.receipts.hasCommits() {
+		_, commits, err := q.groupCommits(ctx, q.Topic())
+		if err != nil && !errors.Is(err, kafka.GroupAuthorizationFailed) {
+			return err
+		}
+		q.receipts.mu.Lock()
+		q.receipts.commits = commits
+		q.receipts.mu.Unlock()
+	}
+	return q.write(ctx, jobs...)
 }
 
 // announceLoss needs q.publishing.
@@ -151,7 +157,7 @@ func (q *Queue) announceLoss(ctx context.Context) error {
 	if !q.receipts.takeLoss() {
 		return nil
 	}
-	err := q.write(ctx, q.message(nil, q.ownHeaders()))
+	err := q.writeJobs(ctx, q.message(nil, q.ownHeaders()))
 	if err != nil {
 		q.receipts.restoreLoss()
 	}

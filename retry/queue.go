@@ -120,7 +120,7 @@ func (q *Queue) publish(ctx context.Context, keys []target.Target, headers []kaf
 	}
 	q.publishing.Lock()
 	defer q.publishing.Unlock()
-	if err := q.write(ctx, messages...); err != nil {
+	if err := q.writeJobs(ctx, messages...); err != nil {
 		return err
 	}
 	if err := q.announceLoss(ctx); err != nil {
@@ -134,9 +134,6 @@ func (q *Queue) publish(ctx context.Context, keys []target.Target, headers []kaf
 
 func (q *Queue) write(ctx context.Context, messages ...kafka.Message) error {
 	if err := q.createTopics(ctx); err != nil {
-		return err
-	}
-	if err := q.noteCommits(ctx); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 4*requestTimeout)

@@ -145,6 +145,12 @@ func (r *rig) publishRaw(topic string, value []byte) {
 	servertest.Eventually(r.t, func() error { return r.write(r.t.Context(), kafka.Message{Topic: topic, Value: value}) })
 }
 
+// moveCommit sets the group's commit. One past the end is what a partition has after losing its log.
+func (r *rig) moveCommit(next int64) {
+	r.t.Helper()
+	servertest.Eventually(r.t, func() error { return r.commit(r.t.Context(), r.Topic(), noGeneration, 0, commit{Next: next}) })
+}
+
 func (r *rig) awaitDrained() {
 	r.t.Helper()
 	servertest.Eventually(r.t, func() error {
