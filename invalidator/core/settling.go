@@ -163,10 +163,15 @@ func (w *work) takesOverWaitOf(waiting *work) bool {
 	return w.stage == failedDelete || w.stage != unsettled && !w.holdsCheckpoint()
 }
 
+// waitSpans reports whether work with this floor can be for a change from before this unsettled one's read.
+func (w *work) waitSpans(floor *progress) bool {
+	return w.reached == 0 || floor == nil || floor.sequence < w.reached
+}
+
 // waitsFor reports whether the other work may be what deletes a key that this unsettled look-up missed.
 func (w *work) waitsFor(other *work) bool {
 	switch {
-	case other.floor != nil && other.floor.sequence >= w.reached:
+	case !w.waitSpans(other.floor):
 		return false
 	case w.spared != nil && other.stage == unsettled:
 		return false

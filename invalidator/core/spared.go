@@ -35,10 +35,7 @@ func (c *Core) awaitSpared(template *rules.Template, sweep *rules.Sweep, floor *
 	done := &work{floor: floor, rule: template.Rule, templates: map[*rules.Template]bool{template: true}, spared: template, hops: 1}
 	if len(sweep.Suspects) > 0 {
 		// An entry that does not wait for this pass settles by itself. Taken over again and again, it never would.
-		waited := func(w *work) bool {
-			return w.spared == template && (w.reached == 0 || floor == nil || floor.sequence < w.reached)
-		}
-		for _, w := range c.take(waited) {
+		for _, w := range c.take(func(w *work) bool { return w.spared == template && w.waitSpans(floor) }) {
 			done.floor, done.tries = earlier(done.floor, w.floor), max(done.tries, w.tries)
 		}
 		done.hops = math.MaxInt
@@ -59,7 +56,7 @@ func (w *work) mayRepeat(other *work) bool {
 // endRepeats comes before a sweep's pass. It makes the sweep a full one, in place of those that have missed too often.
 func (c *Core) endRepeats(next *work) {
 	for _, w := range slices.Clone(c.unfinished) {
-		if w.spared != nil && w.tries >= maxRepeats+len(c.replicas) && w.mayRepeat(next) && (w.reached == 0 || w.waitsFor(next)) {
+		if w.spared != nil && w.tries >= maxRepeats+len(c.replicas) && w.mayRepeat(next) && w.waitSpans(next.floor) {
 			sweep := next.sweeps[w.spared]
 			sweep.Absorb(&rules.Sweep{Cause: sweep.Cause, Detail: sweep.Detail + "; it takes every key, as the rows keep changing"})
 			// An entry of its own keeps the old floor from the other templates, which would pass it back.
