@@ -25,16 +25,19 @@ type reply struct {
 }
 
 func (s *redisStore) Get(ctx context.Context, key string) ([]byte, error) {
+	lane := s.plainReads.to(key, 1, 0)
 	// A read with nobody to share a trip with needs none of the bookkeeping of one.
 	if s.endsInTime(ctx) {
-		lane := s.plainReads.to(key, 1, 0)
 		if era, left := lane.leaveAlone(); left {
 			defer lane.arrive(era)
 			return s.fetchValue(ctx, key)
 		}
 	}
-	r := &s.lookUp(ctx, "", []lookup{{key: key}})[0]
-	return r.Value, r.err
+	replies := lane.call(ctx, []lookup{{key: key}}, false)
+	if replies == nil {
+		return nil, ctx.Err()
+	}
+	return replies[0].Value, replies[0].err
 }
 
 func (s *redisStore) GetMany(ctx context.Context, keys []string) ([][]byte, error) {
