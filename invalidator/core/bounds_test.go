@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -153,6 +154,24 @@ func TestTheStreamWaitsWhileSecondDeletesFillTheirMemory(t *testing.T) {
 	d.run(70, time.Second, noKeys)
 	require.Equal(t, d.deleted[First], d.deleted[Again])
 	d.requireDone(t)
+}
+
+func TestSecondDeletesThatHangCannotFailPastTheBound(t *testing.T) {
+	shards := []string{"a", "b", "c", "d"}
+	d := newDriver(t, Config{SecondDelete: 10 * time.Second})
+	mayFail := 0
+	d.answer = func(action Action) (Event, bool) {
+		if a, ok := action.(Delete); ok && a.Reason == Again {
+			mayFail += len(shards) * target.Bytes(a.Targets)
+			return nil, true
+		}
+		_, lists := action.(ListMasters)
+		return MastersListed{Addrs: shards}, lists
+	}
+	short := slices.Repeat(target.Keys("user:1234567"), 1000)
+	d.run(1000, time.Millisecond, func(int) []target.Target { return short })
+	d.run(150, 100*time.Millisecond, noKeys)
+	require.InDelta(t, maxWaitingBytes, mayFail, maxWaitingBytes/4)
 }
 
 func TestPatternsThatWaitForNamesDoNotPauseTheStream(t *testing.T) {

@@ -109,8 +109,9 @@ func (c *Core) sendDelayedDeletes(full bool) {
 	}
 	for _, w := range c.unfinished {
 		if w.stage == delayedDelete && w.id == 0 && c.reached(w.due) {
-			c.send(w, Delete{Reason: Again, Targets: target.Unpack(w.packed)})
-			w.packed = nil
+			targets := target.Unpack(w.packed)
+			w.packed, w.bytes = nil, target.Bytes(targets)
+			c.send(w, Delete{Reason: Again, Targets: targets})
 			c.reached(w.due.Add(slowReply))
 			return
 		}
