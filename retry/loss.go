@@ -126,8 +126,10 @@ func (q *Queue) Backlog(ctx context.Context) (jobs int64, drained bool, _ error)
 
 // Forget says that the caller waits for none of the jobs that were published so far, since they are done or it has
 // swept in their place. They are still retried, but if they are stuck, [Queue.Backlog] can be drained without them.
-// Call it just before a Publish, and not during one.
+// Call it just before a Publish.
 func (q *Queue) Forget() {
+	q.publishing.Lock() // A consumer's write that is under way would keep the old commits in force.
+	defer q.publishing.Unlock()
 	q.receipts.mu.Lock()
 	defer q.receipts.mu.Unlock()
 	clear(q.receipts.offsets)
