@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -93,6 +94,14 @@ func TestHooks(t *testing.T) {
 	assert.Equal(t, []string{
 		"a false", "load 1 <nil>", "a true", "a true", "b false", "absent false", "load 2 <nil>", "absent true",
 	}, events)
+}
+
+func TestAnImporterDoesNotCompileOtterAgain(t *testing.T) {
+	path, err := exec.Command("go", "list", "-export", "-f", "{{.Export}}", "./simtest").Output()
+	require.NoError(t, err)
+	archive, err := os.Stat(strings.TrimSpace(string(path)))
+	require.NoError(t, err)
+	assert.Less(t, archive.Size(), int64(4<<20), "otter's generic code alone is over 6 MB")
 }
 
 func TestImportingPullsInNoOtherBackend(t *testing.T) {

@@ -16,7 +16,7 @@ const hotBytes = 32 << 20
 // their only guarantee is their age.
 type hotRows struct {
 	env   *Env
-	loads *otter.Cache[string, row]
+	loads weighted[row]
 	// reloading has the keys whose one reload is running.
 	reloading sync.Map
 }

@@ -2,7 +2,6 @@ package strategies
 
 import (
 	"fmt"
-	"math"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -19,8 +18,6 @@ const (
 	// nearLife bounds a copy's life, since SWAPDB sends no notice.
 	nearLife       = time.Minute
 	leastNearBytes = 4 << 10
-	// entryOverhead is about the memory of an entry besides its key and value.
-	entryOverhead = 256
 )
 
 // near is one cache's tier.
@@ -28,7 +25,7 @@ type near struct {
 	env  *Env
 	born time.Time
 	// entries has the copies, and an empty entry for each of their tags.
-	entries *otter.Cache[string, *nearEntry]
+	entries weighted[*nearEntry]
 	// notices show a read that a notice has overtaken its reply.
 	notices counters
 	// epoch grows whenever notices may have been missed, which voids all earlier copies.
@@ -72,20 +69,6 @@ func newNear(e *Env, tracker Tracker, decodedSize int) *near {
 	})
 	n.link.init(n, tracker)
 	return n
-}
-
-// newWeighted returns a cache in the process, of about this many bytes.
-func newWeighted[V any](e *Env, bytes int, size func(string, V) int) *otter.Cache[string, V] {
-	options := &otter.Options[string, V]{
-		MaximumWeight: uint64(bytes),
-		Weigher: func(key string, value V) uint32 {
-			return uint32(min(int64(size(key, value))+entryOverhead, math.MaxUint32))
-		},
-	}
-	if e.Runtime != Runtime(systemRuntime{}) {
-		options.Executor = func(tidy func()) { tidy() } // The simulator must see every goroutine.
-	}
-	return otter.Must(options)
 }
 
 // elapsed goes by both clocks: the monotonic one stops while the machine is suspended, and the other can be set back.
