@@ -2,18 +2,13 @@ package e2e
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/cachecanal/cachecanal/internal/daemontest"
 	"github.com/cachecanal/cachecanal/internal/pause"
 	"github.com/cachecanal/cachecanal/internal/servers"
 )
@@ -24,36 +19,26 @@ func TestKillsAndOutagesLeaveNoKeyBehind(t *testing.T) {
 	})
 }
 
+var earlyCheckpoint = mutation{
+	"a checkpoint that moves early", "invalidator/core/checkpoint.go", "c.floorOf((*work).holdsCheckpoint).state, c.era",
+	"RIGHT; if !KEPT { saved.Source = c.source.read.state }",
+}
+
 // The test above is only worth something if it can fail.
 func TestKillsExposeACheckpointThatMovesEarly(t *testing.T) {
 	t.Parallel()
-	mutant := buildMutant(t, "../invalidator/core/checkpoint.go", "c.floorOf((*work).holdsCheckpoint).state", "c.source.read.state")
+	mutant := buildMutant(t)
 	var left []string
 	// On a busy machine the mutant may be killed before it has saved.
 	for try := uint64(0); try < 3 && len(left) == 0; try++ {
 		t.Run("", func(t *testing.T) {
 			w := newWorld(t, servers.MariaDB, "kafka")
-			w.daemon.Binary = mutant
+			w.daemon.Binary, w.daemon.Env = mutant, append(w.daemon.Env, mutationVariable+"="+earlyCheckpoint.name)
 			left = keysLeftByKills(w, *seed+try)
 		})
 	}
 	require.NotEmpty(t, left)
 	t.Logf("the mutant left %d keys behind", len(left))
-}
-
-// buildMutant builds the binary with one piece of one file replaced.
-func buildMutant(t *testing.T, path, right, wrong string) string {
-	path, err := filepath.Abs(path)
-	require.NoError(t, err)
-	source, err := os.ReadFile(path)
-	require.NoError(t, err)
-	require.Equal(t, 1, strings.Count(string(source), right), "%s has changed, so the mutation must too", path)
-	mutated, overlay := filepath.Join(t.TempDir(), "mutant.go"), filepath.Join(t.TempDir(), "overlay.json")
-	replacements, err := json.Marshal(map[string]any{"Replace": map[string]string{path: mutated}})
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(mutated, []byte(strings.Replace(string(source), right, wrong, 1)), 0o600))
-	require.NoError(t, os.WriteFile(overlay, replacements, 0o600))
-	return daemontest.Build(t, "-overlay", overlay)
 }
 
 // keysLeftByKills kills the daemon in each state of Redis and Kafka, and returns the changed rows' keys that are

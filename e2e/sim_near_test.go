@@ -4,19 +4,16 @@ import (
 	"encoding/json"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/cachecanal/cachecanal/internal/daemontest"
 	"github.com/cachecanal/cachecanal/simulator"
 )
 
-// safeguard is some source in strategies/. In its replacement, KEPT is false once it is removed, and RIGHT is the source.
+// safeguard is a [mutation] that removes some source from a file in strategies/.
 type safeguard struct {
 	name, file, right, wrong string
 	// scenario must then break the promise.
@@ -28,6 +25,11 @@ const (
 	skipped  = "if KEPT { RIGHT }"
 	unheeded = "KEPT && RIGHT"
 )
+
+// caughtUpLink is a declaration that one of the replacements needs.
+const caughtUpLink = `
+	type caughtUp struct { Link; err error }
+	func (l caughtUp) CatchUp(context.Context) error { return l.err }`
 
 var nearSafeguards = []safeguard{
 	{"eviction by a notice", "near.go", "n.entries.Invalidate(key)", skipped, "late-notice", simulator.Evicted},
@@ -87,43 +89,12 @@ var nearSafeguards = []safeguard{
 	{"a tag's Write counts as a change", "process.go", "count += p.writes.of(tag).Load()", skipped, "hot-row-tagged", simulator.OwnWrites},
 }
 
-// buildWithSwitches builds one command in which the variable REMOVED names a safeguard to leave out.
-func buildWithSwitches(t *testing.T, safeguards []safeguard) string {
-	sources := map[string]string{"removed.go": `package strategies
-		import ("context"; "os")
-		var removed = os.Getenv("REMOVED")
-		type caughtUp struct { Link; err error }
-		func (l caughtUp) CatchUp(context.Context) error { return l.err }
-	`}
-	library, err := filepath.Abs("../strategies")
-	require.NoError(t, err)
-	for _, s := range safeguards {
-		if sources[s.file] == "" {
-			source, err := os.ReadFile(filepath.Join(library, s.file))
-			require.NoError(t, err)
-			sources[s.file] = string(source)
-		}
-		require.Equal(t, 1, strings.Count(sources[s.file], s.right), "%s has changed, so the removal of %q must too", s.file, s.name)
-		wrong := strings.NewReplacer("KEPT", "(removed != "+strconv.Quote(s.name)+")", "RIGHT", s.right).Replace(s.wrong)
-		sources[s.file] = strings.Replace(sources[s.file], s.right, wrong, 1)
-	}
-	dir, replace := t.TempDir(), map[string]string{}
-	for file, source := range sources {
-		replace[filepath.Join(library, file)] = filepath.Join(dir, file)
-		require.NoError(t, os.WriteFile(filepath.Join(dir, file), []byte(source), 0o600))
-	}
-	overlay, err := json.Marshal(map[string]any{"Replace": replace})
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600))
-	return daemontest.Build(t, "-overlay", filepath.Join(dir, "overlay.json"))
-}
-
 func TestSimFailsWithoutEachNearSafeguard(t *testing.T) {
 	t.Parallel()
-	mutant := buildWithSwitches(t, nearSafeguards)
+	mutant := buildMutant(t)
 	sim := func(t *testing.T, removed string, args ...string) (output []byte, exitCode int) {
 		command := exec.CommandContext(t.Context(), mutant, append([]string{"sim"}, args...)...)
-		command.Env = append(os.Environ(), "REMOVED="+removed)
+		command.Env = append(os.Environ(), mutationVariable+"="+removed)
 		output, err := command.Output()
 		require.NotEmpty(t, output, err)
 		return output, command.ProcessState.ExitCode()

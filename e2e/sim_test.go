@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -12,12 +13,9 @@ import (
 	"github.com/cachecanal/cachecanal/simulator"
 )
 
-// A model of the daemon would give the same answers whatever the core did.
-func TestSimRunsTheShippedCore(t *testing.T) {
-	t.Parallel()
-	// Each of the mutant's deletes is of the wrong key, and each of its marks is an hour ahead.
-	const do = "func (c *Core) do(action Action) {"
-	mutant := buildMutant(t, "../invalidator/core/core.go", do, do+`
+// Each of this core's deletes is of the wrong key, and each of its marks is an hour ahead.
+var wrongActions = mutation{"wrong actions", "invalidator/core/core.go", "func (c *Core) do(action Action) {", `RIGHT
+	if !KEPT {
 		switch a := action.(type) {
 		case Delete:
 			a.Targets = append(a.Targets[:0:0], a.Targets[0])
@@ -27,9 +25,16 @@ func TestSimRunsTheShippedCore(t *testing.T) {
 			a.Mark.FreshAsOf = c.now.Add(time.Hour)
 			action = a
 		}
-	`)
+	}`}
+
+// A model of the daemon would give the same answers whatever the core did.
+func TestSimRunsTheShippedCore(t *testing.T) {
+	t.Parallel()
+	mutant := buildMutant(t)
 	sim := func(args string) (report simulator.Report) {
-		output, err := exec.CommandContext(t.Context(), mutant, strings.Fields("sim --json "+args)...).Output()
+		command := exec.CommandContext(t.Context(), mutant, strings.Fields("sim --json "+args)...)
+		command.Env = append(os.Environ(), mutationVariable+"="+wrongActions.name)
+		output, err := command.Output()
 		require.NoError(t, err)
 		require.NoError(t, json.Unmarshal(output, &report))
 		return report

@@ -29,6 +29,8 @@ const mainPackage = "github.com/cachecanal/cachecanal/cmd/cachecanal"
 var (
 	buildDir string
 	builds   sync.Map
+	// Builds that ran side by side would each compile the packages that they share.
+	building sync.Mutex
 )
 
 // Main runs a package's tests, and removes the binaries that they built. Call it from TestMain.
@@ -47,6 +49,8 @@ func Build(t testing.TB, flags ...string) string {
 	t.Helper()
 	require.NotEmpty(t, buildDir, "TestMain must call daemontest.Main")
 	build, _ := builds.LoadOrStore(strings.Join(flags, " "), sync.OnceValues(func() (string, error) {
+		building.Lock()
+		defer building.Unlock()
 		dir, err := os.MkdirTemp(buildDir, "")
 		if err != nil {
 			return "", err
