@@ -16,11 +16,14 @@ build:
 programs:
 	@scripts/install.sh $(TEST_PROGRAMS) $(TRIAL_PROGRAMS) $(LINT_PROGRAMS)
 
-# The core has no goroutines, and the race detector slows its tests twentyfold. lint runs go vet.
+# These tests mostly compute, which the race detector slows about tenfold. e2e runs init and the daemon under it.
+UNRACED := ./cmd/... ./config ./invalidator/core/... ./report/discover/... ./report/drift ./simulator/...
+
+# lint runs go vet.
 test:
 	@scripts/install.sh $(TEST_PROGRAMS)
-	go test -vet=off ./invalidator/core
-	go test -vet=off -race -parallel 6 -timeout 18m $$(go list ./... | grep -v '/invalidator/core$$')
+	go test -vet=off $(UNRACED); unraced=$$?; \
+	go test -vet=off -race -parallel 6 -timeout 18m $$(go list ./... | grep -vxF "$$(go list $(UNRACED))") && exit $$unraced
 
 # Real applications under the daemon. A stale page fails it. With -race it reuses what test has compiled.
 trials:
