@@ -69,8 +69,9 @@ func TestCases(t *testing.T) {
 
 func (c *textCase) run(t *testing.T, path string, flavor servers.Flavor) {
 	w := newWorld(t, flavor, c.tags...)
-	if slices.ContainsFunc(c.steps, func(s step) bool { return s.verb == "memory" }) {
-		w.daemon.Binary = daemontest.Build(t) // The race detector takes several times the memory.
+	// The race detector takes several times the CPU and the memory, so a case has it on one database at most.
+	if flavor == servers.MySQL && c.runsOn(servers.MariaDB) || slices.ContainsFunc(c.steps, func(s step) bool { return s.verb == "memory" }) {
+		w.daemon.Binary = daemontest.Build(t)
 	}
 	var current step
 	defer func() {

@@ -25,7 +25,7 @@ var wrongActions = mutation{"wrong actions", "invalidator/core/core.go", "func (
 			a.Mark.FreshAsOf = c.now.Add(time.Hour)
 			action = a
 		}
-	}`}
+	};`}
 
 // A model of the daemon would give the same answers whatever the core did.
 func TestSimRunsTheShippedCore(t *testing.T) {
