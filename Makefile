@@ -7,7 +7,7 @@ LINT_PROGRAMS := golangci-lint shellcheck ruff mypy deno java checkstyle rubocop
 # The scripts that write the decoder's samples.
 SAMPLES := report/internal/decode/testdata
 
-.PHONY: build programs test trials lint demo simulate chaos queries test-matrix bench dist test-dist
+.PHONY: build programs test test-raced test-unraced trials lint demo simulate chaos queries test-matrix bench dist test-dist
 
 build:
 	CGO_ENABLED=0 go build -o bin/ ./cmd/cachecanal
@@ -19,11 +19,16 @@ programs:
 # These tests mostly compute, which the race detector slows about tenfold. e2e runs init and the daemon under it.
 UNRACED := ./cmd/... ./config ./invalidator/core/... ./report/discover/... ./report/drift ./simulator/...
 
-# lint runs go vet.
+# Many tests wait on servers, so more run at once than a small machine has cores. lint runs go vet.
 test:
 	@scripts/install.sh $(TEST_PROGRAMS)
-	go test -vet=off $(UNRACED); unraced=$$?; \
-	go test -vet=off -race -parallel 6 -timeout 18m $$(go list ./... | grep -vxF "$$(go list $(UNRACED))") && exit $$unraced
+	@$(MAKE) --no-print-directory --keep-going --jobs 2 test-raced test-unraced
+
+test-raced:
+	go test -vet=off -race -p 3 -parallel 6 -timeout 18m $$(go list ./... | grep -vxF "$$(go list $(UNRACED))")
+
+test-unraced:
+	go test -vet=off $(UNRACED)
 
 # Real applications under the daemon. A stale page fails it. With -race it reuses what test has compiled.
 trials:
