@@ -28,7 +28,7 @@ test-raced:
 	go test -vet=off -race -p 3 -parallel 6 -timeout 18m $$(go list ./... | grep -vxF "$$(go list $(UNRACED))")
 
 test-unraced:
-	go test -vet=off $(UNRACED)
+	go test -vet=off -p 1 $(UNRACED)
 
 # Real applications under the daemon. A stale page fails it. With -race it reuses what test has compiled.
 trials:
